@@ -10,8 +10,8 @@ from statistics import median
 
 import polars as pl
 
-from mitigauge.analysis.compare import compare
-from mitigauge.exposure.predict import predict, read_application
+from mitigauge.predict.forecast import predict, read_application
+from mitigauge.stats.compare import compare
 from mitigauge.store.sources import load
 
 POINTS, SHARE = 0.03, 0.2

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from mitigauge.attribution.grouping import Grouping
 from mitigauge.node.state import make_state
-from mitigauge.plan.grouping import Grouping
 from mitigauge.settings.mitigations import switched_boots
 from mitigauge.settings.site import load_site
 

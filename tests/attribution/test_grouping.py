@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from mitigauge.plan.switches import read
+from mitigauge.attribution.switches import read
 
 CLEARING = "Mitigation: Clear CPU buffers; SMT vulnerable"
 OPEN = "Vulnerable; SMT vulnerable"

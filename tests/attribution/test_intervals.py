@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mitigauge.analysis.contrasts import Contrasts
+from mitigauge.attribution.contrasts import Contrasts
 
 STUDIES = 1000
 #: Production, all off, and three boots with one mitigation off.

@@ -3,9 +3,9 @@ import copy
 import pytest
 
 from mitigauge.report import wording
-from mitigauge.report.answer import answer
-from mitigauge.report.gaps import RETRIED, find_gaps
-from mitigauge.report.journal import history, not_restored
+from mitigauge.report.content.answer import answer
+from mitigauge.report.content.gaps import RETRIED, find_gaps
+from mitigauge.report.content.journal import history, not_restored
 from mitigauge.report.view import View
 
 HARMLESS = {"production": 0, "production_microcode": 0}

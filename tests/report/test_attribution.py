@@ -5,9 +5,9 @@ import json
 import lxml.html
 import pytest
 
-from mitigauge.analysis.attribution import attribute
-from mitigauge.report.terminal import print_verdicts
-from mitigauge.report.write import write_report
+from mitigauge.attribution.shares import attribute
+from mitigauge.report.html.write import write_report
+from mitigauge.report.terminal.verdicts import print_verdicts
 from mitigauge.store.sources import load
 
 #: PTI costs 30 points of the 50, Spectre v2 15, of which BHI 10; 5 are unexplained.

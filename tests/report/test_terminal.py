@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mitigauge.report.terminal import print_summary, print_verdicts
+from mitigauge.report.terminal.verdicts import print_summary, print_verdicts
 
 FIVE = {
     "baseline": 0,
@@ -139,7 +139,9 @@ def test_an_ascii_terminal_gets_escapes_and_no_crash(campaign, monkeypatch):
 
 
 def test_the_terminal_does_not_wait_for_matplotlib():
-    program = "import sys, mitigauge.report.terminal; sys.exit('matplotlib' in sys.modules)"
+    program = (
+        "import sys, mitigauge.report.terminal.verdicts; sys.exit('matplotlib' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

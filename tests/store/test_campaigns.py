@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from mitigauge.analysis.compare import compare
 from mitigauge.errors import InputError
+from mitigauge.stats.compare import compare
 from mitigauge.store.csv_writer import csv_chunks
 from mitigauge.store.failures import failures
 from mitigauge.store.sources import COLUMNS, load

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.analysis import boots
-from mitigauge.analysis.compare import compare
 from mitigauge.errors import InputError
+from mitigauge.stats import boots
+from mitigauge.stats.compare import compare
 from mitigauge.store import campaigns, csv_text
 from mitigauge.store.documents import MAX_FILE_BYTES
 from mitigauge.store.sources import load

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mitigauge.attribution import switches
 from mitigauge.boot.bundle import bundle_digest
 from mitigauge.campaign import opening
 from mitigauge.campaign.driver import drive
@@ -17,11 +18,11 @@ from mitigauge.cluster.slurm import without_idle_reservation
 from mitigauge.cluster.survey import Survey, survey
 from mitigauge.cluster.watch import Observer
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.plan import admission, attribution, switches
+from mitigauge.plan import admission, attribution
 from mitigauge.plan.draft import Wishes, booted, refuse_unsafe
 from mitigauge.plan.estimate import estimate, job_seconds
 from mitigauge.plan.folder import Folder
-from mitigauge.report.progress import duration
+from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.site import DERIVED, Site
 from mitigauge.settings.values import fold_nodes
 

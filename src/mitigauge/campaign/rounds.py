@@ -3,13 +3,13 @@
 import subprocess
 import time
 
-from mitigauge.analysis.sequential import decided
 from mitigauge.campaign import steps
 from mitigauge.campaign.opening import Campaign
 from mitigauge.cluster.tenancy import Tenancy
 from mitigauge.plan.estimate import estimate
 from mitigauge.plan.orders import cells
 from mitigauge.plan.plan import Side
+from mitigauge.stats.sequential import decided
 from mitigauge.store.sources import load
 
 

@@ -2,14 +2,15 @@
 
 import time
 
+from mitigauge.attribution import switches
+from mitigauge.attribution.grouping import Grouping
+from mitigauge.attribution.switches import Json
 from mitigauge.cluster.finding import SLURM_CONFIG
 from mitigauge.cluster.survey import survey
 from mitigauge.cluster.tenancy import Tenancy
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.node.judge import judge
-from mitigauge.plan import attribution, expectations, switches
-from mitigauge.plan.grouping import Grouping
-from mitigauge.plan.switches import Json
+from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
 
 _ATTEMPTS = 2

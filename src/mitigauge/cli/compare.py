@@ -4,9 +4,9 @@ import argparse
 import json
 import math
 
-from mitigauge.analysis.compare import compare_study
-from mitigauge.analysis.result import Result, Verdict
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
+from mitigauge.stats.compare import compare_study
+from mitigauge.stats.result import Result, Verdict
 from mitigauge.store.study import Study
 
 
@@ -42,7 +42,7 @@ def print_json(study: Study, result: Result, **more: object) -> None:
     shares = None
     if any(plan.get("attribute") for plan in study.plans):
         # Imported late: it brings pydantic, which no other comparison needs.
-        from mitigauge.analysis.attribution import attribute
+        from mitigauge.attribution.shares import attribute
 
         shares = (found := attribute(study)) and found.as_json()
     problems = [{"path": str(p.path), "reason": p.reason} for p in study.problems]
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(study, result)
     else:
         # The terminal library is slow to import, and scripts that ask for JSON do without it.
-        from mitigauge.report.terminal import print_verdicts
+        from mitigauge.report.terminal.verdicts import print_verdicts
 
         print_verdicts(result, study)
     # A slowdown stands whatever else is missing. Nothing milder does.

@@ -6,7 +6,7 @@ import math
 import re
 
 from mitigauge.cli.sources import add_sources, warn_of_gaps
-from mitigauge.exposure.predict import predict, read_application
+from mitigauge.predict.forecast import predict, read_application
 from mitigauge.store.sources import load
 
 
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(forecast.as_json(), indent=2, allow_nan=False))
     else:
-        from mitigauge.report.prediction import print_forecast
+        from mitigauge.report.terminal.prediction import print_forecast
 
         print_forecast(forecast)
     return gaps or forecast.exit_code

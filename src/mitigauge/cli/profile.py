@@ -7,11 +7,11 @@ import os
 import sys
 
 from mitigauge.errors import InputError
-from mitigauge.exposure.document import Json
-from mitigauge.exposure.profiling import profile
 from mitigauge.node.files import write_json
 from mitigauge.node.profile.rank import METHODS, Options
-from mitigauge.report.profile import profile_lines
+from mitigauge.predict.profile.document import Json
+from mitigauge.predict.profile.profiling import profile
+from mitigauge.report.terminal.profile import profile_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from mitigauge.analysis.compare import compare_study
 from mitigauge.cli import compare as compare_command
 from mitigauge.cli.sources import read_sources, warn_of_gaps
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.report.terminal import print_verdicts
-from mitigauge.report.write import write_report
+from mitigauge.report.html.write import write_report
+from mitigauge.report.terminal.verdicts import print_verdicts
+from mitigauge.stats.compare import compare_study
 from mitigauge.store.labels import split_label
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mitigauge.cli.options import add_site
 from mitigauge.cluster.recall import recall
-from mitigauge.report.progress import Progress
+from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
 
 

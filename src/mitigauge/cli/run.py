@@ -16,8 +16,8 @@ from mitigauge.errors import InputError
 from mitigauge.plan.draft import FLASH_SIDES, Wishes, refuse_unsafe
 from mitigauge.plan.estimate import estimate
 from mitigauge.plan.folder import holds_campaign
-from mitigauge.report.plan import print_plan
-from mitigauge.report.progress import Progress
+from mitigauge.report.terminal.plan import print_plan
+from mitigauge.report.terminal.progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from mitigauge.campaign.preflight import preflight
 from mitigauge.cli.options import add_plan_options, add_site, wishes_of
 from mitigauge.cluster.discovery import draft_site
 from mitigauge.errors import InputError
-from mitigauge.report.progress import Progress
+from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
 
 Action = Callable[[argparse.Namespace], int]

@@ -16,7 +16,7 @@ from mitigauge.harness.spec import Spec
 from mitigauge.plan import admission, orders
 from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
 from mitigauge.plan.plan import Side
-from mitigauge.report.progress import Progress
+from mitigauge.report.terminal.progress import Progress
 
 _SELECTING = ("-n", "--name", "-t", "--tag")
 

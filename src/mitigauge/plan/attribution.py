@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from mitigauge.attribution import switches
+from mitigauge.attribution.switches import Json
 from mitigauge.errors import InputError
-from mitigauge.plan import switches
 from mitigauge.plan.plan import Plan, Side, shuffled
-from mitigauge.plan.switches import Json
 from mitigauge.settings.site import Site
 from mitigauge.store.findings import Findings
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from mitigauge.analysis.attribution import Attribution, attribute
-from mitigauge.analysis.result import Comparison, Result, Timing
+from mitigauge.attribution.shares import Attribution, attribute
 from mitigauge.report import wording
 from mitigauge.report.families import FAMILIES, family_of
 from mitigauge.report.published import paper
+from mitigauge.stats.result import Comparison, Result, Timing
 from mitigauge.store.study import COLUMNS, Study
 
 Json = dict[str, Any]

@@ -6,9 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mitigauge.analysis.result import Timing
 from mitigauge.report import wording
-from mitigauge.report.conditions import remarks
+from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.gaps import Gap
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREY,
@@ -21,9 +21,9 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.gaps import Gap
 from mitigauge.report.published import PaperFigure
 from mitigauge.report.view import View
+from mitigauge.stats.result import Timing
 
 _PUBLISHED: dict[str, Any] = {
     "marker": "D",

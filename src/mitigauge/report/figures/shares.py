@@ -7,7 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
-from mitigauge.report.attribution import METHOD, NO_ADVICE, Line, breakdowns, lines, share_text
+from mitigauge.report.content.attribution import (
+    METHOD,
+    NO_ADVICE,
+    Line,
+    breakdowns,
+    lines,
+    share_text,
+)
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREY,

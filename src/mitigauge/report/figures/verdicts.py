@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from mitigauge.analysis.boots import SETTING, STATE
-from mitigauge.analysis.result import Comparison, Timing, Verdict
 from mitigauge.report import wording
+from mitigauge.report.content.split import Split
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREEN,
@@ -29,8 +28,9 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.split import Split
 from mitigauge.report.view import View, baseline_of, side_of
+from mitigauge.stats.boots import SETTING, STATE
+from mitigauge.stats.result import Comparison, Timing, Verdict
 
 #: Shape as well as colour, for print and for colour-blind readers.
 _VERDICTS: dict[Verdict, dict[str, Any]] = {

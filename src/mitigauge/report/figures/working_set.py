@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mitigauge.analysis.result import Timing
 from mitigauge.report import wording
+from mitigauge.report.content.tlb import PAGES
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREEN,
@@ -22,8 +22,8 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.tlb import PAGES
 from mitigauge.report.view import Side, View, side_of
+from mitigauge.stats.result import Timing
 
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
 _MARKERS = "os^DvPX"

@@ -1,0 +1,143 @@
+"""Intervals for functions of several configurations' times, measured on the same nodes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc
+
+from mitigauge.stats.spread import NO_VARIANCE, PLAIN, SUSPECT, TAIL, Array, critical
+
+Interval = tuple[float, float]
+
+
+class _Error(NamedTuple):
+    """The covariance of the configurations' mean logs, by one source of noise."""
+
+    covariance: Array
+    #: One number; or one a configuration, where their errors are independent.
+    freedom: Array
+
+    def variance(self, slope: Array) -> float:
+        return max(float(slope @ self.covariance @ slope), NO_VARIANCE)
+
+    def degrees(self, slope: Array) -> float:
+        if self.freedom.ndim == 0:
+            return float(self.freedom)
+        # Welch and Satterthwaite.
+        terms = np.maximum(slope**2 * self.covariance.diagonal(), NO_VARIANCE)
+        return float(terms.sum() ** 2 / (terms**2 / self.freedom).sum())
+
+    def critical(self, slope: Array) -> float:
+        return float(critical(np.asarray(self.degrees(slope)), TAIL))
+
+    def half_width(self, slope: Array) -> float:
+        return self.critical(slope) * math.sqrt(self.variance(slope))
+
+
+class Contrasts:
+    """`logs` is node x configuration x round: each boot's fastest run, or NaN where there is none.
+
+    Every node must have a boot of every configuration. A weight vector stands for the sum of the
+    configurations' times with those weights.
+    """
+
+    def __init__(self, logs: Array):
+        seen = ~np.isnan(logs)
+        boots = seen.sum(axis=2)
+        means = np.nansum(logs, axis=2) / boots
+        self.times: Array = np.exp(means.mean(axis=0))
+        deviations = np.where(seen, logs - means[..., None], 0)
+        squares, freedom = (deviations**2).sum(axis=(0, 2)), (boots - 1).sum(axis=0)
+        weight = (1 / boots).mean(axis=0) / len(logs)
+        nodes = _across(means)
+        #: What else may be the error, each with the error that it is tested against.
+        self._rivals: list[tuple[_Error, _Error]] = []
+        self._shared: _Error | None = None
+        # A stray second boot on a few nodes tells less than the spread between all the nodes.
+        if freedom.sum() < len(logs) or not (own := _independent(squares, freedom, weight)):
+            self._error = nodes
+            return
+        self._error = own
+        if nodes:
+            self._rivals.append((nodes, own))
+        count = seen.sum(axis=0)
+        shifts = deviations.sum(axis=0) / np.maximum(count, 1)
+        rounds = _across(shifts.T[count.all(axis=0)])
+        explained = (shifts**2 * count).sum(axis=1)
+        rest = squares - explained, freedom - ((count > 0).sum(axis=1) - 1)
+        if rounds and (unshared := _independent(*rest, weight)):
+            self._rivals.append((rounds, unshared))
+            self._shared = _with_shared(explained, count, unshared, weight)
+
+    def ratio(self, above: Array, below: Array) -> float:
+        return float(above @ self.times / (below @ self.times))
+
+    def relative_interval(self, weights: Array, unit: Array) -> Interval | None:
+        """Of a sum of times over one configuration's time, by the delta method."""
+        value = self.ratio(weights, unit)
+        slope = (weights - value * unit) * self.times / (unit @ self.times)
+        if (error := self._error_of(slope)) is None:
+            return None
+        return value - error.half_width(slope), value + error.half_width(slope)
+
+    def share_interval(self, part: Array, whole: Array) -> Interval | None:
+        """Fieller's, of one difference over another. None if that has no bounds."""
+        scale = self.times / self.times.mean()
+        top, bottom = part * scale, whole * scale
+        slope = top - self.ratio(part, whole) * bottom
+        if (error := self._error_of(slope)) is None:
+            return None
+        noise = error.critical(slope) ** 2 * error.covariance
+        a, b, c = (
+            float(one.sum() * other.sum() - one @ noise @ other)
+            for one, other in ((bottom, bottom), (top, bottom), (top, top))
+        )
+        if a <= 0:
+            return None
+        root = math.sqrt(max(b * b - a * c, 0))
+        return (b - root) / a, (b + root) / a
+
+    def _error_of(self, slope: Array) -> _Error | None:
+        if self._error is None or self._error.variance(slope) <= NO_VARIANCE:
+            return None
+        candidates = [self._error, *filter(None, [self._shared])]
+        for rival, usual in self._rivals:
+            ratio = rival.variance(slope) / usual.variance(slope)
+            if fdtrc(rival.degrees(slope), usual.degrees(slope), ratio) < PLAIN:
+                candidates.append(rival)
+        return max(candidates, key=lambda error: error.half_width(slope))
+
+
+def _across(rows: Array) -> _Error | None:
+    """From the spread of nodes, or of rounds. What slows a whole row cancels."""
+    if len(rows) < 2:
+        return None
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return _Error(np.cov(centred, rowvar=False) / len(rows), np.asarray(len(rows) - 1.0))
+
+
+def _with_shared(explained: Array, count: Array, unshared: _Error, weight: Array) -> _Error | None:
+    """Adds noise that a round's nodes share, taken as alike in every configuration.
+
+    `explained` is each configuration's sum of squares between rounds, and `count` its boots in
+    each round. None where there is no sign of such noise.
+    """
+    rounds, boot = (count > 0).sum(axis=1), unshared.covariance.diagonal() / weight
+    freedom = rounds - 1
+    ratio = (explained / np.maximum(boot, NO_VARIANCE)).sum() / freedom.sum()
+    excess = (explained - boot * freedom).sum()
+    if excess <= 0 or fdtrc(freedom.sum(), unshared.freedom.sum(), ratio) >= SUSPECT:
+        return None
+    shared = excess / (freedom * count.sum(axis=1) / rounds).sum()
+    return _Error(unshared.covariance + np.diag(shared / rounds), np.asarray(freedom.sum(), float))
+
+
+def _independent(squares: Array, freedom: Array, weight: Array) -> _Error | None:
+    """A configuration that was booted only once borrows the others' spread."""
+    if freedom.sum() <= 0:
+        return None
+    alone = freedom <= 0
+    freedom = np.where(alone, freedom.sum(), freedom)
+    variance = np.maximum(np.where(alone, squares.sum(), squares), 0) / freedom
+    return _Error(np.diag(variance * weight), freedom)

@@ -1,1 +1,0 @@
-"""One application's exposure: what it asks of the kernel, and what that will cost it."""

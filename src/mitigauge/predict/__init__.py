@@ -1,0 +1,1 @@
+"""What an update will cost one application, from its profile and a campaign."""

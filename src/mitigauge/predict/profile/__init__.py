@@ -1,0 +1,1 @@
+"""Makes, saves and reads the profile of an application: what it asks of the kernel."""

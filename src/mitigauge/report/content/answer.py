@@ -1,0 +1,151 @@
+"""The answer, in one plain sentence that hides nothing."""
+
+from dataclasses import dataclass
+
+from mitigauge.report import wording
+from mitigauge.report.content import attribution, gaps, journal
+from mitigauge.report.view import View, side_of
+from mitigauge.settings.mitigations import ALL_OFF
+from mitigauge.stats.result import Comparison, Kind, Verdict
+
+
+@dataclass(frozen=True)
+class Answer:
+    #: A verdict, or "none" when nothing was compared. An incomplete "ok" is never toned as one.
+    tone: str
+    label: str
+    sentence: str
+
+
+def answer(view: View, found: list[gaps.Gap]) -> Answer:
+    rows = [row for row in view.comparisons if not row.is_copy]
+    verdict = view.result.verdict
+    tone, label = verdict.value, verdict.value.capitalize()
+    if view.result.baseline == ALL_OFF and (clause := attribution.clause(view)):
+        tone, label = "none", "Attribution"
+    elif not rows:
+        tone, label, clause = "none", "No comparison", _nothing_compared(view)
+    else:
+        wordings = {Verdict.SLOWER: _slower, Verdict.OK: _ok, Verdict.INCONCLUSIVE: _undecided}
+        clause = wordings[verdict](view, rows)
+    if lacking := _lacking(view, found):
+        is_ok_so_far = clause == _ok(view, rows)
+        clause += f"; {'but ' * is_ok_so_far}{lacking}"
+        if is_ok_so_far:
+            tone, label = Verdict.INCONCLUSIVE.value, "Ok, but incomplete"
+    if view.result.emulated:
+        return Answer(tone, label, f"On emulated timings, {clause}.")
+    return Answer(tone, label, f"{clause[0].upper()}{clause[1:]}.")
+
+
+def _nothing_compared(view: View) -> str:
+    if not view.timings:
+        return "nothing was measured"
+    if len(view.sides) == 1:
+        return f"only {view.label(view.sides[0])} was measured, so there is no slowdown to give"
+    if view.comparisons:
+        return f"only {view.result.baseline} and its copy were compared, which shows the noise"
+    return f"no benchmark could be compared with {view.result.baseline}"
+
+
+def _versus(view: View, side: str) -> str:
+    if (view.result.baseline, side) == ("before", "after"):
+        return "after the update than before it"
+    return f"under {side} than under {view.result.baseline}"
+
+
+def _cost(view: View, row: Comparison) -> str:
+    ends = " and ".join(wording.percent(end, "-") for end in row.interval or ())
+    return (
+        f"{view.subject(row)} takes {wording.percent(row.slowdown, '-')} longer "
+        f"{_versus(view, view.label(side_of(row)))} (between {ends})"
+    )
+
+
+def _slower(view: View, rows: list[Comparison]) -> str:
+    slower = [row for row in rows if row.verdict == Verdict.SLOWER]
+    worst = max(slower, key=lambda row: (row.confirmed, row.slowdown))
+    limit = f"the {wording.tolerance(view.result.tolerance)} tolerance"
+    if len(rows) == 1:
+        return f"the benchmark {_cost(view, worst)}, which is past {limit}"
+    undecided = sum(row.verdict == Verdict.INCONCLUSIVE for row in rows)
+    return (
+        f"{len(slower)} of {len(rows)} comparisons {'is' if len(slower) == 1 else 'are'} past "
+        f"{limit}{f', with {undecided} undecided' if undecided else ''}: "
+        f"{'at worst, ' if len(slower) > 1 else ''}{_cost(view, worst)}"
+    )
+
+
+def _subjects(view: View, rows: list[Comparison]) -> tuple[list[str], str]:
+    sides = list(dict.fromkeys(view.label(side_of(row)) for row in rows))
+    under = wording.listing(sides, last="or")
+    if len(sides) > 2:
+        under = f"any of {len(sides)} configurations"
+    limit = wording.tolerance(view.result.tolerance)
+    claim = f"more than {limit} slower {_versus(view, under)}"
+    return list(dict.fromkeys(row.benchmark for row in rows)), claim
+
+
+def _ok(view: View, rows: list[Comparison]) -> str:
+    benchmarks, claim = _subjects(view, rows)
+    if len(benchmarks) == 1:
+        return f"the benchmark {benchmarks[0]} is not {claim}"
+    return f"none of the {len(benchmarks)} benchmarks compared is {claim}"
+
+
+def _undecided(view: View, rows: list[Comparison]) -> str:
+    unsettled = [row for row in rows if row.verdict != Verdict.OK or _may_be_chance(row)]
+    if not unsettled:
+        return _ok(view, rows)
+    benchmarks, claim = _subjects(view, unsettled)
+    what = wording.listing(benchmarks, last="or")
+    if len(benchmarks) > 3:
+        what = f"any of {len(benchmarks)} benchmarks"
+    worst = max(unsettled, key=lambda row: row.slowdown)
+    so_far = f"so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)}"
+    return f"the data cannot yet tell whether {what} is {claim} ({so_far}): {_advice(unsettled)}"
+
+
+def _may_be_chance(row: Comparison) -> bool:
+    return any(caveat.kind == Kind.NOT_AFTER_CORRECTION for caveat in row.warnings)
+
+
+def _advice(rows: list[Comparison]) -> str:
+    if needed := [row.boots_needed for row in rows if row.boots_needed]:
+        times = wording.count(max(needed), "more time")
+        if min(needed) < max(needed):
+            times = f"{min(needed)} to {times}"
+        rest = "" if len(needed) == len(rows) else f" to decide {len(needed)} of {len(rows)} rows"
+        return f"boot each node about {times} in each configuration{rest}"
+    if any(map(_may_be_chance, rows)):
+        return "what was seen could still be chance, so run at least one more round"
+    if any(row.interval is None for row in rows):
+        return "these timings give no interval, and the notes say what to measure"
+    if any(c.kind in (Kind.UNPAIRED, Kind.NODES_DISAGREE) for row in rows for c in row.warnings):
+        return "the nodes differ too much for more boots to decide it, so see the notes"
+    return "at this noise, more boots are unlikely to decide a slowdown so near the tolerance"
+
+
+def _lacking(view: View, found: list[gaps.Gap]) -> str:
+    clauses = []
+    said: set[str] = set()
+    for kinds, one, several in (
+        ((gaps.FAILED, gaps.WRONG_STATE), "had failed jobs", "had failed jobs"),
+        ((gaps.MISSING,), "is missing measurements", "are missing measurements"),
+        ((gaps.SKIPPED,), "was skipped", "were skipped"),
+    ):
+        touched = dict.fromkeys(b for gap in found if gap.kind in kinds for b in gap.benchmarks)
+        if names := [name for name in touched if name not in said]:
+            said.update(names)
+            what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
+            clauses.append(f"{what} {one if len(names) == 1 else several}")
+    uncompared = (Kind.NO_BASELINE, Kind.NOT_MEASURED, Kind.KEPT_APART)
+    if view.comparisons and not clauses and any(w.kind in uncompared for w in view.result.warnings):
+        clauses.append("not everything could be compared (see the warnings)")
+    if any(row.shares_a_boot for row in view.comparisons):
+        clauses.append("some nodes were not rebooted between the two sides")
+    if unread := sum(problem.affects_runs for problem in view.study.problems):
+        clauses.append(f"{wording.count(unread, 'file')} could not be read")
+    if absent := len(set(journal.left_out(view))):
+        clauses.append(f"{wording.count(absent, 'node')} had to be left out")
+    return wording.listing(clauses)

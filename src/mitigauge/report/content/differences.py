@@ -1,0 +1,137 @@
+"""What differed between the two sides of each comparison, node by node."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from mitigauge.report import wording
+from mitigauge.report.content.states import microcode, switch
+from mitigauge.report.table import Row, Table, make_table
+from mitigauge.report.view import Boots, Json, View, baseline_of, side_of
+
+_Reader = Callable[[Json], Json]
+_SETTINGS = {
+    "smt": "SMT",
+    "turbo": "Turbo",
+    "governor": "Governor",
+    "min_khz": "Lowest frequency, kHz",
+    "max_khz": "Highest frequency, kHz",
+    "numa_nodes": "NUMA nodes",
+    "transparent_hugepages": "Transparent huge pages",
+    "hugepages": "Huge pages",
+}
+_MOST_CHANGES = 5
+_OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
+
+
+def _machine(state: Json) -> Json:
+    bios, cpu = state.get("bios") or {}, state.get("cpu") or {}
+    settings = state.get("settings") or {}
+    return {
+        "Kernel": state.get("kernel"),
+        **{f"BIOS {key}": bios.get(key) for key in ("vendor", "version", "date")},
+        "CPU": cpu.get("name"),
+        "CPU count": cpu.get("count"),
+        **{_SETTINGS.get(key, key): _said(settings.get(key)) for key in {**_SETTINGS, **settings}},
+    }
+
+
+def _said(setting: object) -> object:
+    return switch(setting) if isinstance(setting, bool) else setting
+
+
+def _reported(state: Json) -> Json:
+    flags = " ".join(sorted(state.get("flags") or []))
+    return {**(state.get("vulnerabilities") or {}), "CPU flags": flags}
+
+
+def machine_table(view: View) -> Table:
+    return _table(view, "Settings that differed", _machine)
+
+
+def mitigation_table(view: View) -> Table:
+    return _table(view, "What the kernel reported differently", _reported)
+
+
+def unchanged(view: View, differed: Table) -> str:
+    """Says which settings were the same, and which no node could tell."""
+    states = [state for boots in view.states.values() for state in boots.values()]
+    if not states or not view.comparisons:
+        return ""
+    known = {key for state in states for key, value in _machine(state).items() if value is not None}
+    changed = {row.cells[1] for row in differed.rows}
+    same = [key for key in _machine({}) if key in known - changed]
+    unknown = [key for key in _machine({}) if key not in known]
+    parts = (("The same on both sides", same), ("Not reported by the nodes", unknown))
+    return " ".join(f"{words}: {'; '.join(keys)}." for words, keys in parts if keys)
+
+
+def same_state(view: View) -> list[str]:
+    """Warns of a side that looks just like its baseline, as when a flash did not take."""
+    pairs = {side_of(c): baseline_of(c) for c in view.comparisons if not c.is_copy}
+    looks = {side: _looks(boots) for side, boots in view.states.items()}
+    same = [view.label(s) for s in looks if s in pairs and looks[s] == looks.get(pairs[s])]
+    if not same:
+        return []
+    return [
+        f"Under {wording.listing(same)}, the nodes showed the same kernel, mitigations, microcode "
+        f"and BIOS as under {view.result.baseline}. Check that the change was really made."
+    ]
+
+
+def _looks(boots: Boots) -> set[tuple[str, ...]]:
+    looks: set[tuple[str, ...]] = set()
+    # Nearly every state is like the one before it, and need not be described again.
+    for _, alike in itertools.groupby(boots.values(), lambda state: state | _OWN_TO_A_BOOT):
+        states = list(alike)
+        first = states[0]
+        mitigations = first.get("pti"), first.get("retpoline"), microcode(first)
+        look = repr((_machine(first), _reported(first), mitigations))
+        for line in {state.get("cmdline") or "" for state in states}:
+            # The label that names the configuration is on the command line, and changes nothing.
+            looks.add((look, *(word for word in line.split() if "mitigauge=" not in word)))
+    return looks
+
+
+def _table(view: View, title: str, read: _Reader) -> Table:
+    pairs = {side_of(c): baseline_of(c) for c in view.comparisons}
+    rows = []
+    for role, seen in (("", view.states), (" (controls)", view.control_states)):
+        values = {side: _by_node(boots, read) for side, boots in seen.items()}
+        for side in seen:
+            if side in pairs and pairs[side] in seen:
+                label = view.label(side) + role
+                rows += [Row((label, *c)) for c in _changes(values[pairs[side]], values[side])]
+    headings = ["Configuration", "What", f"Under {view.result.baseline}", "Here", "Nodes"]
+    return make_table(title, headings, rows)
+
+
+def _by_node(boots: Boots, read: _Reader) -> dict[str, dict[str, set[str]]]:
+    """For each field and node, the values seen."""
+    values: dict[str, dict[str, set[str]]] = {}
+    for (node, _), state in boots.items():
+        for field, value in read(state).items():
+            values.setdefault(field, {}).setdefault(node, set()).add(wording.value(value))
+    return values
+
+
+def _changes(
+    old: dict[str, dict[str, set[str]]], new: dict[str, dict[str, set[str]]]
+) -> Iterator[tuple[str, str, str, str]]:
+    for field in {**old, **new}:
+        before, after = old.get(field, {}), new.get(field, {})
+        shared = before.keys() & after.keys()
+        sides = [(before[node], after[node], [node]) for node in sorted(shared)] or [
+            (set().union(*before.values()), set().union(*after.values()), list(after or before))
+        ]
+        changes: dict[tuple[str, str], list[str]] = {}
+        for was, now, nodes in sides:
+            if was != now:
+                changes.setdefault((_either(was), _either(now)), []).extend(nodes)
+        commonest = sorted(changes.items(), key=lambda change: -len(change[1]))
+        if rest := [node for _, nodes in commonest[_MOST_CHANGES:] for node in nodes]:
+            commonest[_MOST_CHANGES:] = [(("various", "various"), rest)]
+        yield from ((field, *values, wording.node_list(nodes)) for values, nodes in commonest)
+
+
+def _either(values: set[str]) -> str:
+    return wording.listing(sorted(values), 3, last="or") or "not reported"

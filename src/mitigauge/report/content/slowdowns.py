@@ -1,0 +1,165 @@
+"""The tables of times and slowdowns: fastest-of-N, the verdicts, and the paper's beside ours."""
+
+from collections import Counter
+from dataclasses import replace
+
+from mitigauge.report import wording
+from mitigauge.report.content.differences import same_state
+from mitigauge.report.content.states import brief
+from mitigauge.report.published import paper
+from mitigauge.report.table import Row, Table, make_table
+from mitigauge.report.view import View, side_of
+from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
+
+
+def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
+    states = {
+        (side, control): brief(boots.values())
+        for control, seen in ((False, view.states), (True, view.control_states))
+        for side, boots in seen.items()
+    }
+    rows = [
+        _fastest_row(view, timing, states.get((side_of(timing), timing.is_control), "unverified"))
+        for timing in view.timings
+        if benchmarks is None or timing.benchmark in benchmarks
+    ]
+    against = f", against {view.result.baseline}" if view.comparisons else ""
+    return make_table(
+        f"Fastest of N runs{against}{view.mark}",
+        ["Benchmark", "Configuration", ">Fastest", ">Slowdown", ">N", "State", ">Paper"],
+        rows,
+        [
+            "State: as verified before and after each job. PTI is page-table isolation, RP "
+            "retpolines, a number counts other mitigations, and the microcode comes last."
+            if states
+            else "State: a CSV file holds no proof of it.",
+            "Paper: the slowdown published by Prout et al. 2018, on their hardware."
+            if any(row.cells[-1] for row in rows)
+            else "",
+        ],
+    )
+
+
+def _fastest_row(view: View, timing: Timing, state: str) -> Row:
+    names = view.subject(timing, with_kernel=True), timing.configuration
+    row = view.comparison(timing)
+    if row is None:
+        paired = timing.is_baseline or timing.is_control
+        role = "" if not view.comparisons else "-" if paired else "no pair"
+        time = wording.duration(timing.fastest_seconds)
+        return Row((*names, time, role, str(timing.runs), state, ""))
+    numbers = wording.duration(row.fastest_seconds), wording.percent(row.fastest_slowdown)
+    return Row(
+        (*names, *numbers, str(row.runs), state, _published(view, row)), "", _unlike(view, row)
+    )
+
+
+def _unlike(view: View, row: Comparison) -> tuple[str, ...]:
+    """Explains a slowdown that the baseline's line in the table does not give."""
+    shown = [
+        t.fastest_seconds
+        for t in view.timings
+        if t.is_baseline and (t.benchmark, t.kernel) == (row.benchmark, row.baseline_kernel)
+    ]
+    notes = [caveat.text for caveat in row.warnings if caveat.kind == Kind.UNEQUAL_RUNS]
+    if shown and row.baseline_fastest_seconds not in shown:
+        notes.append(
+            f"Against {wording.duration(row.baseline_fastest_seconds)}, the fastest of the "
+            f"{wording.count(row.baseline_runs, 'run')} of {row.baseline} that match these."
+        )
+    return tuple(notes)
+
+
+def _published(view: View, row: Comparison) -> str:
+    figure = view.published(row)
+    return "" if figure is None else f"{figure:+.0%}"
+
+
+def leading_table(view: View, most: int) -> Table:
+    """The verdicts, or with nothing compared the times; of very many, those that matter most."""
+    if not view.comparisons:
+        table = fastest_table(view)
+        if len(table.rows) > most:
+            more = f"The other {len(table.rows) - most // 2} rows are in the report, by family."
+            return replace(table, rows=table.rows[: most // 2], legend=(more, *table.legend))
+        return table
+    if len(view.comparisons) <= most:
+        return verdict_table(view, view.comparisons)
+    urgency = [Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.OK]
+    ranked = sorted(view.comparisons, key=lambda c: (urgency.index(c.verdict), -c.slowdown))
+    table, rest = verdict_table(view, ranked[: most // 2]), ranked[most // 2 :]
+    tally = Counter(row.verdict.value for row in rest)
+    others = wording.listing(f"{number} {verdict}" for verdict, number in tally.items())
+    more = (
+        f"These are the worst rows. The other {len(rest)} ({others}) are in the report, by family."
+    )
+    return replace(table, legend=(more, *table.legend))
+
+
+def verdict_table(view: View, rows: list[Comparison]) -> Table:
+    limit = wording.tolerance(view.result.tolerance)
+    return make_table(
+        f"Verdicts against {view.result.baseline}, tolerance {limit}{view.mark}",
+        ["Benchmark", "Configuration", ">Fastest", ">Slowdown", ">95% interval", "Verdict"],
+        [_verdict_row(view, row) for row in rows],
+        [
+            f"Slower: the whole interval is above {limit}. Ok: it is all below. Fastest: the "
+            "slowdown of the fastest of N runs, which is the paper's figure."
+        ],
+    )
+
+
+def _verdict_row(view: View, row: Comparison) -> Row:
+    # Emulation is said once for the whole table.
+    notes = [caveat.text for caveat in row.warnings if caveat.kind != Kind.EMULATED]
+    if row.is_copy:
+        notes.append(f"A copy of {row.baseline}: it shows the noise, and never fails the result.")
+    elif row.verdict == Verdict.INCONCLUSIVE and row.interval:
+        notes.append(
+            f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
+            if row.boots_needed
+            else "More boots of these nodes are unlikely to decide it."
+        )
+    cells = (
+        view.subject(row, with_kernel=True),
+        row.configuration,
+        wording.percent(row.fastest_slowdown),
+        wording.percent(row.slowdown),
+        wording.interval(row.interval),
+        row.verdict.value,
+    )
+    return Row(cells, row.verdict.value, tuple(notes))
+
+
+def general_warnings(view: View) -> list[str]:
+    said = (Kind.EMULATED,) if view.timings else (Kind.EMULATED, Kind.NOTHING_TO_COMPARE)
+    return [w.text for w in view.result.warnings if w.kind not in said] + same_state(view)
+
+
+def published_table(view: View) -> Table:
+    rows = [
+        Row(
+            (
+                view.subject(row, with_kernel=True),
+                row.configuration,
+                paper().rows[row.configuration],
+                figure,
+                wording.percent(row.fastest_slowdown),
+                f"{row.runs:,}",
+            )
+        )
+        for row in view.comparisons
+        if (figure := _published(view, row))
+    ]
+    return make_table(
+        f"These slowdowns beside the published ones{view.mark}",
+        ["Benchmark", "Configuration", "In the paper", ">Published", ">Here", ">N"],
+        rows,
+        [
+            f"Both are fastest-of-N. Published: {paper().source}; {paper().hardware}. Its figures "
+            "are approximate, and it gives none for Tests 1 and 2. For blur and mnist it names no "
+            "kernel; otherwise any kernel but grsecurity gets its mainline figure. Other "
+            "hardware and sizes give other slowdowns.",
+            view.guest_notice,
+        ],
+    )

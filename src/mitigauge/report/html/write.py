@@ -1,0 +1,97 @@
+"""Writes report.html, summary.md and the figures: the same bytes for the same records."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from mitigauge import __version__
+from mitigauge.report.content import attribution, campaigns, differences, journal, noise, slowdowns
+from mitigauge.report.content.answer import answer
+from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.gaps import find_gaps
+from mitigauge.report.content.states import state_table
+from mitigauge.report.figures.fastest import draw_fastest
+from mitigauge.report.figures.shares import draw_shares
+from mitigauge.report.figures.sheet import Picture, house_style
+from mitigauge.report.html.markup import render_markdown, render_page
+from mitigauge.report.html.sections import sections
+from mitigauge.report.published import paper
+from mitigauge.report.view import View
+from mitigauge.stats.result import Result
+from mitigauge.store.study import Study
+
+_MOST_ROWS_ON_TOP, _MOST_ROWS_IN_SUMMARY = 60, 30
+
+
+def write_report(study: Study, result: Result, folder: Path) -> Path:
+    """Returns the path of the page."""
+    view, page = View(study, result), folder / "report.html"
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = _parts(view)
+    with house_style():
+        figures = [
+            (figure, draw_fastest(view, figure, parts["gaps"])) for figure in paper().figures
+        ]
+        families = sections(view, parts["gaps"], len(view.comparisons) > _MOST_ROWS_ON_TOP)
+        share_pictures = draw_shares(view)
+    pictures = [*share_pictures, *(picture for _, picture in figures if picture)]
+    pictures += [picture for family in families for picture in family.pictures]
+    html = render_page(
+        pictures,
+        **parts,
+        leading=slowdowns.leading_table(view, _MOST_ROWS_ON_TOP),
+        shares=attribution.share_table(view),
+        share_pictures=share_pictures,
+        figures=figures,
+        sections=families,
+    )
+    shares = attribution.share_table(view, _MOST_ROWS_IN_SUMMARY)
+    verdicts = slowdowns.leading_table(view, _MOST_ROWS_IN_SUMMARY)
+    summary = render_markdown(**parts, leading=shares if shares.rows else verdicts)
+    _write_figures(page, pictures)
+    (folder / "summary.md").write_bytes(summary.encode())
+    page.write_bytes(html.encode())
+    return page
+
+
+def _parts(view: View) -> dict[str, Any]:
+    gaps, settings = find_gaps(view), differences.machine_table(view)
+    return {
+        "version": __version__,
+        "mark": view.mark,
+        "guest_notice": view.guest_notice,
+        "compared": bool(view.comparisons),
+        "answer": answer(view, gaps),
+        "alarm": journal.not_restored(view),
+        "exposure": attribution.exposure_table(view),
+        "attribution_notes": attribution.notes(view),
+        "overview": campaigns.overview(view),
+        "warnings": slowdowns.general_warnings(view),
+        "remarks": remarks(view),
+        "states": state_table(view),
+        "state_notes": campaigns.state_notes(view),
+        "locked": campaigns.locked(view),
+        "published": slowdowns.published_table(view),
+        "noise_floor": noise.noise_floor(view),
+        "controls": noise.control_table(view),
+        "odd_nodes": noise.odd_table(view),
+        "no_odd_nodes": noise.no_odd_nodes(view),
+        "settings": settings,
+        "unchanged": differences.unchanged(view, settings),
+        "mitigations": differences.mitigation_table(view),
+        "gaps": gaps,
+        "history": journal.history(view),
+        "recipes": campaigns.recipes(view),
+        "report_command": campaigns.report_command(view),
+    }
+
+
+def _write_figures(page: Path, pictures: list[Picture]) -> None:
+    """An earlier report's figures go with it, or they would pass for this one's."""
+    earlier = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    for name in re.findall(r'<figure data-mitigauge="(\w+)">', earlier):
+        for extension in ("svg", "png"):
+            page.with_name(f"{name}.{extension}").unlink(missing_ok=True)
+    for picture in pictures:
+        page.with_name(f"{picture.name}.svg").write_bytes(picture.svg)
+        page.with_name(f"{picture.name}.png").write_bytes(picture.png)

@@ -1,0 +1,52 @@
+"""Prints what a campaign would do."""
+
+import textwrap
+
+from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate
+from mitigauge.plan.plan import Plan
+from mitigauge.report.terminal.progress import duration
+from mitigauge.settings.values import fold_nodes
+
+
+def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
+    count, each = len(plan.nodes), planned.reboots_a_node
+    reboots = f"{each} a node, the last into production; {each * count} in all"
+    order = [(f"  {n}", side or ", ".join(labels)) for n, labels in enumerate(plan.order, 1)]
+    rows = [
+        ("Site", plan.site or "this machine"),
+        ("Nodes", f"{fold_nodes(plan.nodes)} ({count})"),
+        *[("Controls", fold_nodes(plan.controls))] * bool(plan.controls),
+        ("Protocol", plan.protocol),
+        ("Benchmarks", ", ".join(plan.benchmarks)),
+        ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
+        ("Rounds", f"{'at most ' * plan.until_decided}{plan.rounds}, from seed {plan.seed}"),
+        *(_unscouted(plan, planned) if plan.needs_scouting else order),
+        ("Reboots", reboots if each else "none by mitigauge"),
+        ("Jobs", f"{planned.jobs} that measure"),
+        (
+            "Time",
+            f"about {duration(planned.total_seconds)}, {duration(planned.round_seconds)} a round. "
+            f"This is an estimate, not a timing: it allows {duration(planned.boot_seconds)} for a "
+            "boot (a third of limits.boot_minutes) and usual hardware.",
+        ),
+    ]
+    for name, text in rows:
+        lines = textwrap.wrap(text, 68, break_long_words=False, break_on_hyphens=False)
+        print(f"{name:<12}" + ("\n" + " " * 12).join(lines))
+
+
+def _unscouted(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
+    known = ", ".join(side.label for side in plan.configurations)
+    return [
+        (
+            "  each",
+            f"{known}, and one configuration for each mitigation that the nodes have on. A dry run "
+            f"does not look at them, so the figures below allow for {USUAL_MITIGATIONS}; "
+            "`mitigauge site check --attribute` counts them.",
+        ),
+        (
+            "Scouting",
+            "before the rounds, one node boots once with each switch, to see what it does: about "
+            f"{duration(planned.scouting_seconds)}, and reboots that are not counted below.",
+        ),
+    ]

@@ -1,0 +1,66 @@
+"""The tables at the end of a run, and those of `mitigauge compare`."""
+
+from rich.console import Console
+
+from mitigauge.report.content import attribution, journal
+from mitigauge.report.content.answer import answer
+from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.gaps import Gap, find_gaps
+from mitigauge.report.content.slowdowns import fastest_table, general_warnings, verdict_table
+from mitigauge.report.terminal.console import print_paragraphs, print_table, say
+from mitigauge.report.view import View
+from mitigauge.report.wording import printable
+from mitigauge.stats.result import Result
+from mitigauge.store.study import Study
+
+
+def print_summary(study: Study, result: Result) -> None:
+    """Fastest-of-N, the verdicts if there are intervals, and whatever is missing."""
+    view, console = View(study, result), Console()
+    print_table(console, fastest_table(view))
+    if any(row.interval for row in view.comparisons):
+        print_table(console, verdict_table(view, view.comparisons))
+    _print_ending(console, view)
+
+
+def print_verdicts(result: Result, study: Study | None = None) -> None:
+    """With the study, the answer also tells of what failed or was skipped."""
+    view, console = View(study, result) if study else View.of_result(result), Console()
+    if view.comparisons:
+        print_table(console, verdict_table(view, view.comparisons))
+    elif study:
+        print_table(console, fastest_table(view))
+    _print_ending(console, view)
+
+
+def _print_attribution(console: Console, view: View) -> None:
+    print_table(console, attribution.share_table(view))
+    exposed = attribution.exposure_table(view)
+    if exposed.rows:
+        say(console, exposed.title, style="bold")
+        listed = [f"{row.cells[0]}: {row.cells[-1]}" for row in exposed.rows]
+        print_paragraphs(console, [*listed, *exposed.legend])
+    print_paragraphs(console, attribution.notes(view))
+
+
+def _print_ending(console: Console, view: View) -> None:
+    _print_attribution(console, view)
+    gaps = find_gaps(view)
+    print_paragraphs(console, remarks(view))
+    print_paragraphs(console, [f"Warning: {text}" for text in general_warnings(view)])
+    _print_gaps(console, gaps)
+    if view.guest_notice:
+        print_paragraphs(console, [view.guest_notice])
+    found = answer(view, gaps)
+    say(console, f"{found.label}. {found.sentence}", style="bold", hanging="")
+    if alarm := journal.not_restored(view):
+        say(console, alarm, style="bold red")
+
+
+def _print_gaps(console: Console, gaps: list[Gap]) -> None:
+    for gap in gaps:
+        say(console, f"{gap.kind}: {gap.where}", hanging="    ")
+        for line in printable(gap.reason).split("\n"):
+            say(console, f"  {line}")
+    if gaps:
+        console.print()

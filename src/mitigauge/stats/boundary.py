@@ -1,0 +1,40 @@
+"""Pocock's group-sequential boundary: one stricter level, the same at every look."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtr
+
+from mitigauge.stats.spread import TAIL
+
+#: One round cannot show how much rounds differ, so no campaign stops before its second.
+FIRST_LOOK = 2
+#: Past this many looks the integration is slow; Bonferroni's level is safe for any number.
+_MOST_LOOKS = 100
+_POINTS = 200
+
+
+@cache
+def level(looks: int) -> float:
+    """The one-sided level at each look that makes the error of all the looks together TAIL."""
+    if looks <= FIRST_LOOK:
+        return TAIL
+    if looks > _MOST_LOOKS:
+        return TAIL / looks
+    low, high = 1.9, 3.5
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _crossing(middle, looks) > TAIL else (low, middle)
+    return float(ndtr(-high))
+
+
+def _crossing(bound: float, looks: int) -> float:
+    """The chance that a sum of standard normal rounds is above bound * sqrt(rounds) at some look,
+    by carrying the density of the sums still below from each look to the next."""
+    sums, chances, variance, crossed = np.zeros(1), np.ones(1), FIRST_LOOK, 0.0
+    for look in range(FIRST_LOOK, looks + 1):
+        edges = np.linspace(-5, bound, _POINTS + 1) * look**0.5
+        below = chances @ ndtr((edges - sums[:, None]) / variance**0.5)
+        crossed += chances.sum() - below[-1]
+        sums, chances, variance = (edges[1:] + edges[:-1]) / 2, np.diff(below), 1
+    return crossed

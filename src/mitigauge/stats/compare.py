@@ -1,0 +1,186 @@
+"""From runs to a verdict. docs/statistics.md gives the method."""
+
+import math
+from dataclasses import replace
+
+import polars as pl
+
+from mitigauge.errors import InputError
+from mitigauge.stats import boundary
+from mitigauge.stats.baseline import Baseline, choose_baseline
+from mitigauge.stats.boots import Cell, reduce_to_boots
+from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
+from mitigauge.stats.matching import Match, match_cells
+from mitigauge.stats.result import Caveat, Comparison, Design, Kind, Result, Timing, Verdict
+from mitigauge.stats.table import Row, tabulate
+from mitigauge.store.failures import untried
+from mitigauge.store.study import (
+    Study,
+    complete,
+    distinct,
+    planned_baseline,
+    planned_tolerance,
+    varies,
+)
+
+#: One boot gives no spread to estimate from; this many more make the usual five.
+_BOOTS_AFTER_THE_FIRST = 4
+
+
+def compare(
+    runs: pl.DataFrame,
+    baseline: str | None = None,
+    tolerance: float | None = None,
+    looks: int | None = None,
+) -> Result:
+    """What is not given is as the campaign planned, else the usual baseline, 2% and one look.
+
+    `looks` is the most rounds of a campaign that may stop after any of them.
+    """
+    runs = complete(runs)
+    tolerance = planned_tolerance(runs) if tolerance is None else tolerance
+    if not 0 <= tolerance < math.inf:
+        raise InputError(f"The tolerance is {tolerance:.1%}. Give a percentage of 0 or more.")
+    if runs.is_empty():
+        nothing = Caveat(Kind.NOTHING_TO_COMPARE, "No run has been measured.")
+        return Result(
+            baseline or "", tolerance, Verdict.INCONCLUSIVE, None, False, (), (), (nothing,)
+        )
+    level = boundary.level(looks or max(n or 1 for n in distinct(runs, "plan_looks")))
+    boots = reduce_to_boots(runs)
+    chosen = choose_baseline(boots.cells, baseline, planned_baseline(runs))
+    matching = match_cells(boots.cells, chosen)
+    rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
+    emulated = any(cell.emulated for cell in boots.cells)
+    warnings = [*([EMULATED] if emulated else []), *matching.warnings]
+    if not rows and not matching.has_unjudged:
+        warnings.append(_only_one(chosen))
+    if any(_trusts_its_moment(row) for row in rows) and _is_one_round(runs):
+        warnings.append(ONE_ROUND)
+    return Result(
+        baseline=chosen.name,
+        tolerance=tolerance,
+        verdict=_overall([row for row in rows if not row.is_copy], matching.has_unjudged),
+        noise_floor=max((abs(row.slowdown) for row in rows if row.is_copy), default=None),
+        emulated=emulated,
+        comparisons=tuple(
+            _comparison(match, row, matching.groups[match.cell.cell])
+            for match, row in zip(matching.matches, rows, strict=True)
+        ),
+        timings=tuple(_timing(cell, matching.groups[cell.cell], chosen) for cell in boots.cells),
+        warnings=tuple(warnings),
+    )
+
+
+def compare_study(
+    study: Study, baseline: str | None = None, tolerance: float | None = None
+) -> Result:
+    """As `compare`, but nothing is ok while a planned benchmark has not been tried."""
+    result = compare(study.runs, baseline, tolerance)
+    timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
+    lacking: dict[str, list[str]] = {}
+    for kernel, name, benchmark in untried(study, timed):
+        lacking.setdefault(f"{kernel}/{name}".lstrip("/"), []).append(benchmark)
+    if not (lacking and result.comparisons):
+        return result
+    more = (
+        Caveat(
+            Kind.NOT_MEASURED,
+            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
+            "Finish the campaign with mitigauge run --resume.",
+        )
+        for label, names in lacking.items()
+    )
+    verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
+    return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
+
+
+def _trusts_its_moment(row: Row) -> bool:
+    return row.low is not None and not row.control_nodes
+
+
+def _is_one_round(runs: pl.DataFrame) -> bool:
+    return not varies(runs, "round") and runs["round"][0] is not None
+
+
+def _only_one(baseline: Baseline) -> Caveat:
+    return Caveat(
+        Kind.NOTHING_TO_COMPARE,
+        f"Only {baseline.name} was measured, so there is nothing to compare. Measure again after "
+        "the change, then run: mitigauge compare before=SOURCE after=SOURCE",
+    )
+
+
+def _overall(rows: list[Row], has_unjudged: bool) -> Verdict:
+    if any(row.surely_slower for row in rows):
+        return Verdict.SLOWER
+    if rows and not has_unjudged and all(row.surely_ok and not row.shared_boot for row in rows):
+        return Verdict.OK
+    return Verdict.INCONCLUSIVE
+
+
+def _design(row: Row) -> Design:
+    if not row.paired:
+        return Design.UNPAIRED
+    if row.control_nodes:
+        return Design.CONTROLLED
+    return Design.REPEATED_BOOTS if row.repeated else Design.ACROSS_NODES
+
+
+def _boots_needed(row: Row) -> int | None:
+    if row.paired and has_one_boot(row):
+        return _BOOTS_AFTER_THE_FIRST
+    return None if row.boots_needed is None else int(row.boots_needed)
+
+
+def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
+    return Comparison(
+        benchmark=match.cell.benchmark,
+        kernel=match.cell.kernel,
+        configuration=match.cell.configuration,
+        group=match.group,
+        baseline=match.baseline.configuration,
+        baseline_kernel=match.baseline.kernel,
+        fastest_seconds=row.fastest_b,
+        baseline_fastest_seconds=row.fastest_a,
+        fastest_slowdown=row.fastest_b / row.fastest_a - 1,
+        runs=row.runs,
+        nodes=row.nodes_b,
+        boots=row.boots_b,
+        baseline_runs=row.runs,
+        baseline_nodes=row.nodes_a,
+        baseline_boots=row.boots_a,
+        control_nodes=row.control_nodes,
+        control_slowdown=row.control_slowdown,
+        design=_design(row),
+        slowdown=row.slowdown,
+        interval=None if row.low is None or row.high is None else (row.low, row.high),
+        verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
+        p_value=row.p_value,
+        confirmed=row.surely_slower,
+        boots_needed=_boots_needed(row),
+        odd_nodes=row.odd_nodes,
+        is_copy=row.is_copy,
+        shares_a_boot=row.shared_boot,
+        emulated=match.cell.emulated,
+        warnings=caveats(match, row),
+        timing_group=timing_group,
+        dots=row.dots,
+        node_effects=row.node_effects,
+    )
+
+
+def _timing(cell: Cell, group: str, baseline: Baseline) -> Timing:
+    return Timing(
+        benchmark=cell.benchmark,
+        kernel=cell.kernel,
+        configuration=cell.configuration,
+        group=group,
+        is_baseline=baseline.holds(cell),
+        fastest_seconds=cell.fastest,
+        runs=cell.runs,
+        nodes=cell.nodes,
+        boots=cell.boots,
+        emulated=cell.emulated,
+        is_control=cell.control,
+    )

@@ -1,0 +1,113 @@
+"""The effect of each comparison, as a difference of logs, and its error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from mitigauge.stats.disagreement import ARM, judge_nodes, judge_rounds
+from mitigauge.stats.pairing import Pairing
+from mitigauge.stats.rounding import rounding_margin
+from mitigauge.stats.spread import (
+    NO_VARIANCE,
+    Array,
+    Sample,
+    Spread,
+    arrays,
+    difference,
+    pooled_variance,
+)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Each array has one entry a comparison."""
+
+    effect: Array
+    #: NaN without control nodes.
+    control_effect: Array
+    #: NaN where there can be no interval.
+    spread: Spread
+    #: Added to each side of the interval, for coarsely rounded times.
+    margin: Array
+    paired: Array
+    repeated: Array
+    no_spread: Array
+    nodes_disagree: Array
+    rounds_disagree: Array
+    #: One row a node seen on both sides: comparison, node, control, effect, odd, oddity.
+    node_effects: pl.DataFrame
+
+
+def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Array]) -> Estimates:
+    size, paired = len(steps[0]), counts["paired"] > 0
+    used = pairing.nodes.filter("used")
+    effects = used.filter("paired").with_columns(
+        effect=pl.col("mean_b") - pl.col("mean_a"),
+        looseness=1 / pl.col("boots_a") + 1 / pl.col("boots_b"),
+        peers=pl.len().over(ARM).cast(pl.Float64),
+    )
+    mean, subjects = _sample(effects.filter(~pl.col("control")), "effect", size)
+    control_effect, controls = _sample(effects.filter("control"), "effect", size)
+    sides = _boots(effects, "a", size), _boots(effects, "b", size)
+    boot = Spread(pooled_variance(*sides), sides[0].freedom + sides[1].freedom)
+    across_nodes = difference(subjects, controls)
+    # A stray second boot on a few nodes tells less than the spread between all the nodes.
+    repeated = paired & (boot.freedom > 0) & (boot.freedom >= across_nodes.freedom)
+
+    rounded = boot._replace(variance=np.maximum(boot.variance, np.maximum(*steps) ** 2 / 12))
+    effects, nodes_disagree = judge_nodes(effects, rounded, repeated)
+    rounds = judge_rounds(pairing.boots, boot)
+    # Control nodes share the moment too, and take it out again.
+    is_exposed = repeated & np.isnan(control_effect)
+    rounds_disagree = rounds.disagree & is_exposed
+    shared = rounds.boot._replace(variance=rounds.boot.variance * sum(s.weight for s in sides))
+    spread = difference(*sides).widened(across_nodes, nodes_disagree)
+    spread = spread.widened(shared, is_exposed).widened(rounds.spread, rounds_disagree)
+    spread = spread.where(repeated, across_nodes)
+
+    mean_a, nodes_a = _sample(used.filter(~pl.col("paired")), "mean_a", size)
+    mean_b, nodes_b = _sample(used.filter(~pl.col("paired")), "mean_b", size)
+    spread = spread.where(paired, difference(nodes_a, nodes_b))
+
+    one_time = np.where(repeated, boot.variance, pooled_variance(subjects, controls) / 2)
+    margin = rounding_margin(steps, np.where(paired, one_time, pooled_variance(nodes_a, nodes_b)))
+    enough = (np.minimum(counts["boots_a"], counts["boots_b"]) > 1) & (spread.freedom > 0)
+    no_spread = enough & (spread.variance < NO_VARIANCE)
+    known = enough & (~no_spread | (margin > 0))
+    variance = np.where(known, np.maximum(spread.variance, NO_VARIANCE), np.nan)
+    return Estimates(
+        effect=np.where(paired, mean - np.nan_to_num(control_effect), mean_b - mean_a),
+        control_effect=control_effect,
+        spread=Spread(variance, spread.freedom),
+        margin=np.where(known, margin, 0),
+        paired=paired,
+        repeated=repeated,
+        no_spread=no_spread,
+        nodes_disagree=nodes_disagree,
+        rounds_disagree=rounds_disagree,
+        node_effects=effects.select("comparison", "node", "control", "effect", "odd", "oddity"),
+    )
+
+
+def _sample(nodes: pl.DataFrame, name: str, size: int) -> tuple[Array, Sample]:
+    """The mean of a column over each comparison's nodes, and their spread about it."""
+    column = pl.col(name)
+    totals = nodes.group_by("comparison").agg(
+        mean=column.mean(), variance=column.var(), count=column.count()
+    )
+    mean, variance, count = arrays(totals, size).values()
+    parts = variance * (count - 1), count - 1, 1 / count
+    return mean, Sample(*map(np.nan_to_num, parts))
+
+
+def _boots(effects: pl.DataFrame, side: str, size: int) -> Sample:
+    """The spread of one side's boots, each about its own node's mean."""
+    boots = pl.col(f"boots_{side}")
+    parts = effects.select(
+        "comparison",
+        squares=pl.col(f"variance_{side}") * (boots - 1),
+        freedom=boots - 1,
+        weight=1 / (boots * pl.col("peers") ** 2),
+    )
+    return Sample(**arrays(parts.group_by("comparison").sum(), size))

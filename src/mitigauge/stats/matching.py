@@ -1,0 +1,151 @@
+"""Decides which cell is compared with which, and says what was kept apart."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mitigauge.stats.baseline import Baseline
+from mitigauge.stats.boots import SETTING, STATE, Cell
+from mitigauge.stats.identity import contrast, describe, differences
+from mitigauge.stats.result import Caveat, Kind
+
+
+@dataclass(frozen=True)
+class Match:
+    cell: Cell
+    baseline: Cell
+    controls: tuple[Cell, ...]
+    baseline_controls: tuple[Cell, ...]
+    group: str
+    warnings: tuple[Caveat, ...]
+
+
+@dataclass(frozen=True)
+class Matching:
+    matches: tuple[Match, ...]
+    #: What sets each cell apart from others of the same names, by the cell's number.
+    groups: dict[int, str]
+    warnings: tuple[Caveat, ...]
+    #: Some benchmark has runs on one side only, so nothing can be called wholly ok.
+    has_unjudged: bool
+
+
+def match_cells(cells: Sequence[Cell], baseline: Baseline) -> Matching:
+    matches: list[Match] = []
+    groups: dict[int, str] = {}
+    warnings: list[Caveat] = []
+    has_unjudged = False
+    for same_benchmark in _split(cells, lambda cell: cell.benchmark).values():
+        benchmark = _Benchmark(same_benchmark, baseline)
+        groups |= {cell.cell: ", ".join(benchmark.marks(cell)) for cell in same_benchmark}
+        warnings += benchmark.mixed_states()
+        for cell in same_benchmark:
+            if not cell.control and not baseline.holds(cell):
+                found = list(benchmark.matches(cell))
+                matches += found
+                if not found:
+                    has_unjudged = True
+                    warnings.append(benchmark.why_unmatched(cell))
+    missing = list(_not_measured(cells, baseline))
+    warnings = list(dict.fromkeys(warnings + missing))
+    return Matching(tuple(matches), groups, tuple(warnings), has_unjudged or bool(missing))
+
+
+class _Benchmark:
+    """The cells of one benchmark."""
+
+    def __init__(self, cells: list[Cell], baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._baselines = [cell for cell in cells if baseline.holds(cell) and not cell.control]
+        self._differing_settings = differences(cells, SETTING)
+        self._settings = contrast(cells, self._differing_settings)
+        # Control nodes are never flashed, so their state differs from the others' on purpose.
+        self._alike = _split(cells, lambda cell: (cell.label, _setting(cell), cell.control))
+        self._differing_states = {key: differences(c, STATE) for key, c in self._alike.items()}
+
+    def marks(self, cell: Cell) -> list[str]:
+        control = ["control nodes"] if cell.control else []
+        return describe(cell, self._differing_settings) + self._state_marks(cell) + control
+
+    def mixed_states(self) -> Iterator[Caveat]:
+        for cells in self._alike.values():
+            yield from self._mixed(cells[0])
+
+    def matches(self, cell: Cell) -> Iterator[Match]:
+        fitting = [own for own in self._baselines_for(cell) if _setting(own) == _setting(cell)]
+        # A baseline seen in several states serves in the one most like this cell's.
+        nearest = min((_distance(own, cell) for own in fitting), default=None)
+        for own in fitting:
+            if _distance(own, cell) == nearest:
+                marks = self.marks(cell) + [f"baseline {mark}" for mark in self._state_marks(own)]
+                warnings = (*self._mixed_settings(), *self._mixed(cell), *self._mixed(own))
+                controls = self._controls(cell), self._controls(own)
+                yield Match(cell, own, *controls, ", ".join(marks), warnings)
+
+    def why_unmatched(self, cell: Cell) -> Caveat:
+        subject = f"{cell.benchmark} in {cell.label} is not compared"
+        sides = [*self._baselines_for(cell), cell]
+        if len(sides) == 1:
+            return Caveat(
+                Kind.NO_BASELINE,
+                f"{subject}: it has no runs in {self._baseline.name}. Measure it there too.",
+            )
+        return Caveat(
+            Kind.KEPT_APART,
+            f"{subject}: {self._baseline.name} differs from it in "
+            f"{contrast(sides, differences(sides, SETTING) or ['work'])}. "
+            "Measure both with the same work on the same hardware.",
+        )
+
+    def _baselines_for(self, cell: Cell) -> list[Cell]:
+        return [own for own in self._baselines if self._baseline.serves(own, cell)]
+
+    def _controls(self, cell: Cell) -> tuple[Cell, ...]:
+        return tuple(self._alike.get((cell.label, _setting(cell), True), ()))
+
+    def _state_marks(self, cell: Cell) -> list[str]:
+        return describe(cell, self._differing_states[cell.label, _setting(cell), cell.control])
+
+    def _mixed_settings(self) -> Iterator[Caveat]:
+        if self._settings:
+            text = f"The runs differ in {self._settings}, so each kind is compared on its own."
+            yield Caveat(Kind.KEPT_APART, text)
+
+    def _mixed(self, cell: Cell) -> Iterator[Caveat]:
+        key = cell.label, _setting(cell), cell.control
+        if found := contrast(self._alike[key], self._differing_states[key]):
+            if cell.control:
+                text = f"The control nodes of {cell.label} differ in {found}. Check their state."
+            else:
+                text = (
+                    f"The runs of {cell.label} differ in {found}, so they are kept apart. "
+                    "To compare one source with another, name them: before=SOURCE after=SOURCE"
+                )
+            yield Caveat(Kind.KEPT_APART, text)
+
+
+def _not_measured(cells: Sequence[Cell], baseline: Baseline) -> Iterator[Caveat]:
+    baselines = [cell for cell in cells if baseline.holds(cell)]
+    others = (cell for cell in cells if not baseline.holds(cell))
+    for label, own in _split(others, lambda cell: cell.label).items():
+        wanted = {cell.benchmark for cell in baselines if baseline.serves(cell, own[0])}
+        if missing := sorted(wanted - {cell.benchmark for cell in own if not cell.control}):
+            yield Caveat(
+                Kind.NOT_MEASURED,
+                f"{label} has no runs of {', '.join(missing)}, so the verdict does not cover that.",
+            )
+
+
+def _setting(cell: Cell) -> tuple[object, ...]:
+    return cell.cpu, cell.work, cell.emulated
+
+
+def _distance(one: Cell, other: Cell) -> tuple[bool, ...]:
+    return one.release != other.release, one.microcode != other.microcode
+
+
+def _split(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> dict[Hashable, list[Cell]]:
+    parts = defaultdict(list)
+    for cell in cells:
+        parts[key(cell)].append(cell)
+    return dict(parts)

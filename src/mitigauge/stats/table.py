@@ -1,0 +1,163 @@
+"""Runs the statistics for all comparisons at once, and hands back one row for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from mitigauge.stats.boots import Boots
+from mitigauge.stats.estimate import Estimates, estimate
+from mitigauge.stats.fastest import fastest_of_n
+from mitigauge.stats.matching import Match
+from mitigauge.stats.pairing import Pairing, pair
+from mitigauge.stats.result import OddNode
+from mitigauge.stats.rounding import relative_steps
+from mitigauge.stats.spread import Array, arrays, per_row
+from mitigauge.stats.verdicts import judge
+from mitigauge.store.study import BOOT_ID
+
+#: How many nodes a warning names.
+_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Row:
+    """The numbers of one comparison. `a` is the baseline and `b` the configuration."""
+
+    is_copy: bool
+    fastest_a: float
+    fastest_b: float
+    runs: int
+    runs_dropped: int
+    nodes_a: int
+    nodes_b: int
+    boots_a: int
+    boots_b: int
+    control_nodes: int
+    left_out: int
+    left_out_names: list[str]
+    evened: bool
+    reused_boot: bool
+    shared_boot: bool
+    paired: bool
+    repeated: bool
+    rounded: bool
+    no_spread: bool
+    nodes_disagree: bool
+    rounds_disagree: bool
+    slowdown: float
+    control_slowdown: float | None
+    low: float | None
+    high: float | None
+    slower: bool
+    ok: bool
+    p_value: float | None
+    surely_slower: bool
+    surely_ok: bool
+    copy_differs: bool
+    boots_needed: float | None
+    odd_nodes: tuple[OddNode, ...]
+    dots: pl.DataFrame
+    node_effects: pl.DataFrame
+
+
+def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: float) -> list[Row]:
+    size = len(matches)
+    is_copy = np.array([_is_copy(match) for match in matches])
+    pairing = pair(boots, matches)
+    table = _counts(pairing).join(fastest_of_n(pairing.boots, boots), on="comparison")
+    counts = arrays(table.drop("left_out_names"), size)
+    # 0/0 is how a design that cannot give some spread says so.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"])
+        estimates = estimate(pairing, counts, steps)
+        verdicts = judge(
+            estimates, is_copy, counts["boots_b"] / counts["nodes_b"], tolerance, level
+        )
+    columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy}
+    columns["shared_boot"] = _shared_boots(pairing.boots, size)
+    table = table.sort("comparison").drop("comparison")
+    table = table.hstack(pl.DataFrame(columns, nan_to_null=True))
+    effects = estimates.node_effects.with_columns(slowdown=pl.col("effect").exp() - 1)
+    odd = _odd_nodes(effects)
+    dots = _split(_dots(pairing), size)
+    node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
+    return [
+        Row(**row, odd_nodes=odd.get(n, ()), dots=dots[n], node_effects=node_effects[n])
+        for n, row in enumerate(table.iter_rows(named=True))
+    ]
+
+
+def _is_copy(match: Match) -> bool:
+    return match.cell.label == f"{match.baseline.label}_copy"
+
+
+def _findings(estimates: Estimates) -> dict[str, Array]:
+    return {
+        "slowdown": np.expm1(estimates.effect),
+        "control_slowdown": np.expm1(estimates.control_effect),
+        "repeated": estimates.repeated,
+        "rounded": estimates.margin > 0,
+        "no_spread": estimates.no_spread,
+        "nodes_disagree": estimates.nodes_disagree,
+        "rounds_disagree": estimates.rounds_disagree,
+    }
+
+
+def _counts(pairing: Pairing) -> pl.DataFrame:
+    used, control = pl.col("used"), pl.col("control")
+    boots_a, boots_b = (pl.col(name) * (used & ~control) for name in ("boots_a", "boots_b"))
+    counts = pairing.nodes.select(
+        "comparison",
+        nodes_a=boots_a > 0,
+        nodes_b=boots_b > 0,
+        boots_a=boots_a,
+        boots_b=boots_b,
+        control_nodes=used & control,
+        left_out=~used,
+    )
+    names = pairing.nodes.filter(~used).group_by("comparison")
+    flags = pairing.boots.group_by("comparison").agg(
+        pl.col("paired").first(), pl.col("evened").any(), reused_boot=pl.col("reused").any()
+    )
+    return (
+        flags.join(counts.group_by("comparison").sum(), on="comparison")
+        .join(names.agg(left_out_names=pl.col("node").sort().head(_NAMED)), "comparison", "left")
+        .with_columns(pl.col("left_out_names").fill_null([]))
+    )
+
+
+def _shared_boots(boots: pl.DataFrame, size: int) -> Array:
+    """Where one real boot is on both sides. Labels such as "1" recur and prove nothing."""
+    real = boots.filter(~pl.col("control") & (pl.col("boot").str.len_bytes() >= 32))
+    twice = real.group_by("comparison", "node", "boot").len().filter(pl.col("len") > 1)
+    shared = np.zeros(size, bool)
+    shared[twice.filter(pl.col("boot").str.contains(BOOT_ID))["comparison"].to_numpy()] = True
+    return shared
+
+
+def _odd_nodes(effects: pl.DataFrame) -> dict[int, tuple[OddNode, ...]]:
+    oddest = (
+        effects.filter("odd")
+        .sort(-pl.col("oddity").round(9), "node")
+        .group_by("comparison")
+        .agg(pl.col("node", "slowdown").head(_NAMED))
+    )
+    return {number: tuple(map(OddNode, *lists)) for number, *lists in oddest.iter_rows()}
+
+
+def _dots(pairing: Pairing) -> pl.DataFrame:
+    overall = pairing.nodes.filter("used").group_by("comparison").agg(pl.col("mean_a").mean())
+    everyone = per_row(arrays(overall, overall.height)["mean_a"])
+    reference = pl.when("paired").then("mean_a").otherwise(everyone)
+    slowdown = (pl.col("log") - reference).exp() - 1
+    kept = "comparison", "node", "boot", "is_baseline", "control", "seconds"
+    return pairing.boots.select(*kept, slowdown=slowdown)
+
+
+def _split(frame: pl.DataFrame, size: int) -> list[pl.DataFrame]:
+    """Slices, which copy nothing, of a frame that is in the order of the comparisons."""
+    edges = np.searchsorted(frame["comparison"].to_numpy(), np.arange(size + 1)).tolist()
+    frame = frame.drop("comparison")
+    return [frame.slice(edges[n], edges[n + 1] - edges[n]) for n in range(size)]
