@@ -50,7 +50,10 @@ class Job:
         }
         space = Workspace(Site(), folder)
         space.install()
-        self.command = [python, *space.command("job", folder / "job.json", ["here"], spec)[1:]]
+        self.command = [
+            python,
+            *space.command("job.measuring", folder / "job.json", ["here"], spec)[1:],
+        ]
 
     def record(self) -> Json:
         return dict(json.loads(self.path.read_text()))

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from mitigauge.node.files import write_json
-from mitigauge.node.record import new_record
+from mitigauge.node.job.record import new_record
+from mitigauge.node.job.task import measure as measure_order
 from mitigauge.node.state import read_state
-from mitigauge.node.task import measure as measure_order
 from mitigauge.paths import DATA
 
 

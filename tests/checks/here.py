@@ -3,8 +3,8 @@
 import os
 import socket
 
+from mitigauge.node.job.task import measure
 from mitigauge.node.state import read_state
-from mitigauge.node.task import measure
 
 
 def measure_here(program, benchmark, sizes, parameters=None, inputs=None, runs=1, warmups=0):

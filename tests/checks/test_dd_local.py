@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mitigauge.node.scratch import file_system
+from mitigauge.node.job.scratch import file_system
 from mitigauge.paths import DATA
 
 from .here import measure_here

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from mitigauge.node.mpi import launcher
+from mitigauge.node.job.mpi import launcher
 
 from .trial import Trial
 

@@ -79,10 +79,10 @@ class Node:
     def own(self):
         """The ids of mitigauge's processes in the running job."""
         kinds = {pid: words[4] for pid, words in self.processes().items() if words[1:2] == ["-E"]}
-        chain = [pid for pid in kinds if kinds[pid] == "job"]
+        chain = [pid for pid in kinds if kinds[pid] == "job.measuring"]
         for _ in range(2):
             chain += [pid for pid in kinds if int(self.status(pid)["PPid"]) == chain[-1]]
-        return dict(zip(("job", "keeper", "member"), chain, strict=True))
+        return dict(zip(("job", "reaper", "worker"), chain, strict=True))
 
     def status(self, pid):
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()

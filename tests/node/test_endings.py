@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.node.scratch import sweep
+from mitigauge.node.job.scratch import sweep
 
 UNTIDY = ["sh", str(Path(__file__).with_name("untidy.sh"))]
 SITE = {"application": {"untidy": {"command": [*UNTIDY, "600"], "success": "", "runs": 1}}}
@@ -33,10 +33,10 @@ def test_a_job_that_finishes_ends_its_applications_daemon(node, python):
         (["job"], signal.SIGTERM, "was cancelled"),
         (["job"], signal.SIGHUP, "was cancelled"),
         (["job"], signal.SIGALRM, "ran out of time"),
-        (["job", "keeper", "member"], signal.SIGTERM, "was cancelled"),
-        (["member"], signal.SIGKILL, "stopped answering"),
-        (["keeper"], signal.SIGKILL, "stopped answering"),
-        (["keeper", "member"], signal.SIGKILL, "stopped answering"),
+        (["job", "reaper", "worker"], signal.SIGTERM, "was cancelled"),
+        (["worker"], signal.SIGKILL, "stopped answering"),
+        (["reaper"], signal.SIGKILL, "stopped answering"),
+        (["reaper", "worker"], signal.SIGKILL, "stopped answering"),
     ],
 )
 def test_a_stopped_job_says_why_and_leaves_nothing(node, python, victims, ending, reason):
@@ -87,7 +87,7 @@ def test_a_folder_in_use_is_not_swept(node):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can enter a namespace by its file")
-@pytest.mark.parametrize("victim", ["member", "job"])
+@pytest.mark.parametrize("victim", ["worker", "job"])
 def test_the_firewall_rule_listener_and_namespace_go_with_a_killed_job(node, victim):
     sizes = {"connections": 9999, "flavour": "auto"}
     order = {"sizes": sizes, "inputs": {"use": "own", "privilege": []}, "placement": "pair"}
@@ -121,7 +121,7 @@ def test_mpi_ranks_and_their_files_go_with_a_killed_member(node):
     node.until(lambda: sum("blur.m" in " ".join(w) for w in node.processes().values()) == 3)
     node.until(lambda: len(shared_files()) >= 2, 60)
     files = shared_files()
-    os.kill(node.own()["member"], signal.SIGKILL)
+    os.kill(node.own()["worker"], signal.SIGKILL)
     node.until(lambda: not node.processes(), 30)
     assert [*node.leftovers(), *filter(Path.exists, files)] == []
 
@@ -132,7 +132,7 @@ def test_a_campaign_measures_again_what_a_killed_member_lost(node):
     site = {"application": {"untidy": {"command": command, "success": ""}}}
     driver = under_way(node, node.command("untidy", site=site))
     (node.folder / "go").touch()
-    os.kill(node.own()["member"], signal.SIGKILL)
+    os.kill(node.own()["worker"], signal.SIGKILL)
     assert driver.wait() == 0
     runs = {r["status"]: sum(len(m["runs"]) for m in r["measurements"]) for r in node.records()}
     assert runs == {"failed": 0, "ok": 3}

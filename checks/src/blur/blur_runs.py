@@ -3,7 +3,7 @@
 import os
 from typing import Iterator
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OPENBLAS", "OMP", "MKL", "BLIS")}
 

@@ -7,7 +7,7 @@ import shutil
 from typing import Iterator
 
 from mitigauge.node.encoding import readable
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 #: Cold caches seldom make a first run this many times slower than the next.
 SUSPECT_SPEED_UP = 10

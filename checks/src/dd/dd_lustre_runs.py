@@ -7,8 +7,8 @@ from typing import Iterator, Optional
 
 from dd_runs import write_file
 
-from mitigauge.node.scratch import file_system
-from mitigauge.node.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.job.scratch import file_system
+from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 # A server's targets are "lustre" in /proc/mounts too. Only a client mount has this statfs type.
 LUSTRE = 0x0BD00BD0

@@ -3,8 +3,8 @@
 import os
 from typing import Iterator
 
-from mitigauge.node.scratch import file_system
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.scratch import file_system
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 REMOTE = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "9p", "panfs", "wekafs")
 

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 import text_tree
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 #: Settings that users keep in their environment, and that would change the work.
 PLAIN = {"TAR_OPTIONS": "", "GREP_OPTIONS": ""}

@@ -3,8 +3,8 @@
 import subprocess
 import time
 
+from mitigauge.node.job.workload import Task, WorkFailed
 from mitigauge.node.process_table import read_table
-from mitigauge.node.workload import Task, WorkFailed
 
 START_SECONDS = 60
 

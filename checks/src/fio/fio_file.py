@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from mitigauge.node.workload import Task, WorkFailed
+from mitigauge.node.job.workload import Task, WorkFailed
 
 #: fio splits a path at colons, so it is given this name and the folder as its directory.
 NAME = "fio.data"

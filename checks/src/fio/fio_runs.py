@@ -9,7 +9,7 @@ import fio_file
 from cpu_stress import Stress
 from fio_file import BLOCK, MIB
 
-from mitigauge.node.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 Job = Dict[str, Any]
 

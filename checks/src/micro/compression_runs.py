@@ -10,7 +10,7 @@ from typing import Iterator
 
 from timed_program import chosen_cpu, expect, refuse_empty_work
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 PIECE_BYTES = 256 * 1024
 LEVEL = 6

@@ -8,7 +8,7 @@ import chacha
 import compression_runs
 from timed_program import WORD, expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 MATRIX_ORDER = 64
 CIPHER_BLOCKS = 1024

@@ -4,7 +4,7 @@ from typing import Iterator
 
 from timed_program import WORD, expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 ENTRIES = 2048
 SUM_OF_SQUARES = (ENTRIES - 1) * ENTRIES * (2 * ENTRIES - 1) // 6

@@ -4,7 +4,7 @@ from typing import Iterator
 
 from timed_program import WORD, expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 TARGETS = 8
 

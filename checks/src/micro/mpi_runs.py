@@ -4,7 +4,7 @@ from typing import Iterator
 
 from timed_program import WORD, expect, identified, printed, refuse_empty_work, with_rate
 
-from mitigauge.node.workload import Run, Skipped, Task
+from mitigauge.node.job.workload import Run, Skipped, Task
 
 
 def _ranks(task: Task) -> int:

@@ -4,7 +4,7 @@ from typing import Iterator
 
 from timed_program import expect_at_least, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 
 def runs(task: Task) -> Iterator[Run]:

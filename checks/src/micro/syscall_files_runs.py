@@ -5,7 +5,7 @@ from typing import Iterator
 
 from timed_program import expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 CALLS_A_PASS = 4
 PATH = "one/two/file"

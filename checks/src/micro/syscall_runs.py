@@ -5,7 +5,7 @@ from typing import Iterator
 
 from timed_program import expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 #: The split is sampled at the clock's ticks. Over this long, some tick must land in the kernel.
 SURE_SPLIT_SECONDS = 0.5

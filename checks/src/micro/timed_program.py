@@ -4,7 +4,7 @@ import hashlib
 import os
 from typing import Any, Iterator, List, Sequence
 
-from mitigauge.node.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 WORD = 2**64
 

@@ -14,7 +14,7 @@ from timed_program import (
     with_rate,
 )
 
-from mitigauge.node.workload import Run, Skipped, Task
+from mitigauge.node.job.workload import Run, Skipped, Task
 
 #: The pages that flushes.h maps and unmaps to cause each kind of flush.
 FAULTS_PER_FLUSH = {"none": 0, "page": 1, "full": 2}

@@ -5,7 +5,7 @@ from typing import Iterator
 
 from timed_program import expect, timed_runs, with_rate
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 STOPS_PER_MIB = 256
 #: A system call is charged as this many stops, so that small and large sets take a like time.

@@ -3,7 +3,7 @@
 import os
 from typing import Any, Dict, Iterator
 
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 PARAMETERS = 1199882
 

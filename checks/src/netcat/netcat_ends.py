@@ -10,8 +10,8 @@ from typing import List
 
 from netcat_flavours import find_netcat
 
-from mitigauge.node import processes
-from mitigauge.node.workload import Run, Task, WorkFailed
+from mitigauge.node.job import processes
+from mitigauge.node.job.workload import Run, Task, WorkFailed
 
 PATIENCE_SECONDS = 120
 LATE_BYTE_SECONDS = 2

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from typing import List, NamedTuple
 
-from mitigauge.node.workload import Task, WorkFailed
+from mitigauge.node.job.workload import Task, WorkFailed
 
 
 class Flavour(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Iterator, List, Optional
 import site_firewall
 from netcat_ends import Listener, Sender
 
-from mitigauge.node.workload import Run, Task
+from mitigauge.node.job.workload import Run, Task
 
 
 class Server:

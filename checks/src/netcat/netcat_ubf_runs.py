@@ -9,7 +9,7 @@ import site_firewall
 from netcat_ends import Sender
 from own_firewall import Firewall, Ident, PrivateNetwork
 
-from mitigauge.node.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 
 class Server(netcat_runs.Server):

@@ -6,8 +6,8 @@ import os
 import subprocess
 from typing import Dict, List, Optional
 
-from mitigauge.node import processes
-from mitigauge.node.workload import Skipped, Task, WorkFailed
+from mitigauge.node.job import processes
+from mitigauge.node.job.workload import Skipped, Task, WorkFailed
 
 STOP_SECONDS = 60
 

@@ -3,7 +3,7 @@
 import os
 from typing import List, Tuple
 
-from mitigauge.node.workload import Task
+from mitigauge.node.job.workload import Task
 
 DAEMON = "netidd"
 WEAK_PROOF = "ident datagrams"

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mitigauge.cluster.slurm import Slurm
 from mitigauge.errors import InputError
-from mitigauge.node.scratch import mounts
+from mitigauge.node.job.scratch import mounts
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes

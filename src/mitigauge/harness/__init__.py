@@ -2,6 +2,6 @@
 
 from mitigauge.harness.benchmark import Benchmark
 from mitigauge.harness.measured import Measured
-from mitigauge.node.workload import Skipped
+from mitigauge.node.job.workload import Skipped
 
 __all__ = ["Benchmark", "Measured", "Skipped"]

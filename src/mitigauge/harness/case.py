@@ -19,7 +19,7 @@ from mitigauge.harness.assignment import SYSTEM, assignment, give_up, is_reframe
 from mitigauge.harness.catalogue import Entry
 from mitigauge.harness.session import session
 from mitigauge.harness.spec import Json, Spec
-from mitigauge.node.workload import Skipped
+from mitigauge.node.job.workload import Skipped
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
@@ -99,7 +99,9 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         job, nodes = self._instructions(spec), spec.order.nodes
         self.amend_job(job)
         space = Workspace(given.site, given.folder.work)
-        command = space.command("job", Path(self.stagedir, "mitigauge-job.json"), nodes, job)
+        command = space.command(
+            "job.measuring", Path(self.stagedir, "mitigauge-job.json"), nodes, job
+        )
         self.executable, self.executable_opts = "exec", [shlex.join(command)]
         self.modules.extend(supplies.modules(given.site, spec.check.name))
         self.num_tasks, self.num_tasks_per_node, self.num_cpus_per_task = len(nodes), 1, None

@@ -11,7 +11,7 @@ from reframe.utility.osext import change_dir
 from mitigauge.harness.case import Case
 from mitigauge.harness.spec import Json
 from mitigauge.node.files import write_json
-from mitigauge.node.job import settle
+from mitigauge.node.job.measuring import settle
 from mitigauge.paths import DATA
 
 

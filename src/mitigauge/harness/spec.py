@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.node.files import write_json
-from mitigauge.node.record import give_up, new_record
+from mitigauge.node.job.record import give_up, new_record
 from mitigauge.plan import expectations
 from mitigauge.plan.checks import Check
 from mitigauge.plan.draft import booted

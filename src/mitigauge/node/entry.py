@@ -24,7 +24,7 @@ def main() -> int:
         signal.signal(number, _stop)
     with open(path) as file:
         spec = for_this_python(json.load(file))
-    spec["command"] = [sys.executable, "-E", "-S", sys.argv[0], "member", path]
+    spec["command"] = [sys.executable, "-E", "-S", sys.argv[0], "job.worker", path]
     code: int = importlib.import_module("mitigauge.node." + kind).run(spec)
     return code
 

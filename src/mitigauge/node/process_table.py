@@ -1,43 +1,37 @@
-"""One look at every process in /proc that this user may see."""
+"""The one reader of the processes in /proc."""
 
 import os
-from typing import Dict, List, Set
+from typing import Dict, Iterable, List, NamedTuple, Set
 
-_KERNEL_THREAD = 0x00200000
-_TICKS = os.sysconf("SC_CLK_TCK")
+_PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
+_PAGE, _TICKS = os.sysconf("SC_PAGESIZE"), os.sysconf("SC_CLK_TCK")
 
 
-class Process:
-    """The fields are those of /proc/PID/stat in proc(5), from the third on."""
-
-    def __init__(self, name: bytes, fields: List[bytes]):
-        self.name = name.decode(errors="replace")
-        self.is_running = fields[0] == b"R"
-        self.parent, self.group = int(fields[1]), int(fields[2])
-        #: Tells it from an earlier process with the same id.
-        self.started = fields[19]
-        user, system, reaped_user, reaped_system = (int(n) / _TICKS for n in fields[11:15])
-        self.seconds, self.reaped_seconds = user + system, reaped_user + reaped_system
-        #: Its own and its reaped children's.
-        self.user_seconds = user + reaped_user
+class Process(NamedTuple):
+    pid: int
+    name: str
+    parent: int
+    group: int
+    #: Tells it from an earlier process with the same id.
+    started: int
+    is_running: bool
+    is_before_exec: bool
+    resident_bytes: int
+    #: CPU time: its own, and that of the children that it has waited for.
+    seconds: float
+    reaped_seconds: float
+    #: These three include those children.
+    page_faults: int
+    user_seconds: float
+    system_seconds: float
 
 
 Table = Dict[int, Process]
 
 
 def read_table() -> Table:
-    """Without the kernel's threads."""
-    table = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                head, _, tail = file.read(4096).rpartition(b")")
-        except OSError:
-            continue
-        fields = tail.split(None, 20)
-        if len(fields) > 19 and not int(fields[6]) & _KERNEL_THREAD:
-            table[int(pid)] = Process(head.partition(b"(")[2], fields)
-    return table
+    """Every process that this user may see, without the kernel's threads."""
+    return {each.pid: each for each in _read(filter(str.isdigit, os.listdir("/proc")))}
 
 
 def ancestors(table: Table, pid: int) -> Set[int]:
@@ -50,3 +44,67 @@ def ancestors(table: Table, pid: int) -> Set[int]:
 
 def descendants(table: Table, root: int) -> Set[int]:
     return {pid for pid in table if root in ancestors(table, pid)}
+
+
+def own_descendants(but: Set[int]) -> List[Process]:
+    """This process's, except those in `but` and theirs."""
+    root = os.getpid()
+    # Not every kernel lists a task's children, and reading all processes is much slower.
+    listed = os.path.exists(f"/proc/{root}/task/{root}/children")
+    by_parent: Dict[int, List[Process]] = {}
+    if not listed:
+        for each in read_table().values():
+            by_parent.setdefault(each.parent, []).append(each)
+    found: Table = {}
+    waiting = [root]
+    while waiting:
+        pid = waiting.pop()
+        for child in _children(pid) if listed else by_parent.get(pid, []):
+            if child.pid not in found and child.pid not in but:
+                found[child.pid] = child
+                waiting.append(child.pid)
+    return list(found.values())
+
+
+def _children(pid: int) -> List[Process]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return _read(" ".join(_text(f"/proc/{pid}/task/{t}/children") for t in threads).split())
+
+
+def _read(pids: Iterable[str]) -> List[Process]:
+    found = []
+    for pid in pids:
+        head, _, tail = _text(f"/proc/{pid}/stat").rpartition(") ")
+        # Numbered as in proc(5).
+        field = dict(enumerate(map(int, tail.split()[1:22]), 4))
+        if head and not field[9] & _PF_KTHREAD:
+            found.append(
+                Process(
+                    pid=int(pid),
+                    name=head.partition("(")[2],
+                    parent=field[4],
+                    group=field[5],
+                    started=field[22],
+                    is_running=tail.startswith("R"),
+                    is_before_exec=bool(field[9] & _PF_FORKNOEXEC),
+                    resident_bytes=field[24] * _PAGE,
+                    seconds=(field[14] + field[15]) / _TICKS,
+                    reaped_seconds=(field[16] + field[17]) / _TICKS,
+                    page_faults=field[10] + field[11] + field[12] + field[13],
+                    user_seconds=(field[14] + field[16]) / _TICKS,
+                    system_seconds=(field[15] + field[17]) / _TICKS,
+                )
+            )
+    return found
+
+
+def _text(path: str) -> str:
+    """Empty if the process has just gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

@@ -4,8 +4,8 @@ import subprocess
 from typing import Any, Dict, List
 
 from mitigauge.node.arguments import among, labels
-from mitigauge.node.crew import assemble, slurm_program
 from mitigauge.node.files import write_json
+from mitigauge.node.job.coordinator import assemble, slurm_program
 from mitigauge.node.judge import judge, judge_normal
 
 Json = Dict[str, Any]

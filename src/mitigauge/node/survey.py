@@ -2,8 +2,8 @@
 
 from typing import Any, Dict
 
-from mitigauge.node.crew import assemble
 from mitigauge.node.files import write_json
+from mitigauge.node.job.coordinator import assemble
 
 
 def run(spec: Dict[str, Any]) -> int:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from mitigauge import __version__
 from mitigauge.errors import InputError
-from mitigauge.node.member import node_name
+from mitigauge.node.job.worker import node_name
 from mitigauge.plan.attribution import require_boots
 from mitigauge.plan.plan import Plan, Side, shuffled
 from mitigauge.settings.configurations import Configuration, default_names, resolve, switched

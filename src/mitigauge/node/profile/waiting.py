@@ -6,9 +6,10 @@ import sys
 import time
 from typing import Iterator, List, NamedTuple, Optional
 
+from mitigauge.node.process_table import Process
 from mitigauge.node.profile.child import Usage, usage_of
 from mitigauge.node.profile.counter import Counter
-from mitigauge.node.profile.tree import Process, Watch
+from mitigauge.node.profile.tree import Watch
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 #: To be blocked from before the command starts, so that none is lost.

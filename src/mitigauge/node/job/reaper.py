@@ -1,7 +1,7 @@
-"""A member's parent, which sleeps until the member or the job has gone, and then clears the node.
+"""A worker's parent, which sleeps until the worker or the job has gone, and then clears the node.
 
 Orphans pass to it, so that it finds even those that left their session. If it is killed itself,
-the kernel tells the member to stop.
+the kernel tells the worker to stop.
 """
 
 import contextlib
@@ -12,8 +12,8 @@ import signal
 import time
 from typing import Dict, Optional
 
+from mitigauge.node.job.processes import GRACE_SECONDS
 from mitigauge.node.process_table import descendants, read_table
-from mitigauge.node.processes import GRACE_SECONDS
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM}
@@ -42,40 +42,40 @@ def end_descendants() -> None:
 
 
 def split() -> Optional[bool]:
-    """Forks, and returns None in the member.
+    """Forks, and returns None in the worker.
 
-    The caller becomes the keeper. It returns when no process is left, with whether the member
+    The caller becomes the reaper. It returns when no process is left, with whether the worker
     ended in good order.
     """
-    keeper = os.getpid()
+    reaper = os.getpid()
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)  # ReFrame kills a local job's whole group.
     adopt_orphans()
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    member = os.fork()
-    if member:
-        return _keep(member)
+    worker = os.fork()
+    if worker:
+        return _watch(worker)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
-    if os.getppid() != keeper:
+    if os.getppid() != reaper:
         os._exit(1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
     return None
 
 
-def _keep(member: int) -> bool:
-    status = _sleep(member)
+def _watch(worker: int) -> bool:
+    status = _sleep(worker)
     if status is None:
-        os.kill(member, signal.SIGTERM)
+        os.kill(worker, signal.SIGTERM)
         ended: Ended = {}
         deadline = time.monotonic() + 2 * GRACE_SECONDS
-        while _reap(ended) and member not in ended and time.monotonic() < deadline:
+        while _reap(ended) and worker not in ended and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
     end_descendants()
     return status == 0
 
 
-def _sleep(member: int) -> Optional[int]:
-    """The member's status; or None once a signal says to stop, or the job closes its requests."""
+def _sleep(worker: int) -> Optional[int]:
+    """The worker's status; or None once a signal says to stop, or the job closes its requests."""
     signals, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(bell)
     for number in _SIGNALS:
@@ -88,8 +88,8 @@ def _sleep(member: int) -> Optional[int]:
         is_over = 0 in dict(events.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}
         ended: Ended = {}
         _reap(ended)
-        if is_over or member in ended:
-            return ended.get(member)
+        if is_over or worker in ended:
+            return ended.get(worker)
 
 
 def _reap(ended: Ended) -> bool:

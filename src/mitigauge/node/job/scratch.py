@@ -7,7 +7,7 @@ import re
 import shutil
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from mitigauge.node.workload import WorkFailed
+from mitigauge.node.job.workload import WorkFailed
 
 _CURE = "name another under [paths] in the site file, or with no site in TMPDIR."
 

@@ -22,7 +22,7 @@ def _node_name(spec: Json) -> str:
     return str(spec["nodes"][0]) if spec["local"] else node_name()
 
 
-class _Member:
+class _Worker:
     def __init__(self, spec: Json):
         self._spec = spec
         self._node = _node_name(spec)
@@ -39,7 +39,7 @@ class _Member:
         return inspection.inspect(wanted)
 
     def listen(self, nodes: Any) -> Optional[Json]:
-        from mitigauge.node import peer
+        from mitigauge.node.job import peer
 
         if self._node not in nodes:
             return None
@@ -49,15 +49,15 @@ class _Member:
 
     def measure(self, order: int, leaders: Json, token: str) -> None:
         """Keeps the result until asked, so that no node is woken by another's."""
-        from mitigauge.node import task
+        from mitigauge.node.job import task
 
-        wanted, keeper = self._spec["orders"][order], os.getppid()
+        wanted, reaper = self._spec["orders"][order], os.getppid()
         if self._node in leaders:
             other = leaders[self._node] and dict(leaders[self._node], token=token)
-            self._measurement = task.measure(wanted, self._node, self._state, other, keeper)
+            self._measurement = task.measure(wanted, self._node, self._state, other, reaper)
         elif any(other and other["node"] == self._node for other in leaders.values()):
             self._measurement = task.serve(
-                wanted, self._node, self._state, self._listener, token, keeper
+                wanted, self._node, self._state, self._listener, token, reaper
             )
 
     def report(self) -> Optional[Json]:
@@ -74,28 +74,28 @@ class _Member:
 
 def run(spec: Json) -> int:
     if "orders" in spec:
-        _obey_under_keeper(spec)
+        _obey_under_reaper(spec)
         return 0
     _obey(spec)
     # A job that only looks, such as the one that ends a campaign, clears up after killed ones.
     for parent in spec.get("scratch", ()):
-        from mitigauge.node import scratch
+        from mitigauge.node.job import scratch
 
         scratch.sweep(parent, _node_name(spec))
     return 0
 
 
-def _obey_under_keeper(spec: Json) -> None:
-    from mitigauge.node import keeper, scratch
+def _obey_under_reaper(spec: Json) -> None:
+    from mitigauge.node.job import reaper, scratch
 
-    has_left = keeper.split()
+    has_left = reaper.split()
     if has_left is None:
         _obey(spec)
         sys.stdout.flush()
         os._exit(0)
     if not has_left:
         scratch.sweep_after(spec["orders"], _node_name(spec))
-        # Said, and not shown by the exit code: srun would kill the other nodes' members uncleared.
+        # Said, and not shown by the exit code: srun would kill the other nodes' workers uncleared.
         with contextlib.suppress(BrokenPipeError):
             os.write(1, f"mitigauge {_node_name(spec)} !\n".encode())
 
@@ -106,9 +106,9 @@ def _obey(spec: Json) -> None:
         os.dup2(2, 1)
         if spec["slurm_bin"]:
             os.environ["PATH"] += os.pathsep + spec["slurm_bin"]
-        member = _Member(spec)
+        worker = _Worker(spec)
         for text in iter(sys.stdin.readline, ""):
             request = json.loads(text)
             if request["do"] == "leave":
                 break
-            member.answer(getattr(member, request.pop("do"))(**request), line)
+            worker.answer(getattr(worker, request.pop("do"))(**request), line)

@@ -5,12 +5,9 @@ import json
 import os
 import shutil
 import subprocess
-from typing import IO, TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Sequence
+from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
-from mitigauge.node import mpi, processes, stopwatch
-
-if TYPE_CHECKING:
-    from mitigauge.node.peer import Peer
+from mitigauge.node.job import mpi, processes, stopwatch
 
 Run = Dict[str, Any]
 Environment = Optional[Dict[str, str]]
@@ -28,10 +25,24 @@ def _environment(additions: Environment) -> Dict[str, str]:
     return {**os.environ, "LC_ALL": "C", **(additions or {})}
 
 
+class Peer:
+    """A pair of one node: the server is in this process, and traffic goes over loopback."""
+
+    is_loopback = True
+    address = "127.0.0.1"
+
+    def __init__(self, node: str, server: Any):
+        self.node = node
+        self._server = server
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        return getattr(self._server, method)(**arguments)
+
+
 class Task:
     """One benchmark on one node. Every `env` here adds to the job's environment."""
 
-    peer: "Peer"
+    peer: Peer
 
     def __init__(self, order: Dict[str, Any], node: str, state: Dict[str, Any], scratch: str):
         self.benchmark: str = order["benchmark"]

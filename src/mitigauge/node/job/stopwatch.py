@@ -11,7 +11,7 @@ import signal
 import time
 from typing import Any, Dict, Iterator, Optional, Sequence, Tuple
 
-from mitigauge.node import processes
+from mitigauge.node.job import processes
 
 #: POSIX_SPAWN_SETPGROUP, _SETSIGDEF and _USEVFORK; glibc before 2.24 forks without the last.
 _FLAGS = 0x02 | 0x04 | 0x40

@@ -1,4 +1,4 @@
-"""Starts one member on each of a job's nodes, and asks them all the same thing at once."""
+"""Starts one worker on each of a job's nodes, and asks them all the same thing at once."""
 
 import contextlib
 import json
@@ -8,11 +8,11 @@ from typing import Any, Dict, Iterator, List
 
 Json = Dict[str, Any]
 
-#: For members to clear their nodes. The job has 15 s from its own time limit to Slurm's.
+#: For workers to clear their nodes. The job has 15 s from its own time limit to Slurm's.
 _LEAVING_SECONDS = 13
 
 
-class CrewLost(Exception):
+class WorkerLost(Exception):
     """A node stopped answering."""
 
 
@@ -23,7 +23,7 @@ def slurm_program(spec: Json, name: str) -> str:
     return next((path for path in paths if os.access(path, os.X_OK)), name)
 
 
-class Crew:
+class Coordinator:
     def __init__(self, nodes: List[str], process: "subprocess.Popen[str]"):
         assert process.stdin and process.stdout
         self._nodes, self._requests, self._answers = nodes, process.stdin, process.stdout
@@ -42,13 +42,13 @@ class Crew:
             line = self._answers.readline()
             if not line:
                 silent = ", ".join(node for node in self._nodes if node not in answers)
-                raise CrewLost(f"{silent} stopped answering.")
+                raise WorkerLost(f"{silent} stopped answering.")
             if line.startswith("mitigauge "):
                 _, node, piece = line.rstrip("\n").split(" ", 2)
                 if node not in pieces:
-                    raise CrewLost(f"Slurm ran the job on {node}, which it did not ask for.")
+                    raise WorkerLost(f"Slurm ran the job on {node}, which it did not ask for.")
                 if piece == "!":
-                    raise CrewLost(f"{node} stopped answering.")
+                    raise WorkerLost(f"{node} stopped answering.")
                 pieces[node] += piece[1:]
                 if piece[0] == ".":
                     answers[node] = json.loads(pieces[node])
@@ -56,7 +56,7 @@ class Crew:
 
 
 @contextlib.contextmanager
-def assemble(spec: Json) -> Iterator[Crew]:
+def assemble(spec: Json) -> Iterator[Coordinator]:
     count, command = len(spec["nodes"]), spec["command"]
     if count > 1:
         shape = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
@@ -67,15 +67,15 @@ def assemble(spec: Json) -> Iterator[Crew]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         universal_newlines=True,
-        # Lets a workload start MPI ranks in steps of its own beside the members.
+        # Lets a workload start MPI ranks in steps of its own beside the workers.
         env=os.environ if spec["local"] else dict(os.environ, SLURM_OVERLAP="1"),
     )
-    crew = Crew(spec["nodes"], process)
+    coordinator = Coordinator(spec["nodes"], process)
     try:
-        yield crew
-        crew.tell("leave")
+        yield coordinator
+        coordinator.tell("leave")
     finally:
-        # Members stop when their input ends. A signal would make srun kill them uncleared.
+        # Workers stop when their input ends. A signal would make srun kill them uncleared.
         try:
             process.communicate(timeout=_LEAVING_SECONDS)
         except subprocess.TimeoutExpired:

@@ -9,10 +9,10 @@ import sys
 import time
 from typing import Any, Dict, Iterator, List
 
-from mitigauge.node.crew import Crew, CrewLost, assemble, slurm_program
 from mitigauge.node.files import write_json
+from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
+from mitigauge.node.job.record import give_up, new_record, unmeasured
 from mitigauge.node.judge import changes, judge
-from mitigauge.node.record import give_up, new_record, unmeasured
 
 Json = Dict[str, Any]
 Unit = List[str]
@@ -25,9 +25,9 @@ def run(spec: Json) -> int:
     record, began = new_record(spec["heading"]), time.monotonic()
     signal.alarm(spec["limit_seconds"])
     try:
-        with _keeping(spec), assemble(spec) as crew:
-            _fill(record, crew, spec)
-    except (CrewLost, OSError) as error:
+        with _reaping(spec), assemble(spec) as coordinator:
+            _fill(record, coordinator, spec)
+    except (WorkerLost, OSError) as error:
         record["reason"] = f"{error} See the job's log in {os.getcwd()}."
     except SystemExit as stop:
         record["reason"] = "The job was cancelled."
@@ -50,20 +50,20 @@ def run(spec: Json) -> int:
 
 
 @contextlib.contextmanager
-def _keeping(spec: Json) -> Iterator[None]:
-    """On one node the job stands in for a keeper that is killed. On more, srun ends the step."""
+def _reaping(spec: Json) -> Iterator[None]:
+    """On one node the job stands in for a reaper that is killed. On more, srun ends the step."""
     if len(spec["nodes"]) > 1:
         yield
         return
-    from mitigauge.node import keeper
+    from mitigauge.node.job import reaper
 
-    keeper.adopt_orphans()
+    reaper.adopt_orphans()
     try:
         yield
     except BaseException:
-        from mitigauge.node import scratch
+        from mitigauge.node.job import scratch
 
-        keeper.end_descendants()
+        reaper.end_descendants()
         scratch.sweep_after(spec["orders"], spec["nodes"][0])
         raise
 
@@ -78,9 +78,9 @@ def _cancel_same_boot(spec: Json) -> None:
         subprocess.call([slurm_program(spec, "scancel"), *jobs])
 
 
-def _fill(record: Json, crew: Crew, spec: Json) -> None:
+def _fill(record: Json, coordinator: Coordinator, spec: Json) -> None:
     nodes = record["nodes"]
-    for node, state in sorted(crew.ask("state").items()):
+    for node, state in sorted(coordinator.ask("state").items()):
         verdict = judge(state, spec["expectations"][node])
         nodes[node] = {
             "before": state,
@@ -95,9 +95,9 @@ def _fill(record: Json, crew: Crew, spec: Json) -> None:
     measurements = [
         measurement
         for index in range(len(spec["orders"]))
-        for measurement in _measure(crew, spec, index, nodes)
+        for measurement in _measure(coordinator, spec, index, nodes)
     ]
-    for node, state in crew.ask("state").items():
+    for node, state in coordinator.ask("state").items():
         nodes[node].update(after=state, faults=changes(nodes[node]["before"], state))
     if not _is_wrong(record):
         record["measurements"] = measurements
@@ -120,14 +120,14 @@ def _is_wrong(record: Json) -> bool:
     return bool(faults)
 
 
-def _measure(crew: Crew, spec: Json, index: int, nodes: Json) -> Iterator[Json]:
+def _measure(coordinator: Coordinator, spec: Json, index: int, nodes: Json) -> Iterator[Json]:
     order, token = spec["orders"][index], os.urandom(16).hex()
     for units in _turns(order["units"], order["placement"] == "turns"):
         peers = [unit[1] for unit in units if len(unit) > 1]
-        places = crew.ask("listen", nodes=peers) if peers else {}
+        places = coordinator.ask("listen", nodes=peers) if peers else {}
         leaders = {unit[0]: places[unit[1]] if len(unit) > 1 else None for unit in units}
-        crew.ask("measure", order=index, leaders=leaders, token=token)
-        results = crew.ask("report")
+        coordinator.ask("measure", order=index, leaders=leaders, token=token)
+        results = coordinator.ask("report")
         for unit in units:
             measurement = unmeasured(order, unit, spec["controls"], "failed", "")
             measurement.update(results[unit[0]], boot=nodes[unit[0]]["before"]["boot_id"])

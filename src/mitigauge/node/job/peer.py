@@ -5,23 +5,9 @@ import json
 import socket
 from typing import Any, Callable, Dict, Optional
 
-from mitigauge.node.workload import Skipped, WorkFailed
+from mitigauge.node.job.workload import Peer, Skipped, WorkFailed
 
 _CONNECT_SECONDS = 120
-
-
-class Peer:
-    """A pair of one node: the server is in this process, and traffic goes over loopback."""
-
-    is_loopback = True
-    address = "127.0.0.1"
-
-    def __init__(self, node: str, server: Any):
-        self.node = node
-        self._server = server
-
-    def call(self, method: str, **arguments: Any) -> Any:
-        return getattr(self._server, method)(**arguments)
 
 
 class RemotePeer(Peer):

@@ -9,9 +9,9 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
 
-from mitigauge.node.load import LoadWatch, warning
-from mitigauge.node.scratch import file_system, parent_of, scratch_folder
-from mitigauge.node.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.job.load import LoadWatch, warning
+from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
+from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
 
 if TYPE_CHECKING:
     import socket
@@ -20,23 +20,23 @@ Json = Dict[str, Any]
 
 
 def measure(
-    order: Json, node: str, state: Json, other: Optional[Json] = None, keeper: Optional[int] = None
+    order: Json, node: str, state: Json, other: Optional[Json] = None, reaper: Optional[int] = None
 ) -> Json:
     """`other` says where the peer listens; without it a pair is this node twice."""
     measurement: Json = {"status": "ok", "reason": None, "warmups": [], "runs": []}
     task = Task(order, node, state, "")
     try:
         with contextlib.ExitStack() as cleanup:
-            if other or order["placement"] == "pair":
-                from mitigauge.node import peer  # Sockets are slow to import.
             if other:
+                from mitigauge.node.job import peer  # Sockets are slow to import.
+
                 # First, so that the peer is released however the rest goes.
                 task.peer = cleanup.enter_context(contextlib.closing(peer.RemotePeer(**other)))
             program = cleanup.enter_context(_opened(order, task))
             if order["placement"] == "pair" and not other:
                 server = cleanup.enter_context(_server(order, node, state))
-                task.peer = peer.Peer(node, server)
-            watch = LoadWatch(keeper or os.getpid())
+                task.peer = Peer(node, server)
+            watch = LoadWatch(reaper or os.getpid())
             runs = _take(program, task)
             culprit = watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
             if culprit:
@@ -54,12 +54,12 @@ def measure(
 
 
 def serve(
-    order: Json, node: str, state: Json, listener: "socket.socket", token: str, keeper: int
+    order: Json, node: str, state: Json, listener: "socket.socket", token: str, reaper: int
 ) -> Json:
     """What the second node of a pair adds to the measurement."""
-    from mitigauge.node import peer
+    from mitigauge.node.job import peer
 
-    watch = LoadWatch(keeper)
+    watch = LoadWatch(reaper)
     with listener, contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
         # Made at the first call, so that its failure reaches the leader as an answer.
         @functools.lru_cache(maxsize=None)
