@@ -1,4 +1,4 @@
-"""docs/installing.md, followed from a git URL. Only the first step reaches the package index."""
+"""Installs from a git URL, as the README says. Only the first step reaches the package index."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Each mitigation's share of what all of them cost. docs/attribution.md gives the method."""
+"""Each mitigation's share of what all of them cost. docs/results.md gives the method."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""The time that a configuration adds to one process tree. docs/predicting.md gives the reasons.
+"""The time that a configuration adds to one process tree. docs/results.md gives the reasons.
 
 Every term is a weighted sum of the benchmarks' slowdowns, so their errors carry straight through.
 """

@@ -8,7 +8,7 @@ FORMAT = 1
 
 
 class Kind(StrEnum):
-    """Every kind of warning. docs/predicting.md gives the trigger of each."""
+    """Every kind of warning. docs/results.md gives the trigger of each."""
 
     EMULATED = "emulated"
     RESTS_ON_COMPUTE = "rests_on_compute"

@@ -1,4 +1,4 @@
-"""From runs to a verdict. docs/statistics.md gives the method."""
+"""From runs to a verdict. docs/results.md gives the method."""
 
 import math
 from dataclasses import replace

@@ -29,7 +29,7 @@ class Design(StrEnum):
 
 
 class Kind(StrEnum):
-    """Every kind of warning. docs/statistics.md gives the trigger and the cure of each."""
+    """Every kind of warning. docs/results.md gives the trigger and the cure of each."""
 
     EMULATED = "emulated"
     ONE_BOOT = "one_boot"

@@ -23,7 +23,7 @@ class Part(_Stored):
 
 
 class Note(_Stored):
-    #: docs/attribution.md lists them.
+    #: docs/results.md lists them.
     kind: str
     mitigations: tuple[str, ...]
     text: str
