@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.node.files import write_json
-from mitigauge.node.judge import changes, judge
 from mitigauge.node.state import read_state
+from mitigauge.node.state.verify import changes, verify
 
 LIMIT = 0.02
 
@@ -24,7 +24,7 @@ LIMIT = 0.02
 def state_and_record(record: dict[str, Any], path: Path) -> float:
     began = time.perf_counter()
     before = read_state()
-    judge(before, {"configuration": "as_booted", "like": before})
+    verify(before, {"configuration": "as_booted", "like": before})
     changes(before, read_state())
     write_json(str(path), record)
     return time.perf_counter() - began

@@ -13,14 +13,14 @@ from pathlib import Path
 from profile_each import profile_each
 from time_each import measure, write_record
 
-from mitigauge.node.judge import judge
 from mitigauge.node.state import read_state
+from mitigauge.node.state.verify import verify
 
 
 def main(shared: Path, folder: Path, configuration: str, seconds: float) -> None:
     state = read_state()
     expectation = json.loads((shared / f"{configuration}.json").read_text())
-    if faults := judge(state, expectation).faults:
+    if faults := verify(state, expectation).faults:
         sys.exit(f"The node is not in {configuration}: {faults}")
     folder.mkdir()
     subprocess.run(["tar", "-xf", shared / "inputs.tar", "-C", folder], check=True)

@@ -25,7 +25,7 @@ class Node:
         cpu = {"vendor": "GenuineIntel", "name": "Xeon", "signature": "6-63-2", "count": 2}
         cmdline = " ".join(["quiet", *switched_boots().get(boot, ())])
         known = {"kernel": "6.1.0", "hostname": "n1", "cpu": cpu, "cmdline": cmdline} | known
-        return make_state(lines, ["fpu"], ["0x2e"], **known)
+        return make_state(lines, ["fpu"], ["0x2e"]) | known
 
     def scout(self):
         self.seen = {}

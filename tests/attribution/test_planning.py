@@ -8,7 +8,7 @@ from mitigauge.boot.bundle import features, write_bundle
 from mitigauge.boot.helper import cmdline
 from mitigauge.boot.helper.boots import Boot
 from mitigauge.errors import InputError
-from mitigauge.node.judge import judge
+from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission, attribution, expectations
 from mitigauge.plan.draft import Wishes, booted, draft, refuse_unsafe
 from mitigauge.plan.folder import Folder, read_plan
@@ -91,7 +91,9 @@ def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
         # With the right arguments throughout, so that the lines alone decide.
         arguments = guest.state(side.boots)["cmdline"]
         states = {s.boots: guest.state(s.boots, cmdline=arguments) for s in stored.configurations}
-        assert [b for b, state in states.items() if not judge(state, wanted).faults] == [side.boots]
+        assert [b for b, state in states.items() if not verify(state, wanted).faults] == [
+            side.boots
+        ]
 
 
 def test_a_switch_that_turns_smt_on_or_was_never_given_fails(site, plan, node):
@@ -99,9 +101,9 @@ def test_a_switch_that_turns_smt_on_or_was_never_given_fails(site, plan, node):
     side = attribution.completed(plan, guest.scout(), guest.state(), guest.seen).side("without_pti")
     wanted = expectations.of_node(side, booted(site, side), guest.state())
     doubled = guest.state("without_pti", cpu=guest.state()["cpu"] | {"count": 4})
-    assert "add nosmt to boot.base_arguments" in judge(doubled, wanted).faults[0]
+    assert "add nosmt to boot.base_arguments" in verify(doubled, wanted).faults[0]
     unasked = guest.state("without_pti", cmdline="quiet")
-    assert "it was not booted with pti=off" in judge(unasked, wanted).faults[0]
+    assert "it was not booted with pti=off" in verify(unasked, wanted).faults[0]
 
 
 def test_the_commonest_kind_of_node_is_measured_and_stays_the_kind(site, plan, node, tmp_path):

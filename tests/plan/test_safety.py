@@ -3,8 +3,8 @@
 import pytest
 
 from mitigauge.node import restore
-from mitigauge.node.judge import judge
 from mitigauge.node.state import read_state
+from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission
 from mitigauge.plan.draft import Wishes, draft
 from mitigauge.plan.folder import Folder
@@ -100,8 +100,8 @@ def test_a_flash_takes_no_change_of_arguments(tmp_path, side, state, told):
     [({"kernel": "9.9"}, "the kernel is 9.9"), ({"cpu": NORMAL["cpu"] | {"count": 999}}, "999")],
 )
 def test_new_microcode_is_not_charged_with_another_change(change, told):
-    assert judge(NORMAL, {"no_weaker_than": NORMAL}).faults == []
-    (fault,) = judge(NORMAL | change, {"no_weaker_than": NORMAL}).faults
+    assert verify(NORMAL, {"no_weaker_than": NORMAL}).faults == []
+    (fault,) = verify(NORMAL | change, {"no_weaker_than": NORMAL}).faults
     assert told in fault
 
 

@@ -35,7 +35,7 @@ class Node:
     def state(self, **known):
         cpu = {"vendor": "GenuineIntel", "name": "X", "signature": "6-60-1", "count": 2}
         known = {"kernel": "6.1.0-9-amd64", "hostname": "n014", "boot_id": "a", "cpu": cpu} | known
-        return make_state(self.lines, self.flags.split(), [self.microcode], **known)
+        return make_state(self.lines, self.flags.split(), [self.microcode]) | known
 
     def cpuinfo(self, microcodes=None):
         return "".join(

@@ -31,11 +31,11 @@ def test_standard_input_to_json(mitigauge, nodes):
     assert "PTI is on, and should be off" in done.stderr
 
 
-def test_with_no_site_the_microcode_is_unjudged(state, nodes):
+def test_with_no_site_the_microcode_is_unverified(state, nodes):
     code, out, said = state(nodes["baseline"].flat(), "--expect", "microcode")
     assert code == 0
-    assert "matches configuration microcode, as far as it was judged" in out
-    assert "microcode (unknown) is not judged" in said
+    assert "matches configuration microcode, as far as it was verified" in out
+    assert "microcode (unknown) is not verified" in said
 
 
 def test_a_site_judges_the_microcode(state, nodes, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mitigauge.node.state_lines import is_on, is_weaker, pti_of, retpoline_of
+from mitigauge.node.state.lines import is_on, is_weaker, pti_of, retpoline_of
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.node.judge import judge
 from mitigauge.node.state import read_state
+from mitigauge.node.state.verify import verify
 
 CPU = "sys/devices/system/cpu/"
 CLOCKS = "sys/devices/system/clocksource/clocksource0/available_clocksource"
@@ -57,12 +57,12 @@ def test_a_whole_node(read):
 def test_the_last_of_many_cpus_on_another_revision(read, nodes):
     state = read({"proc/cpuinfo": nodes["baseline"].cpuinfo(["0x3c"] * 255 + ["0x002E"])})
     assert (state["microcode"], state["microcodes"]) == (None, ["0x2e", "0x3c"])
-    assert "have 0x2e, 0x3c" in judge(state, {}).faults[0]
+    assert "have 0x2e, 0x3c" in verify(state, {}).faults[0]
 
 
 def test_a_line_that_cannot_be_read_does_not_pass_as_off(read):
     state = read({CPU + "vulnerabilities/tsa/a_folder_cannot_be_read": ""})
-    assert "tsa says: Unknown: not readable" in judge(state, {"others_off": True}).faults[0]
+    assert "tsa says: Unknown: not readable" in verify(state, {"others_off": True}).faults[0]
 
 
 @pytest.mark.parametrize(
@@ -92,5 +92,5 @@ def test_reading_this_node_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "mitigauge", "state"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "mitigauge.node.state" in imports
-    for heavy in ("pydantic", "mitigauge.settings", "statetext", "ctypes", "rich"):
+    for heavy in ("pydantic", "mitigauge.settings", "mitigauge.state", "ctypes", "rich"):
         assert heavy not in imports

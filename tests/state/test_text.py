@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitigauge.errors import InputError
-from mitigauge.node.judge import judge
-from mitigauge.node.statetext import LIMIT_MIB, load_state, parse_state
+from mitigauge.node.state.verify import verify
+from mitigauge.state.saved import LIMIT_MIB, load_state, parse_state
 
 FOLDER = "/sys/devices/system/cpu/vulnerabilities"
 FORMS = {
@@ -123,7 +123,7 @@ def test_lines_cut_short_cannot_tell(nodes):
         return parse_state("".join(x[:columns] + "\n" for x in nodes["forced"].flat().splitlines()))
 
     assert cut(100)["pti"] is None
-    assert "does not tell" in judge(cut(75), {"others_off": True}).faults[0]
+    assert "does not tell" in verify(cut(75), {"others_off": True}).faults[0]
     assert parse_state("spectre_v2:Mitigation: Full generic retp")["retpoline"] is None
 
 

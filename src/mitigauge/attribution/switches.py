@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from mitigauge.node.state_lines import is_on, lasting
+from mitigauge.node.state.lines import is_on, lasting
 from mitigauge.settings.mitigations import Mitigation, catalogue
 
 Json = dict[str, Any]

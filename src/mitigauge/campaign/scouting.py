@@ -9,7 +9,7 @@ from mitigauge.cluster.finding import SLURM_CONFIG
 from mitigauge.cluster.survey import survey
 from mitigauge.cluster.tenancy import Tenancy
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.node.judge import judge
+from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
 
@@ -62,7 +62,7 @@ def _state_in(tenancy: Tenancy, boot: str, references: dict[str, Json]) -> Json:
         # Any change in the lines is what is being learnt. All else must be as in production.
         changed = switches.changed_from(references[node], state)
         wanted = expectations.of_switched_boot(references[node], configuration, changed)
-        if not (faults := judge(state, wanted).faults):
+        if not (faults := verify(state, wanted).faults):  # type: ignore[arg-type]
             return state
         troubles += faults
     raise MeasurementError(

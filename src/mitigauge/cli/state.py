@@ -8,12 +8,23 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from mitigauge.errors import InputError
-from mitigauge.node.state import State, read_state
+from mitigauge.node.schema import State
+from mitigauge.node.state import read_state
+
+if TYPE_CHECKING:
+    from mitigauge.node.state.probe.evidence import ProbeResult
 
 _WORDS = {True: "on", False: "off", None: "cannot tell"}
+
+
+class _Expected(NamedTuple):
+    configuration: str
+    matches: bool
+    faults: list[str]
+    notes: list[str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _read(source: str | None) -> State:
     if source is None:
         return read_state()
-    from mitigauge.node.statetext import load_state
+    from mitigauge.state.saved import load_state
 
     if source == "-":
         return load_state(sys.stdin.buffer, "standard input")
@@ -52,31 +63,33 @@ def _read(source: str | None) -> State:
         return load_state(file, source)
 
 
-def _judged(state: State, name: str, site_name: str | None) -> dict[str, Any]:
+def _verified(state: State, name: str, site_name: str | None) -> _Expected:
     """On a site with several kernels, a bare name is met by any of them."""
-    from mitigauge.node.judge import judge, judge_normal
+    from mitigauge.node.state.verify import verify, verify_production
     from mitigauge.settings.configurations import resolve
     from mitigauge.settings.site import load_site
 
     candidates = resolve(load_site(site_name) if site_name else None, [name])
     (faults, notes), chosen = min(
-        ((judge(state, candidate.expectation), candidate) for candidate in candidates),
+        ((verify(state, candidate.expectation), candidate) for candidate in candidates),  # type: ignore[arg-type]
         key=lambda pair: len(pair[0].faults),
     )
     if chosen.features and "pti" not in chosen.expectation:
-        # Only a campaign records what the site's normal boot has on.
-        faults, notes = (a + b for a, b in zip((faults, notes), judge_normal(state), strict=True))
-    return {"configuration": chosen.label, "matches": not faults, "faults": faults, "notes": notes}
+        # Only a campaign records what production has on.
+        faults, notes = (
+            a + b for a, b in zip((faults, notes), verify_production(state), strict=True)
+        )
+    return _Expected(chosen.label, not faults, faults, notes)
 
 
-def _rows(state: State) -> Iterator[tuple[str, Any]]:
+def _rows(state: State) -> Iterator[tuple[str, str | None]]:
     cpu, mixed = state["cpu"], len(state["microcodes"]) > 1
     machine = "an emulated guest" if state["emulated"] else "a guest" if state["virtual"] else None
     yield "node", ", ".join(filter(None, [state["hostname"], machine]))
     yield "kernel", state["kernel"]
-    count = cpu["count"] and f"{cpu['count']} logical"
+    count = f"{cpu['count']} logical" if cpu["count"] else None
     yield "CPU", ", ".join(filter(None, [cpu["name"] or cpu["vendor"], cpu["signature"], count]))
-    yield "BIOS", " ".join(filter(None, state["bios"].values()))
+    yield "BIOS", " ".join(str(part) for part in state["bios"].values() if part)
     yield "PTI", _WORDS[state["pti"]]
     yield "retpoline", _WORDS[state["retpoline"]]
     remark = " (mixed)" if mixed else " (as the hypervisor says)" if state["virtual"] else ""
@@ -84,12 +97,9 @@ def _rows(state: State) -> Iterator[tuple[str, Any]]:
     yield "microcode", revisions + remark if revisions else _WORDS[None]
     others = "none shown" if state["vulnerabilities"] else _WORDS[None]
     yield "others on", ", ".join(state["mitigations_on"]) or others
-    for key, found in state.get("probes", {}).items():
-        name = "page tables" if key == "pti" else "counters"
-        yield name, f"{found['result']}. {found['reason']}"
 
 
-def _print_table(rows: list[tuple[str, Any]]) -> None:
+def _print_table(rows: list[tuple[str, str]]) -> None:
     width = max(len(name) for name, _ in rows) + 2
     for name, value in rows:
         print(f"{name + ':':{width}}{_printable(value)}")
@@ -100,40 +110,45 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
 
 
-def _print_state(state: State) -> None:
-    _print_table([row for row in _rows(state) if row[1]])
+def _print_state(state: State, probes: "dict[str, ProbeResult]") -> None:
+    rows = [(name, value) for name, value in _rows(state) if value]
+    for key, found in probes.items():
+        rows += [("page tables" if key == "pti" else "counters", f"{found.result}. {found.reason}")]
+    _print_table(rows)
     if state["vulnerabilities"]:
         print()
         _print_table(list(state["vulnerabilities"].items()))
-    if "expected" in state:
-        expected = state["expected"]
-        verb = "matches" if expected["matches"] else "does not match"
-        limit = ", as far as it was judged" if expected["matches"] and expected["notes"] else ""
-        print(f"\nThe state {verb} configuration {expected['configuration']}{limit}.")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.probe and arguments.source is not None:
         raise InputError("--probe looks at the running kernel, not at saved text. Drop --from.")
     state = _read(arguments.source)
-    faults, notes = [], []
+    document, faults, notes = dict(state), [], []
+    expected, probes = None, {}
     if arguments.expect is not None:
-        state["expected"] = _judged(state, arguments.expect, arguments.site)
-        faults, notes = list(state["expected"]["faults"]), state["expected"]["notes"]
+        expected = _verified(state, arguments.expect, arguments.site)
+        document["expected"] = expected._asdict()
+        faults, notes = list(expected.faults), expected.notes
     if arguments.probe:
-        from mitigauge.node.probe import probe
+        from mitigauge.node.state.probe import probe
 
-        state["probes"] = probe(state)
+        probes = probe(state)
+        document["probes"] = {key: found._asdict() for key, found in probes.items()}
         faults += [
-            f"The kernel says that {key} is {_WORDS[state[key]]}, and the probe disagrees. "
-            f"{found['reason']}\n  Do not measure on this kernel until that is explained."
-            for key, found in state["probes"].items()
-            if found["result"] == "disagrees"
+            f"The kernel says that {key} is {_WORDS[not found.seen]}, and the probe disagrees. "
+            f"{found.reason}\n  Do not measure on this kernel until that is explained."
+            for key, found in probes.items()
+            if found.result == "disagrees"
         ]
     if arguments.json:
-        print(json.dumps(state, indent=2))
+        print(json.dumps(document, indent=2))
     else:
-        _print_state(state)
+        _print_state(state, probes)
+        if expected:
+            verb = "matches" if expected.matches else "does not match"
+            limit = ", as far as it was verified" if expected.matches and notes else ""
+            print(f"\nThe state {verb} configuration {expected.configuration}{limit}.")
     sys.stdout.flush()
     for message in faults + notes:
         print(_printable(message), file=sys.stderr)

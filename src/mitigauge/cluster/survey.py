@@ -75,7 +75,7 @@ def survey(
     inspect: Json | None = None,
 ) -> Survey:
     if queue.site.is_local:
-        return Survey(states={nodes[0]: read_state()})
+        return Survey(states={nodes[0]: dict(read_state())})
     found, known = Survey(), queue.nodes(nodes)
     found.silent = {
         name: f"Slurm has it as {n.condition}." for name, n in known.items() if n.is_lost

@@ -6,18 +6,19 @@ from typing import Any, Dict, List
 from mitigauge.node.arguments import among, labels
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import assemble, slurm_program
-from mitigauge.node.judge import judge, judge_normal
+from mitigauge.node.schema import State
+from mitigauge.node.state.verify import verify, verify_production
 
 Json = Dict[str, Any]
 
 
-def faults(node: str, state: Json, spec: Json) -> List[str]:
+def faults(node: str, state: State, spec: Json) -> List[str]:
     """Against the node's state before the campaign where there is one, and its command line."""
     expectation = spec["expectations"].get(node, {"configuration": "production"})
     left = among(state["cmdline"], spec["weakening"]) + labels(state["cmdline"])
-    found = judge(state, expectation).faults
+    found = verify(state, expectation).faults
     if node not in spec["expectations"] and spec["normally_protected"]:
-        found += judge_normal(state).faults
+        found += verify_production(state).faults
     if left:
         found.append(f"{node} is not in production: it was booted with {' '.join(left)}.")
     return found

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mitigauge.node.arguments import among, labels, spelled
-from mitigauge.node.judge import judge
+from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.plan.draft import booted
 from mitigauge.plan.folder import Folder
@@ -64,7 +64,7 @@ def faults(folder: Folder, side: Side, state: Json, reference: Json | None) -> l
         return ["It has not been seen in its normal boot."]
     if expectations.is_normal_kind(configuration) and (other := _other_boot(folder, state)):
         return [f"It is in {other}."]
-    return judge(state, expectations.of_node(side, configuration, reference)).faults
+    return verify(state, expectations.of_node(side, configuration, reference)).faults  # type: ignore[arg-type]
 
 
 def _other_boot(folder: Folder, state: Json) -> str | None:
@@ -72,7 +72,7 @@ def _other_boot(folder: Folder, state: Json) -> str | None:
     for side in folder.plan.configurations:
         configuration = booted(folder.site, side)
         expectation = expectations.of_node(side, configuration, None)
-        if not expectations.is_normal_kind(configuration) and not judge(state, expectation).faults:
+        if not expectations.is_normal_kind(configuration) and not verify(state, expectation).faults:  # type: ignore[arg-type]
             return side.label
     return None
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mitigauge.node.state_lines import lasting
+from mitigauge.node.state.lines import lasting
 from mitigauge.plan.draft import FLASH_SIDES
 from mitigauge.plan.plan import Side
 from mitigauge.settings.configurations import Configuration

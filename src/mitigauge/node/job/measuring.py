@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, List
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
 from mitigauge.node.job.record import give_up, new_record, unmeasured
-from mitigauge.node.judge import changes, judge
+from mitigauge.node.state.verify import changes, verify
 
 Json = Dict[str, Any]
 Unit = List[str]
@@ -81,7 +81,7 @@ def _cancel_same_boot(spec: Json) -> None:
 def _fill(record: Json, coordinator: Coordinator, spec: Json) -> None:
     nodes = record["nodes"]
     for node, state in sorted(coordinator.ask("state").items()):
-        verdict = judge(state, spec["expectations"][node])
+        verdict = verify(state, spec["expectations"][node])
         nodes[node] = {
             "before": state,
             "after": None,

@@ -30,7 +30,7 @@ class _Worker:
         self._measurement: Optional[Json] = None
 
     def state(self) -> Json:
-        self._state = read_state()
+        self._state = dict(read_state())
         return self._state
 
     def inspect(self, wanted: Json) -> Any:

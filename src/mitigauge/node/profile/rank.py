@@ -65,7 +65,7 @@ def profile_tree(command: List[str], options: Options) -> Json:
         "method": counter.method if counter else None,
         "timings_disturbed": bool(counter and counter.method == "strace"),
         "counting_seconds": round(counter.seconds_per_call * (calls or 0), 6) if counter else 0.0,
-        "state": {key: state[key] for key in _STATE},
+        "state": {key: value for key, value in state.items() if key in _STATE},
         "launched_elsewhere_by": _launcher(names),
         "warnings": _warnings(ending, names),
     }

@@ -7,11 +7,10 @@ line belongs to this one. The kernel's known wordings settle both; layout decide
 import os
 import re
 from bisect import bisect_left
-from functools import lru_cache
-from typing import Dict, List, Tuple
+from functools import cache
 
-from mitigauge.node.state_lines import CUT
-from mitigauge.node.statetext_paste import is_prompt, loose, squash
+from mitigauge.node.state.lines import CUT
+from mitigauge.state.paste import is_prompt, loose, squash
 
 _OPENINGS = ("", "Mitigation: ", "Vulnerable: ", "Unknown: ", "KVM: ", "KVM: Mitigation: ")
 _TAINT = " - vulnerable module loaded"
@@ -20,10 +19,10 @@ _NEW_ENTRY = re.compile(r"\W*(/sys|==>|Vulnerabilit|NUMA|CPU|\w[a-z0-9_ ()\t]*:|
 _LSCPU_OPENING = re.compile("^" + loose("Mitigation") + r"\s*;")
 
 
-@lru_cache(maxsize=None)
-def _wordings() -> Tuple[Dict[str, str], List[str]]:
+@cache
+def _wordings() -> tuple[dict[str, str], list[str]]:
     """Each clause by its letters without spaces, with its colons and as lscpu prints it."""
-    path = os.path.join(os.path.dirname(__file__), "statetext_wordings.txt")
+    path = os.path.join(os.path.dirname(__file__), "wordings.txt")
     with open(path, encoding="utf-8") as file:
         lines = [line.strip() for line in file if line.strip() and not line.startswith("#")]
     known = {}
@@ -45,7 +44,7 @@ def _begins_known(clause: str) -> bool:
     return place < len(keys) and keys[place].startswith(letters)
 
 
-def _clauses(text: str) -> List[str]:
+def _clauses(text: str) -> list[str]:
     """The clauses, with the separators between them."""
     return re.split(r"([,;])", _LSCPU_OPENING.sub("Mitigation:", text))
 
@@ -88,7 +87,7 @@ def respell(text: str) -> str:
     )
 
 
-def read_value(first: str, column: int, following: List[str], width: int) -> Tuple[str, int]:
+def read_value(first: str, column: int, following: list[str], width: int) -> tuple[str, int]:
     """The value that begins at `column` of line `first`, and how many more lines it takes.
 
     `width` is that of the longest line in the text.

@@ -1,6 +1,13 @@
 """What a probe found, and how that stands to the kernel's word."""
 
-from typing import Dict, NamedTuple, Optional
+from typing import NamedTuple, Optional
+
+
+class ProbeResult(NamedTuple):
+    #: "agrees", "disagrees" or "unavailable".
+    result: str
+    seen: Optional[bool]
+    reason: str
 
 
 class Evidence(NamedTuple):
@@ -8,11 +15,11 @@ class Evidence(NamedTuple):
     seen: Optional[bool]
     reason: str
 
-    def against(self, said: Optional[bool]) -> Dict[str, object]:
+    def against(self, said: Optional[bool]) -> ProbeResult:
         if self.seen is None:
             result, reason = "unavailable", self.reason
         elif said is None:
             result, reason = "unavailable", f"{self.reason} The kernel says nothing to compare."
         else:
             result, reason = "agrees" if self.seen is said else "disagrees", self.reason
-        return {"result": result, "seen": self.seen, "reason": reason}
+        return ProbeResult(result, self.seen, reason)

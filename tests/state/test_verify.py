@@ -1,7 +1,7 @@
 import pytest
 
-from mitigauge.node.judge import changes, judge
 from mitigauge.node.state import make_state
+from mitigauge.node.state.verify import changes, verify
 
 
 def alone(pti, retpoline, **more):
@@ -12,12 +12,12 @@ def alone(pti, retpoline, **more):
 @pytest.mark.parametrize("retpoline", [False, True])
 def test_a_node_matches_its_own_row_and_no_other(node, pti, retpoline):
     matches = (node.pti, node.retpoline, node.others) == (pti, retpoline, ())
-    assert (not judge(node.state(), alone(pti, retpoline)).faults) is matches
+    assert (not verify(node.state(), alone(pti, retpoline)).faults) is matches
 
 
 def test_a_fault_gives_the_line_the_cause_and_the_cure(nodes):
     state = nodes["baseline"].state(cmdline="ro mitigations=off spectre_v2=retpoline")
-    assert judge(state, {"configuration": "pti_retpoline", "retpoline": True}).faults == [
+    assert verify(state, {"configuration": "pti_retpoline", "retpoline": True}).faults == [
         "n014 is not in configuration pti_retpoline: retpoline is off, and should be on.\n"
         "  spectre_v2 says: Vulnerable; IBPB: disabled; STIBP: disabled; BHI: Vulnerable\n"
         "  The command line has mitigations=off, which this kernel lets override spectre_v2=.\n"
@@ -26,8 +26,8 @@ def test_a_fault_gives_the_line_the_cause_and_the_cure(nodes):
 
 
 def test_the_command_line_explains_and_never_decides(nodes):
-    assert not judge(nodes["pti_retpoline"].state(cmdline="nopti"), alone(True, True)).faults
-    (fault,) = judge(nodes["baseline"].state(cmdline="pti=on"), alone(True, False)).faults
+    assert not verify(nodes["pti_retpoline"].state(cmdline="nopti"), alone(True, True)).faults
+    (fault,) = verify(nodes["baseline"].state(cmdline="pti=on"), alone(True, False)).faults
     assert "built with PAGE_TABLE_ISOLATION" in fault
 
 
@@ -48,15 +48,15 @@ def test_the_command_line_explains_and_never_decides(nodes):
 def test_what_cannot_be_told_never_matches(nodes, expectation):
     if isinstance(expectation, str):
         expectation = {expectation: nodes["default"].state()}
-    assert judge(make_state({}, [], []), expectation).faults
+    assert verify(make_state({}, [], []), expectation).faults
 
 
 def test_a_locked_mitigation_is_a_fault_until_the_site_names_it(nodes):
     state = (
         nodes["baseline"].but({"gather_data_sampling": "Mitigation: Microcode (locked)"}).state()
     )
-    assert "boot.locked" in judge(state, alone(False, False)).faults[0]
-    faults, notes = judge(state, alone(False, False, locked=["gather_data_sampling"]))
+    assert "boot.locked" in verify(state, alone(False, False)).faults[0]
+    faults, notes = verify(state, alone(False, False, locked=["gather_data_sampling"]))
     assert not faults
     assert "locks gather_data_sampling on" in notes[0]
 
@@ -71,21 +71,21 @@ def test_a_locked_mitigation_is_a_fault_until_the_site_names_it(nodes):
     ],
 )
 def test_microcode_goes_by_cpu(nodes, by_cpu, role, said):
-    faults, notes = judge(nodes["baseline"].state(), {"microcode": by_cpu, "microcode_role": role})
+    faults, notes = verify(nodes["baseline"].state(), {"microcode": by_cpu, "microcode_role": role})
     assert not notes
     assert said in faults[0] if said else not faults
 
 
-def test_microcode_without_revisions_is_unjudged_and_says_so(nodes):
-    faults, notes = judge(nodes["baseline"].state(), {"microcode_role": "new"})
+def test_microcode_without_revisions_is_unverified_and_says_so(nodes):
+    faults, notes = verify(nodes["baseline"].state(), {"microcode_role": "new"})
     assert not faults
-    assert "not judged" in notes[0]
+    assert "not verified" in notes[0]
 
 
 def test_release_and_flags(nodes):
     wanted = {"release": "6.1.*", "flags_absent": ["pcid"]}
-    assert not judge(nodes["forced"].state(), wanted).faults
-    release, flag = judge(nodes["baseline"].state(kernel="6.12.3"), wanted).faults
+    assert not verify(nodes["forced"].state(), wanted).faults
+    release, flag = verify(nodes["baseline"].state(kernel="6.12.3"), wanted).faults
     assert "6.12.3, and should be 6.1.*" in release
     assert "pcid should be absent" in flag
 
@@ -94,19 +94,19 @@ def test_like_production(nodes):
     production = nodes["forced"].but({"l1tf": "Mitigation: PTE Inversion"})
     like = {"like": production.state()}
     with_kvm = {"l1tf": "Mitigation: PTE Inversion; VMX: conditional cache flushes, SMT disabled"}
-    assert not judge(production.but(with_kvm).state(boot_id="b"), like).faults
-    assert "the kernel is 6.2" in judge(production.state(kernel="6.2"), like).faults[0]
-    assert "l1tf is not as in production" in judge(nodes["forced"].state(), like).faults[0]
-    assert "PTI is off" in judge(production.but(pti_flag=False).state(), like).faults[0]
+    assert not verify(production.but(with_kvm).state(boot_id="b"), like).faults
+    assert "the kernel is 6.2" in verify(production.state(kernel="6.2"), like).faults[0]
+    assert "l1tf is not as in production" in verify(nodes["forced"].state(), like).faults[0]
+    assert "PTI is off" in verify(production.but(pti_flag=False).state(), like).faults[0]
 
 
 def test_an_update_must_raise_the_revision_and_weaken_nothing(nodes):
     production = nodes["default"]
     wanted = {"no_weaker_than": production.state(), "microcode_role": "new"}
     updated = production.but({"mds": "Mitigation: Clear CPU buffers"}, microcode="0x3c")
-    assert judge(updated.state(), wanted) == ([], [])
-    assert "should be above production's 0x2e" in judge(production.state(), wanted).faults[0]
-    (fault,) = judge(updated.but({"spectre_v2": "Vulnerable"}).state(), wanted).faults
+    assert verify(updated.state(), wanted) == ([], [])
+    assert "should be above production's 0x2e" in verify(production.state(), wanted).faults[0]
+    (fault,) = verify(updated.but({"spectre_v2": "Vulnerable"}).state(), wanted).faults
     assert "spectre_v2 is weaker than in production" in fault
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from mitigauge.node.probe_evidence import Evidence
+from mitigauge.node.state.probe.evidence import Evidence
 
 DEBUGFS = "/sys/kernel/debug"
 
@@ -46,8 +46,8 @@ def observe(debugfs: str = DEBUGFS) -> Evidence:
     try:
         present = os.listdir(debugfs) if os.path.exists(debugfs) else []
         if not present:
-            cure = f"As root, run: mount -t debugfs none {debugfs}"
-            return Evidence(None, f"debugfs is not mounted. {cure}")
+            hint = f"As root, run: mount -t debugfs none {debugfs}"
+            return Evidence(None, f"debugfs is not mounted. {hint}")
         if "page_tables" not in present:
             return Evidence(
                 None,

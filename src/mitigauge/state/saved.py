@@ -2,21 +2,22 @@
 
 import codecs
 import re
-from typing import Any, BinaryIO, Dict, List, Optional, Tuple
+from typing import Any, BinaryIO, Final
 
 from mitigauge.errors import InputError
-from mitigauge.node.state import State, describe_cpu, make_state, revisions
-from mitigauge.node.statetext_boot import command_line, releases
-from mitigauge.node.statetext_cpu import cpu_fields, flag_lists, untranslated
-from mitigauge.node.statetext_json import lscpu_as_lines, own_states
-from mitigauge.node.statetext_lines import vulnerability_lines
-from mitigauge.node.statetext_paste import by_node, clean
+from mitigauge.node.schema import Cpu, State
+from mitigauge.node.state.live import describe_cpu, make_state, revisions
+from mitigauge.state.boot import command_line, releases
+from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
+from mitigauge.state.json_forms import lscpu_as_lines, own_states
+from mitigauge.state.lines import vulnerability_lines
+from mitigauge.state.paste import by_node, clean
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
 LIMIT_MIB = 16
 
 _SAVE = "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo"
-_MUST_AGREE = ("pti", "retpoline", "microcodes", "kernel", "flags")
+_MUST_AGREE: Final = ("pti", "retpoline", "microcodes", "kernel", "flags")
 
 
 def _several(what: str, one: Any, other: Any) -> InputError:
@@ -26,8 +27,8 @@ def _several(what: str, one: Any, other: Any) -> InputError:
     )
 
 
-def _vulnerabilities(text: str) -> Dict[str, str]:
-    found: Dict[str, str] = {}
+def _vulnerabilities(text: str) -> dict[str, str]:
+    found: dict[str, str] = {}
     for name, value in vulnerability_lines(text):
         first = found.setdefault(name, value)
         # lscpu changes the punctuation of what grep shows.
@@ -36,7 +37,7 @@ def _vulnerabilities(text: str) -> Dict[str, str]:
     return found
 
 
-def _flags(lists: List[List[str]], meltdown: str) -> List[str]:
+def _flags(lists: list[list[str]], meltdown: str) -> list[str]:
     isolated = {"pti" in flags or "kaiser" in flags for flags in lists}
     if len(isolated) > 1:
         raise _several("PTI", "One list of CPU flags has pti.", "Another has not.")
@@ -47,9 +48,9 @@ def _flags(lists: List[List[str]], meltdown: str) -> List[str]:
     return lists[0] if lists else []
 
 
-def _microcodes(fields: List[Tuple[str, str]]) -> List[str]:
+def _microcodes(fields: list[tuple[str, str]]) -> list[str]:
     """Two revisions on two CPUs are one node's fault; two on the same CPU are two boots."""
-    by_cpu: Dict[str, List[str]] = {}
+    by_cpu: dict[str, list[str]] = {}
     cpu = None
     for key, value in fields:
         if key == "processor":
@@ -62,7 +63,7 @@ def _microcodes(fields: List[Tuple[str, str]]) -> List[str]:
     return revisions(value for key, value in fields if key == "microcode")
 
 
-def _cpu(fields: List[Tuple[str, str]], first: Dict[str, str], x86: bool) -> Dict[str, Any]:
+def _cpu(fields: list[tuple[str, str]], first: dict[str, str], x86: bool) -> Cpu:
     # The cores of an Arm node may be of several models.
     for key in ("cpu family", "model") if x86 else ():
         numbers = sorted({value for name, value in fields if name == key and value.isdigit()})
@@ -73,7 +74,7 @@ def _cpu(fields: List[Tuple[str, str]], first: Dict[str, str], x86: bool) -> Dic
     return describe_cpu(first, int(count) if re.fullmatch(r"[0-9]{1,6}", count) else listed or None)
 
 
-def _plain_state(text: str) -> Optional[State]:
+def _plain_state(text: str) -> State | None:
     text = lscpu_as_lines(text)
     lines = _vulnerabilities(text)
     lists = list(flag_lists(text))
@@ -86,29 +87,26 @@ def _plain_state(text: str) -> Optional[State]:
     if len(kernels) > 1:
         raise _several("the kernel", kernels[0], kernels[1])
     first = {**dict(reversed(fields)), **untranslated(text)}
-    return make_state(
-        lines,
-        flags,
-        microcodes,
-        kernel=kernels[0] if kernels else None,
-        cmdline=command_line(text),
-        architecture=first.get("architecture"),
-        cpu=_cpu(fields, first, bool(flags)),
-    )
+    return make_state(lines, flags, microcodes) | {
+        "kernel": kernels[0] if kernels else None,
+        "cmdline": command_line(text),
+        "architecture": first.get("architecture"),
+        "cpu": _cpu(fields, first, bool(flags)),
+    }
 
 
-def _states(text: str) -> List[State]:
+def _states(text: str) -> list[State]:
     states, rest = own_states(text)
     plain = _plain_state(rest)
     return [*states, plain] if plain else states
 
 
-def _facts(state: State) -> Dict[str, Any]:
+def _facts(state: State) -> dict[str, Any]:
     facts = {key: state[key] for key in _MUST_AGREE}
     return {**state["vulnerabilities"], **facts, "the CPU": state["cpu"]["signature"]}
 
 
-def _agreed(states: List[Tuple[str, State]]) -> State:
+def _agreed(states: list[tuple[str, State]]) -> State:
     """What all the nodes share. Their names and boot ids, where they differ, are left out."""
     (name, state), facts = states[0], _facts(states[0][1])
     for other_name, other in states[1:]:
@@ -117,8 +115,9 @@ def _agreed(states: List[Tuple[str, State]]) -> State:
             if facts.get(key) != other_facts.get(key):
                 sides = ((name, facts), (other_name, other_facts))
                 raise _several(key, *(f"{n}: {f.get(key, 'not shown')}" for n, f in sides))
-        own = ("hostname", "boot_id", "cmdline")
-        state = {**state, **{key: None for key in own if state[key] != other[key]}}
+        for own in ("hostname", "boot_id", "cmdline"):
+            if state[own] != other[own]:
+                state[own] = None
     return state
 
 

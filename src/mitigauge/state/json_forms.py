@@ -3,21 +3,22 @@
 import json
 import re
 from contextlib import suppress
-from typing import Any, Dict, List, Match, Tuple
+from re import Match
+from typing import Any
 
 from mitigauge.errors import InputError
-from mitigauge.node.state import State, make_state, revisions
-from mitigauge.node.statetext_paste import clean, loose
-from mitigauge.node.statetext_value import respell
+from mitigauge.node.schema import State
+from mitigauge.node.state.live import make_state, revisions
+from mitigauge.state.paste import clean, loose
+from mitigauge.state.value import respell
 
 _STRING = r'\s*"((?:[^"\\]|\\.){0,8000})"'
 _FIELD, _DATA = loose('"field":') + _STRING, loose('"data":') + _STRING
 # A pattern reads these where a parser would not: nested or flat, wrapped, or only in part.
 _LSCPU_PAIR = re.compile(rf"{_FIELD}\s*,\s*{_DATA}|{_DATA}\s*,\s*{_FIELD}", re.S)
 _OWN = re.compile(r'\{\s*"(?:pti|architecture)"\s*:')
-_TEXTS = ("kernel", "cmdline", "boot_id", "hostname", "architecture")
 # A program that passes the JSON on may put any key first.
-_REORDERED = re.compile(r'\{\s*"(?:%s)"\s*:' % "|".join(make_state({}, [], [])))
+_REORDERED = re.compile(r'\{{\s*"(?:{})"\s*:'.format("|".join(make_state({}, [], []))))
 _CURE = "Save it again with: mitigauge state --json"
 
 
@@ -36,7 +37,7 @@ def lscpu_as_lines(text: str) -> str:
     return re.sub(r"\n[\s{},\[\]]*\n", "\n", text) if count else text
 
 
-def _typed(saved: Dict[str, Any], key: str, kinds: Any, inner: Any = None) -> Any:
+def _typed(saved: dict[str, Any], key: str, kinds: Any, inner: Any = None) -> Any:
     value = saved.get(key)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     if not isinstance(value, kinds) or not all(isinstance(item, inner) for item in items):
@@ -44,7 +45,7 @@ def _typed(saved: Dict[str, Any], key: str, kinds: Any, inner: Any = None) -> An
     return value
 
 
-def _state(saved: Dict[str, Any], wrapped: bool) -> State:
+def _state(saved: dict[str, Any], wrapped: bool) -> State:
     """Draws the conclusions again, so that an edited file cannot pass for what it is not."""
     nothing = type(None)
     lines = _typed(saved, "vulnerabilities", dict, str)
@@ -52,12 +53,14 @@ def _state(saved: Dict[str, Any], wrapped: bool) -> State:
         {name: respell(text) for name, text in lines.items()} if wrapped else lines,
         _typed(saved, "flags", list, str),
         revisions(_typed(saved, "microcodes", list, str)),
-        **{key: _typed(saved, key, (str, nothing)) for key in _TEXTS},
-        **{key: _typed(saved, key, (bool, nothing)) for key in ("virtual", "emulated")},
     )
-    for key in ("cpu", "bios", "settings"):
-        state[key].update(_typed(saved, key, dict, (str, int, nothing)))
-    _typed(state["cpu"], "count", (int, nothing))
+    for text in ("kernel", "cmdline", "boot_id", "hostname", "architecture"):
+        state[text] = _typed(saved, text, (str, nothing))
+    for flag in ("virtual", "emulated"):
+        state[flag] = _typed(saved, flag, (bool, nothing))
+    for part in ("cpu", "bios", "settings"):
+        state[part].update(_typed(saved, part, dict, (str, int, nothing)))
+    _typed(dict(state["cpu"]), "count", (int, nothing))
     # An old CPU may have none of the flags that are kept, though its whole list was seen.
     if state["pti"] is None and not state["flags"] and saved.get("pti") is False:
         state["pti"] = False
@@ -68,7 +71,7 @@ def _state(saved: Dict[str, Any], wrapped: bool) -> State:
     return state
 
 
-def _objects(text: str) -> Tuple[List[Dict[str, Any]], str]:
+def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
     objects, outside, done = [], [], 0
     for found in (_REORDERED if '"microcodes"' in text else _OWN).finditer(text):
         if found.start() >= done:
@@ -80,7 +83,7 @@ def _objects(text: str) -> Tuple[List[Dict[str, Any]], str]:
     return objects, "\n".join([*outside, text[done:]])
 
 
-def own_states(text: str) -> Tuple[List[State], str]:
+def own_states(text: str) -> tuple[list[State], str]:
     """The states that `mitigauge state --json` wrote, and the text round them."""
     # Wrapping puts line ends where JSON allows none.
     for wrapped in (False, True):

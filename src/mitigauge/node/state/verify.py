@@ -1,27 +1,25 @@
 """Compares a state with what a configuration expects. What cannot be told never matches."""
 
 from fnmatch import fnmatchcase
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
-from mitigauge.node import judge_cures as cures
-from mitigauge.node.state import State
-from mitigauge.node.state_lines import is_weaker, is_whole, lasting
+from mitigauge.node.schema import Expectation, State
+from mitigauge.node.state import hints
+from mitigauge.node.state.lines import is_weaker, is_whole, lasting
 
-Expectation = Dict[str, Any]
-#: What is wrong, then the evidence, then the cure.
+#: What is wrong, then the evidence, then the hint.
 _Fault = List[str]
 
-_LINE_OF = {"pti": "meltdown", "retpoline": "spectre_v2"}
 _WORD = {"pti": "PTI", "retpoline": "retpoline"}
 _REBOOT = "Reboot the node into this configuration; for production, run: mitigauge restore"
 
 
-class Judgement(NamedTuple):
+class Verification(NamedTuple):
     faults: List[str]
     notes: List[str]
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, list):
@@ -35,8 +33,10 @@ def _says(state: State, name: str) -> str:
 
 
 def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
-    for key, name in _LINE_OF.items():
-        wanted, found = expectation.get(key), state[key]
+    for key, name, wanted, found in (
+        ("pti", "meltdown", expectation.get("pti"), state["pti"]),
+        ("retpoline", "spectre_v2", expectation.get("retpoline"), state["retpoline"]),
+    ):
         if wanted is None or found is wanted:
             continue
         evidence = [_says(state, name)]
@@ -44,10 +44,10 @@ def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
             evidence.append("The CPU flags " + ("have pti." if found else "have no pti."))
         if found is None:
             what = f"{_WORD[key]} should be {_shown(wanted)}, and the state does not tell"
-            yield [what, *evidence, *cures.for_unknown(state)]
+            yield [what, *evidence, *hints.for_unknown(state)]
         else:
             what = f"{_WORD[key]} is {_shown(found)}, and should be {_shown(wanted)}"
-            yield [what, *evidence, *cures.for_switch(state, key, wanted)]
+            yield [what, *evidence, *hints.for_switch(state, key, wanted)]
 
 
 def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -57,13 +57,13 @@ def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
     names = [n for n in state["mitigations_on"] if n not in expectation.get("locked", ())]
     if names:
         what = f"{', '.join(names)} should be off, and {'is' if len(names) == 1 else 'are'} on"
-        yield [what, *(_says(state, name) for name in names), *cures.for_others(state, names)]
+        yield [what, *(_says(state, name) for name in names), *hints.for_others(state, names)]
     # Every kernel that has the folder has these three.
     hidden = [name for name in ("meltdown", "spectre_v1", "spectre_v2") if name not in lines]
     hidden += [name for name, text in lines.items() if not is_whole(text)]
     if hidden:
         what = "the other mitigations should be off, and the state does not tell"
-        yield [what, *(_says(state, name) for name in hidden), *cures.for_unknown(state)]
+        yield [what, *(_says(state, name) for name in hidden), *hints.for_unknown(state)]
 
 
 def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -85,17 +85,17 @@ def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
             f"The site lists: {_shown(sorted(by_cpu)) if by_cpu else 'no CPU'}.",
             f'Add a [[microcode]] table with cpu = "{signature}" to the site file.',
         ]
-    elif by_cpu is not None and int(found, 16) != int(by_cpu[signature], 16):
+    elif by_cpu and found and signature and int(found, 16) != int(by_cpu[signature], 16):
         too_new = int(found, 16) > int(by_cpu[signature], 16)
         what = f"microcode is {found}, and should be {by_cpu[signature]} on CPU {signature}"
-        yield [what, *cures.for_microcode(state, role, too_new)]
+        yield [what, *hints.for_microcode(state, role, too_new)]
     elif role == "new" and expectation.get("no_weaker_than"):
         before = expectation["no_weaker_than"]["microcode"]
         if not (found and before and int(found, 16) > int(before, 16)):
             what = (
                 f"microcode is {_shown(found)}, and should be above production's {_shown(before)}"
             )
-            yield [what, *cures.for_microcode(state, role, False)]
+            yield [what, *hints.for_microcode(state, role, False)]
 
 
 def _release(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -114,7 +114,7 @@ def _flags(state: State, expectation: Expectation) -> Iterator[_Fault]:
             yield [f"the CPU flag {flag} should be absent, and is there", _REBOOT]
         elif not state["flags"]:
             what = f"the CPU flag {flag} should be absent, and the state shows no flags"
-            yield [what, *cures.for_unknown(state)]
+            yield [what, *hints.for_unknown(state)]
 
 
 def _arguments(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -135,8 +135,7 @@ def _bios(state: State, expectation: Expectation) -> Iterator[_Fault]:
         ]
 
 
-def _changed_lines(before: State, after: State) -> List[str]:
-    old, new = before["vulnerabilities"], after["vulnerabilities"]
+def _changed_lines(old: Dict[str, str], new: Dict[str, str]) -> List[str]:
     return [n for n in sorted({*old, *new}) if lasting(old.get(n, "")) != lasting(new.get(n, ""))]
 
 
@@ -151,7 +150,7 @@ def _like(state: State, expectation: Expectation) -> Iterator[_Fault]:
     yield from _same_kernel(state, production, _REBOOT)
     changed = expectation.get("changed") or {"lines": {}, "pti": production["pti"]}
     lines = dict(production["vulnerabilities"], **changed["lines"])
-    names = _changed_lines({"vulnerabilities": lines}, state)
+    names = _changed_lines(lines, state["vulnerabilities"])
     for name in names:
         if name in changed["lines"]:
             what = f"{name} is not as this boot's switches were found to leave it"
@@ -167,10 +166,10 @@ def _like(state: State, expectation: Expectation) -> Iterator[_Fault]:
         yield from _same_threads(state, production)
 
 
-def _same_kernel(state: State, production: State, cure: str) -> Iterator[_Fault]:
+def _same_kernel(state: State, production: State, hint: str) -> Iterator[_Fault]:
     if state["kernel"] is None or state["kernel"] != production["kernel"]:
         found, wanted = _shown(state["kernel"]), _shown(production["kernel"])
-        yield [f"the kernel is {found}, and in production it is {wanted}", cure]
+        yield [f"the kernel is {found}, and in production it is {wanted}", hint]
 
 
 def _same_threads(state: State, production: State) -> Iterator[_Fault]:
@@ -189,17 +188,17 @@ def _no_weaker(state: State, expectation: Expectation) -> Iterator[_Fault]:
     production = expectation.get("no_weaker_than")
     if not production:
         return
-    cure = "Give this boot the same kernel and arguments as production; see: mitigauge site check"
-    yield from _same_kernel(state, production, cure)
+    hint = "Give this boot the same kernel and arguments as production; see: mitigauge site check"
+    yield from _same_kernel(state, production, hint)
     yield from _same_threads(state, production)
     lines = state["vulnerabilities"]
     names = [
         n for n, was in production["vulnerabilities"].items() if is_weaker(lines.get(n, ""), was)
     ]
     for name in names:
-        yield [*_against_production(state, production, name, "is weaker than in production"), cure]
+        yield [*_against_production(state, production, name, "is weaker than in production"), hint]
     if "meltdown" not in names and production["pti"] and not state["pti"]:
-        yield [f"PTI is {_shown(state['pti'])}, and in production it is on", cure]
+        yield [f"PTI is {_shown(state['pti'])}, and in production it is on", hint]
 
 
 def _notes(state: State, expectation: Expectation) -> Iterator[str]:
@@ -210,7 +209,7 @@ def _notes(state: State, expectation: Expectation) -> Iterator[str]:
     compared = "microcode" in expectation or (role == "new" and "no_weaker_than" in expectation)
     if role and not compared:
         yield (
-            f"The microcode ({_shown(state['microcodes'])}) is not judged: "
+            f"The microcode ({_shown(state['microcodes'])}) is not verified: "
             f"no site file says which revision is the {role} one."
         )
 
@@ -218,7 +217,7 @@ def _notes(state: State, expectation: Expectation) -> Iterator[str]:
 _RULES = (_switches, _others, _microcode, _release, _flags, _arguments, _bios, _like, _no_weaker)
 
 
-def judge(state: State, expectation: Expectation) -> Judgement:
+def verify(state: State, expectation: Expectation) -> Verification:
     node = state.get("hostname") or "The node"
     name = expectation.get("configuration")
     opening = f"{node} is not in " + (f"configuration {name}" if name else "the state expected")
@@ -227,28 +226,28 @@ def judge(state: State, expectation: Expectation) -> Judgement:
         for rule in _RULES
         for what, *details in rule(state, expectation)
     ]
-    return Judgement(faults, list(_notes(state, expectation)))
+    return Verification(faults, list(_notes(state, expectation)))
 
 
-def judge_normal(state: State) -> Judgement:
+def verify_production(state: State) -> Verification:
     """What can be said of a site's normal boot with no record of it: that it is not stripped."""
     lines = state["vulnerabilities"]
     exposed = [name for name, text in lines.items() if text.startswith("Vulnerable")]
     lacks_pti = "meltdown" in exposed
     if not lacks_pti and (state["mitigations_on"] or (lines and not exposed)):
         note = "The mitigations are not compared with production's, which only a campaign records."
-        return Judgement([], [note])
+        return Verification([], [note])
     fault = [
         f"{state.get('hostname') or 'The node'} cannot be told from a weakened boot: "
         + ("PTI is off." if lacks_pti else "it shows no mitigation on, PTI and retpolines aside."),
         *(_says(state, name) for name in exposed or ["spectre_v2"]),
         "Unless the site normally runs like this, run: mitigauge restore",
     ]
-    return Judgement(["\n  ".join(fault)], [])
+    return Verification(["\n  ".join(fault)], [])
 
 
-def _must_hold(state: State) -> Dict[str, Any]:
-    held = {
+def _must_hold(state: State) -> Dict[str, object]:
+    held: Dict[str, object] = {
         "the boot id": state["boot_id"],
         "the kernel": state["kernel"],
         "PTI": state["pti"],
@@ -266,7 +265,7 @@ def changes(before: State, after: State) -> List[str]:
     found = [
         (key, _shown(old[key]), _shown(new.get(key))) for key in old if old[key] != new.get(key)
     ]
-    for name in _changed_lines(before, after):
+    for name in _changed_lines(before["vulnerabilities"], after["vulnerabilities"]):
         was, now = (repr(state["vulnerabilities"].get(name, "")) for state in (before, after))
         found.append((name, was, now))
     node = after.get("hostname") or "the node"

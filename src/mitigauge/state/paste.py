@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from typing import Dict, List
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|\^\[\[[0-9;]*[mK]"
@@ -50,12 +49,12 @@ def clean(text: str) -> str:
     return re.sub(r"\n[ \t]*\n", "\n", text) if double_spaced else text
 
 
-def by_node(text: str) -> Dict[str, str]:
+def by_node(text: str) -> dict[str, str]:
     """Each node's own lines, under the name that pdsh, clush or srun -l put before them."""
     lines = [(line, _LABEL.match(line)) for line in text.split("\n")]
     names = {label.group(1) for line, label in lines if label and _OUTPUT.match(line, label.end())}
-    opening: List[str] = []
-    nodes: Dict[str, List[str]] = {}
+    opening: list[str] = []
+    nodes: dict[str, list[str]] = {}
     current = opening
     for line, label in lines:
         # A line with no name is the rest of the one before, wrapped.

@@ -1,12 +1,13 @@
 """Finds the vulnerability lines in text from grep, tail, cat or lscpu, and names each."""
 
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Iterator, List, NamedTuple, Optional, Tuple
+from typing import NamedTuple
 
-from mitigauge.node.state_lines import is_on
-from mitigauge.node.statetext_paste import loose, squash
-from mitigauge.node.statetext_value import read_value
+from mitigauge.node.state.lines import is_on
+from mitigauge.state.paste import loose, squash
+from mitigauge.state.value import read_value
 
 #: Other names are read too, where the layout shows them to be names.
 NAMES = re.findall(
@@ -45,11 +46,11 @@ _ONLY_IN = (
 class _Entry(NamedTuple):
     #: The text since the entry before.
     before: str
-    name: Optional[str]
+    name: str | None
     value: str
 
 
-def _known_name(label: str) -> Optional[str]:
+def _known_name(label: str) -> str | None:
     letters = squash(label[-100:])
     found = next((key for key in _LONGEST_FIRST if letters.endswith(key)), None)
     if not found:
@@ -63,7 +64,7 @@ def _known_name(label: str) -> Optional[str]:
     return _LABELS[found] if re.fullmatch(allowed, lead) else None
 
 
-def _new_name(label: str, adjoining: bool) -> Optional[str]:
+def _new_name(label: str, adjoining: bool) -> str | None:
     in_path = re.search(r"vulnerabilities/+(\w+)$", squash(label))
     if in_path:
         return in_path.group(1)
@@ -74,7 +75,7 @@ def _new_name(label: str, adjoining: bool) -> Optional[str]:
     return "_".join(found.group(1).lower().split()) if found else None
 
 
-def _name(before: str, after_entry: bool) -> Optional[str]:
+def _name(before: str, after_entry: bool) -> str | None:
     label = before.rstrip(_SEPARATORS)
     separator = before[len(label) :]
     if "\n" in separator and not re.search(r"[:<]", separator):
@@ -104,13 +105,13 @@ def _entries(text: str) -> Iterator[_Entry]:
             yield _Entry(before, name, value)
 
 
-def _asked_for(before: str, count: int) -> List[str]:
+def _asked_for(before: str, count: int) -> list[str]:
     """The files that the command just above named, if it printed one line for each."""
     command = re.split(r"\b(?:cat|grep|head|tail|more|less) ", before.rstrip())
     words = command[-1].replace("\n", "") if command[1:] else command[0].rpartition("\n")[2]
     if "|" in words:
         return []
-    names: List[str] = []
+    names: list[str] = []
     for word in re.split(r"[\s,]+", words.strip()):
         file = word.rpartition("/")[2].strip("{}\"'")
         if file == "*":
@@ -122,18 +123,20 @@ def _asked_for(before: str, count: int) -> List[str]:
     return names if len(names) == count else []
 
 
-def _name_bare(run: List[_Entry]) -> Iterator[Tuple[str, str]]:
+def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
     """Lines printed with no names are known by the command above them, or by their wording."""
     by_wording = [next((n for n, words in _ONLY_IN if re.match(words, e.value)), "") for e in run]
     asked = _asked_for(run[0].before, len(run))
-    fits = asked and all(name in ("", wanted) for name, wanted in zip(by_wording, asked))
-    return zip(asked if fits else by_wording, (entry.value for entry in run))
+    fits = asked and all(
+        name in ("", wanted) for name, wanted in zip(by_wording, asked, strict=False)
+    )
+    return zip(asked if fits else by_wording, (entry.value for entry in run), strict=False)
 
 
-def vulnerability_lines(text: str) -> List[Tuple[str, str]]:
+def vulnerability_lines(text: str) -> list[tuple[str, str]]:
     """Each line's sysfs name and value. A name may come more than once."""
-    found: List[Tuple[str, str]] = []
-    runs: List[List[_Entry]] = []
+    found: list[tuple[str, str]] = []
+    runs: list[list[_Entry]] = []
     bare = False
     for entry in _entries(text):
         if entry.name:

@@ -10,8 +10,8 @@ import os
 import struct
 from typing import NamedTuple, Optional, Tuple
 
-from mitigauge.node.probe_evidence import Evidence
-from mitigauge.node.state import State
+from mitigauge.node.schema import State
+from mitigauge.node.state.probe.evidence import Evidence
 
 READS = 20000
 RAW = 4  # PERF_TYPE_RAW

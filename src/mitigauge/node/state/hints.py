@@ -3,7 +3,7 @@
 import re
 from typing import List, Optional
 
-from mitigauge.node.state import State
+from mitigauge.node.schema import State
 
 _THEN_CHECK = "then run: mitigauge site check"
 _SWITCHES = {
@@ -52,18 +52,18 @@ def for_unknown(state: State) -> List[str]:
 
 def for_others(state: State, names: List[str]) -> List[str]:
     locked = [name for name in names if "(locked)" in state["vulnerabilities"][name]]
-    cures = []
+    hints = []
     if locked:
-        cures.append(
+        hints.append(
             f"The firmware locks {', '.join(locked)} on. To measure with that, name it in "
             "boot.locked in the site file."
         )
     if len(locked) < len(names):
-        cures.append(
+        hints.append(
             "Boot the node into this configuration. If it was, this kernel needs one more "
             "switch for each: add it to the configuration's arguments."
         )
-    return cures
+    return hints
 
 
 def for_microcode(state: State, role: Optional[str], too_new: bool) -> List[str]:

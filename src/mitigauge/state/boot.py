@@ -1,7 +1,7 @@
 """Finds the kernel's release and command line in saved text."""
 
+import itertools
 import re
-from typing import List, Optional
 
 _RELEASE = r"([2-9]\.\d{1,3}\.\d[\w.+~-]{0,60})"
 _RELEASES = [
@@ -15,12 +15,12 @@ _COMMAND_LINE = re.compile(r"(BOOT_IMAGE|initrd|console|root)=\S+( |$)")
 _ARGUMENTS = re.compile(r"(?!/sys/|.*:\s|.*\s:)[\w.,:=/@+\"() -]+$")
 
 
-def releases(text: str) -> List[str]:
+def releases(text: str) -> list[str]:
     found = (match for pattern in _RELEASES for match in re.finditer(pattern, text, re.M))
     return sorted({"".join(match.groups("")) for match in found})
 
 
-def command_line(text: str) -> Optional[str]:
+def command_line(text: str) -> str | None:
     """The first one, unwrapped as far as the layout tells. It explains, and is never judged."""
     lines = text.split("\n")
     for place, line in enumerate(lines):
@@ -30,9 +30,9 @@ def command_line(text: str) -> Optional[str]:
     return None
 
 
-def _unwrap(lines: List[str], width: int) -> str:
+def _unwrap(lines: list[str], width: int) -> str:
     text = lines[0]
-    for previous, line in zip(lines, lines[1:]):
+    for previous, line in itertools.pairwise(lines):
         full = line.strip() and len(previous) + 1 + len(line.split()[0]) >= width
         if not (full and _ARGUMENTS.match(line[:4096]) and re.search(r"=|^\S+$", line)):
             break

@@ -1,12 +1,11 @@
-"""The state of a node: what it holds, and how it is read from the running kernel."""
+"""Reads the state of a node from its running kernel."""
 
 import os
 import re
-from typing import Any, Dict, Iterable, List, Optional, Sequence
+from typing import Dict, Iterable, List, Optional, Sequence, cast
 
-from mitigauge.node.state_lines import UNREADABLE, mitigations_on, pti_of, retpoline_of
-
-State = Dict[str, Any]
+from mitigauge.node.schema import Cpu, Settings, State
+from mitigauge.node.state.lines import UNREADABLE, mitigations_on, pti_of, retpoline_of
 
 #: The CPU flags that bear on a mitigation or a benchmark. The rest would only swell the records.
 FLAGS = frozenset(
@@ -15,16 +14,6 @@ FLAGS = frozenset(
         """pti kaiser pcid invpcid hypervisor avx avx2 avx512f pdpe1gb rtm ibrs ibrs_enhanced ibpb
         stibp ssbd virt_ssbd spec_ctrl md_clear flush_l1d arch_capabilities""",
     )
-)
-SETTINGS = (
-    "smt",
-    "turbo",
-    "governor",
-    "min_khz",
-    "max_khz",
-    "numa_nodes",
-    "transparent_hugepages",
-    "hugepages",
 )
 _CPU = "sys/devices/system/cpu/"
 _CPUINFO_LINE = re.compile(
@@ -38,7 +27,7 @@ def revisions(texts: Iterable[str]) -> List[str]:
     return [hex(number) for number in sorted(numbers)]
 
 
-def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Dict[str, Any]:
+def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Cpu:
     """`fields` has the keys of /proc/cpuinfo."""
     parts = [fields.get(key, "") for key in ("cpu family", "model", "stepping")]
     known = all(re.fullmatch(r"[0-9]+", part) for part in parts)
@@ -51,10 +40,10 @@ def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Dict[str, Any]
 
 
 def make_state(
-    vulnerabilities: Dict[str, str], flags: Sequence[str], microcodes: List[str], **known: Any
+    vulnerabilities: Dict[str, str], flags: Sequence[str], microcodes: List[str]
 ) -> State:
-    """Draws the conclusions. Whatever is not given is null or empty: it cannot be told."""
-    state = {
+    """Draws the conclusions. The caller fills in whatever else it knows."""
+    return {
         "pti": pti_of(vulnerabilities.get("meltdown"), flags),
         "retpoline": retpoline_of(vulnerabilities.get("spectre_v2")),
         "microcode": microcodes[0] if len(microcodes) == 1 else None,
@@ -68,13 +57,11 @@ def make_state(
         "mitigations_on": mitigations_on(vulnerabilities),
         "cpu": describe_cpu({}, None),
         "flags": sorted(FLAGS.intersection(flags)),
-        "bios": dict.fromkeys(("vendor", "version", "date")),
-        "settings": dict.fromkeys(SETTINGS),
+        "bios": {"vendor": None, "version": None, "date": None},
+        "settings": cast(Settings, dict.fromkeys(Settings.__annotations__)),
         "virtual": "hypervisor" in flags if flags else None,
         "emulated": None,
-    }  # type: State
-    state.update(known)
-    return state
+    }
 
 
 class _Files:
@@ -109,7 +96,7 @@ def _turbo(files: _Files) -> Optional[bool]:
     return None if boost is None else bool(boost)
 
 
-def _settings(files: _Files) -> Dict[str, Any]:
+def _settings(files: _Files) -> Settings:
     smt = files.number(_CPU + "smt/active")
     huge = re.search(r"\[(\w+)\]", files.text("sys/kernel/mm/transparent_hugepage/enabled") or "")
     nodes = [n for n in files.names("sys/devices/system/node") if re.fullmatch(r"node\d+", n)]
@@ -148,18 +135,23 @@ def read_state(root: str = "/") -> State:
     emulated = _is_emulated(files, cpu["name"] or "", bool(flags))
     in_qemu = files.text("sys/class/dmi/id/sys_vendor") == "QEMU"
     folder = _CPU + "vulnerabilities/"
-    return make_state(
+    state = make_state(
         {name: files.text(folder + name) or UNREADABLE for name in files.names(folder)},
         flags,
         revisions({value for key, value in pairs if key == "microcode"}),
-        kernel=files.text("proc/sys/kernel/osrelease"),
-        cmdline=files.text("proc/cmdline"),
-        boot_id=files.text("proc/sys/kernel/random/boot_id"),
-        hostname=files.text("proc/sys/kernel/hostname"),
-        architecture=os.uname().machine,
-        cpu=cpu,
-        bios={k: files.text("sys/class/dmi/id/bios_" + k) for k in ("vendor", "version", "date")},
-        settings=_settings(files),
-        virtual=emulated or in_qemu or "hypervisor" in flags,
-        emulated=emulated,
     )
+    state["kernel"] = files.text("proc/sys/kernel/osrelease")
+    state["cmdline"] = files.text("proc/cmdline")
+    state["boot_id"] = files.text("proc/sys/kernel/random/boot_id")
+    state["hostname"] = files.text("proc/sys/kernel/hostname")
+    state["architecture"] = os.uname().machine
+    state["cpu"] = cpu
+    state["bios"] = {
+        "vendor": files.text("sys/class/dmi/id/bios_vendor"),
+        "version": files.text("sys/class/dmi/id/bios_version"),
+        "date": files.text("sys/class/dmi/id/bios_date"),
+    }
+    state["settings"] = _settings(files)
+    state["virtual"] = emulated or in_qemu or "hypervisor" in flags
+    state["emulated"] = emulated
+    return state

@@ -1,10 +1,10 @@
 """Finds the CPU's flags, model and microcode in text from lscpu or /proc/cpuinfo."""
 
 import re
-from typing import Dict, Iterator, List, Optional, Tuple
+from collections.abc import Iterator
 
-from mitigauge.node.state import FLAGS
-from mitigauge.node.statetext_paste import is_prompt, loose, squash
+from mitigauge.node.state.live import FLAGS
+from mitigauge.state.paste import is_prompt, loose, squash
 
 _KEYS = {
     "processor": "processor",
@@ -44,7 +44,7 @@ _NOT_A_FLAG = re.compile(
 _LATE_FLAGS = re.compile("hypervisor|lahf_lm|cpuid_fault|fsgsbase|dtherm|arat|vmmcall")
 
 
-def _mend(lines: List[str]) -> List[str]:
+def _mend(lines: list[str]) -> list[str]:
     """The words of a wrapped list. Only those that matter need be right, so a break is closed
     where that makes one of them, or where it would cut one out of a longer flag."""
     text = re.sub(r"\n(?=_)|(?<=_)\n", "", "\n".join(line.strip() for line in lines))
@@ -59,7 +59,7 @@ def _mend(lines: List[str]) -> List[str]:
     return words
 
 
-def flag_lists(text: str) -> Iterator[List[str]]:
+def flag_lists(text: str) -> Iterator[list[str]]:
     """Each x86 list of flags. One that was cut short before the place of pti comes as empty."""
     for found in _FLAG_LIST.finditer(text):
         lines, cut = [found.group(1)], bool(re.search(r"\.\.\.|[>$]\s*$", found.group(1)))
@@ -76,7 +76,7 @@ def flag_lists(text: str) -> Iterator[List[str]]:
             yield [] if cut else flags
 
 
-def _value(key: str, first: str, rest: Optional[str]) -> str:
+def _value(key: str, first: str, rest: str | None) -> str:
     lines = (rest or "").split("\n")[1:]
     if any(map(is_prompt, lines)):
         lines = []
@@ -88,13 +88,13 @@ def _value(key: str, first: str, rest: Optional[str]) -> str:
     return squash(first + "".join(lines))
 
 
-def cpu_fields(text: str) -> List[Tuple[str, str]]:
+def cpu_fields(text: str) -> list[tuple[str, str]]:
     """The fields in order, under their keys in /proc/cpuinfo, with count and architecture."""
     found = ((_KEYS[label], first, rest) for label, first, rest in _FIELD.findall(text))
     return [(key, _value(key, first, rest)) for key, first, rest in found]
 
 
-def untranslated(text: str) -> Dict[str, str]:
+def untranslated(text: str) -> dict[str, str]:
     """The fields that their values give away, in whatever language the labels are."""
     patterns = {
         "architecture": r"(x86_64|i[3-6]86|aarch64|ppc64le|s390x|riscv64)",

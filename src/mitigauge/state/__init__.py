@@ -1,0 +1,1 @@
+"""Reading the state of a node from text that was saved or pasted from it."""
