@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mitigauge.boot.helper import cmdline, feature, reboot
 from mitigauge.boot.helper.failure import BootError
-from mitigauge.settings.kernels import weakening_arguments
+from mitigauge.settings.mitigations import switch_names
 
 PTI = "mg_mainline_pti_a"
 NORMAL = "BOOT_IMAGE=/vmlinuz root=UUID=1 console=tty0 mitigations=off nopti mds=full panic=0 -- 3"
@@ -38,8 +38,24 @@ def test_one_switch_replaces_only_its_own_kind(node):
     assert "mds=full" in words
 
 
-def test_every_switch_in_the_kernel_data_is_known_as_one(node):
-    line = " ".join(word.partition("=")[0] + "=inherited" for word in weakening_arguments())
+def test_a_switch_of_one_part_leaves_the_rest_of_the_mitigation(node):
+    more = '[configuration.part]\narguments = ["kvm-intel.vmentry_l1d_flush=always"]'
+    line = "l1tf=full,force kvm_intel.vmentry_l1d_flush=never"
+    words = arguments(node, "mg_part_a", line, more=more)
+    assert [word for word in words if word in line.split()] == ["l1tf=full,force"]
+
+
+def test_the_papers_rows_keep_the_cpu_features_of_production(node):
+    assert arguments(node, PTI, "tsx=on clearcpuid=avx512f")[:2] == ["tsx=on", "clearcpuid=avx512f"]
+
+
+def test_new_microcode_drops_either_way_of_stopping_the_loader(node):
+    line = "dis_ucode_ldr microcode=dis_ucode_ldr"
+    assert "dis_ucode_ldr" not in " ".join(arguments(node, "mg_production_microcode_a", line))
+
+
+def test_every_switch_in_the_table_is_known_as_one(node):
+    line = " ".join(f"{name}=inherited" for name in switch_names())
     assert not [word for word in arguments(node, PTI, line) if "inherited" in word]
 
 

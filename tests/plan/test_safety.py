@@ -46,6 +46,15 @@ def test_any_spelling_of_a_weaker_setting_counts(tmp_path, argument, is_weakened
     assert admission.booted(folder.site, folder.plan.configurations[0]).weakened is is_weakened
 
 
+@pytest.mark.parametrize("argument", ["mds=off", "ssbd=force-off", "tsx=on", "clearcpuid=pti"])
+def test_shared_nodes_refuse_a_weakening_argument(dry_run, argument):
+    done = dry_run(
+        f"{NODES}[configuration.mine]\narguments = ['{argument}']", "--configuration=mine"
+    )
+    assert done.returncode == 2
+    assert "Set slurm.reservation" in " ".join(done.stderr.split())
+
+
 @pytest.mark.parametrize(
     ("site", "options", "told"),
     [
@@ -71,10 +80,28 @@ def test_a_dry_run_refuses(dry_run, site, options, told):
     assert told in " ".join(done.stderr.split())
 
 
-def test_base_arguments_cannot_weaken_production(tmp_path):
-    site = f"{NODES}[boot]\nbase_arguments = ['pti=off']"
+@pytest.mark.parametrize(
+    ("argument", "is_refused"),
+    [
+        *(
+            (word, True)
+            for word in ('"mds=off"', "ssbd=force-off", "mitigations=auto,no_user_user")
+        ),
+        *((word, False) for word in ("tsx=on", "spectre_v2=retpoline", "dis_ucode_ldr")),
+    ],
+)
+def test_production_may_be_tuned_but_has_nothing_off_unannounced(tmp_path, argument, is_refused):
+    folder = folder_of(tmp_path, NODES, configurations=("production",))
+    states = {"n1": NORMAL | {"cmdline": f"quiet {argument}"}}
+    _, refused = admission.normal_boots(folder, "", states, by_hand=False)
+    assert (argument in refused.get("n1", "")) is is_refused
+
+
+@pytest.mark.parametrize("argument", ["pti=off", "tsx=on", "spectre_v2=retpoline"])
+def test_base_arguments_cannot_weaken_production(tmp_path, argument):
+    site = f"{NODES}[boot]\nbase_arguments = ['{argument}']"
     folder = folder_of(tmp_path, site, configurations=("production",))
-    states = {"n1": NORMAL, "n2": NORMAL | {"cmdline": "quiet pti=off"}}
+    states = {"n1": NORMAL, "n2": NORMAL | {"cmdline": f"quiet {argument}"}}
     normal, refused = admission.normal_boots(folder, "", states, by_hand=False)
     assert list(normal) == ["n2"]
     assert "its normal boot has not" in refused["n1"]
@@ -85,6 +112,7 @@ def test_base_arguments_cannot_weaken_production(tmp_path):
     [
         ("before", NORMAL | {"cmdline": "mitigauge=mg_pti_a"}, "booted as mitigauge=mg_pti_a"),
         ("after", FLASHED | {"cmdline": "quiet mitigations=off"}, "has mitigations=off"),
+        ("after", FLASHED | {"cmdline": "quiet tsx=on"}, "has tsx=on"),
     ],
 )
 def test_a_flash_takes_no_change_of_arguments(tmp_path, side, state, told):
@@ -93,6 +121,12 @@ def test_a_flash_takes_no_change_of_arguments(tmp_path, side, state, told):
     normal, refused = admission.normal_boots(folder, side, {"n1": state}, by_hand=True)
     assert normal == {}
     assert told in refused["n1"]
+
+
+def test_an_update_may_be_applied_by_letting_linux_load_microcode(tmp_path):
+    folder = folder_of(tmp_path, "name = 'here'", flash=True)
+    folder.save_references("before", {"n1": NORMAL | {"cmdline": "quiet dis_ucode_ldr"}})
+    assert admission.normal_boots(folder, "after", {"n1": FLASHED}, by_hand=True)[1] == {}
 
 
 @pytest.mark.parametrize(

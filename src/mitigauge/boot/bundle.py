@@ -6,7 +6,7 @@ from typing import Any
 
 from mitigauge.boot.helper import boots, digest, label
 from mitigauge.errors import InputError
-from mitigauge.settings.configurations import Configuration, bootable
+from mitigauge.settings.configurations import Configuration, bootable, displaced
 from mitigauge.settings.site import Site
 
 PROGRAMS = ("helper", "reboot", "guard", "expire", "inspect")
@@ -94,7 +94,7 @@ def _boots(site: Site) -> dict[str, dict[str, Any]]:
             "microcode": "normal",
             "microcode_image": None,
             "weakened": False,
-            "sets_every_mitigation": False,
+            "drops": [],
         }
     }
     for configuration in bootable(site):
@@ -116,5 +116,5 @@ def _boot(site: Site, configuration: Configuration, feature: str) -> dict[str, A
         "microcode": configuration.microcode,
         "microcode_image": site.boot.microcode_image if new_microcode else None,
         "weakened": configuration.weakened,
-        "sets_every_mitigation": bool(configuration.expectation.get("others_off")),
+        "drops": displaced(site, configuration),
     }

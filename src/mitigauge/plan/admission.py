@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from mitigauge.node.arguments import among, labels, spelled
+from mitigauge.node.arguments import among, labels, name_of, spelled
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.plan.draft import booted
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.plan import Side
-from mitigauge.settings.kernels import weakening_arguments
+from mitigauge.settings.mitigations import catalogue, switching_off, weakening
 
 Json = dict[str, Any]
 
@@ -77,13 +77,18 @@ def _other_boot(folder: Folder, state: Json) -> str | None:
     return None
 
 
+def _words(state: Json) -> list[str]:
+    return str(state["cmdline"] or "").split()
+
+
 def _weakening(folder: Folder, state: Json) -> list[str]:
+    """Only what is surely off: a site may well run with `tsx=on` or `spectre_v2=retpoline`."""
     usual = set(map(spelled, folder.site.boot.base_arguments))
-    return among(state["cmdline"], weakening_arguments() - usual)
+    return [word for word in switching_off(_words(state)) if spelled(word) not in usual]
 
 
 def _lacking(folder: Folder, state: Json) -> list[str]:
-    added = among(" ".join(folder.site.boot.base_arguments), weakening_arguments())
+    added = weakening(folder.site.boot.base_arguments)
     return [word for word in added if not among(state["cmdline"], [word])]
 
 
@@ -94,8 +99,10 @@ def _has_update(folder: Folder, state: Json) -> bool:
 
 
 def _unfit(folder: Folder, node: str, before: Json, after: Json) -> str | None:
+    # Letting Linux load microcode is one way of applying an update.
+    loader = catalogue().microcode
     was, now = (
-        set(map(spelled, among(state["cmdline"], weakening_arguments())))
+        {spelled(word) for word in weakening(_words(state)) if name_of(word) not in loader}
         for state in (before, after)
     )
     if was != now:

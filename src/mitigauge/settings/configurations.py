@@ -7,9 +7,17 @@ from functools import cache
 from typing import Any
 
 from mitigauge.errors import InputError
+from mitigauge.node.arguments import spelled
 from mitigauge.paths import DATA
-from mitigauge.settings.kernels import flavours, may_weaken
-from mitigauge.settings.mitigations import ALL_OFF, switched_boots
+from mitigauge.settings.kernels import flavours
+from mitigauge.settings.mitigations import (
+    ALL_OFF,
+    catalogue,
+    spellings,
+    switch_names,
+    switched_boots,
+    weakening,
+)
 from mitigauge.settings.schema import Build, Kernel, Recipe, Site
 from mitigauge.settings.tables import choices, read_table, read_toml
 
@@ -106,6 +114,17 @@ def switched(name: str) -> Configuration:
     )
 
 
+def displaced(site: Site, configuration: Configuration) -> list[str]:
+    """The names of production's arguments that would fight a configuration's own."""
+    # console= and others may be repeated, so only a switch's earlier value is dropped.
+    names = spellings([*site.boot.base_arguments, *configuration.arguments])
+    if configuration.flavour:
+        names |= switch_names()
+    if configuration.microcode != "normal":
+        names.update(catalogue().microcode)
+    return sorted(names)
+
+
 def lacking(site: Site, name: str) -> str | None:
     """What the site file must add before a configuration can be booted and verified."""
     if recipes(site)[name].microcode != "new":
@@ -149,6 +168,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         "locked": list(site.boot.locked),
     }
     expectation |= {key: value for key, value in optional.items() if value}
+    added = set(map(spelled, arguments)) - set(map(spelled, site.boot.base_arguments))
     stem = re.sub(r"\W", "_", "_".join(filter(None, ["mg", kernel_name, name])))
     return Configuration(
         name=name,
@@ -160,7 +180,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         image=build.image,
         initrd=build.initrd,
         microcode=recipe.microcode,
-        weakened=bool(flavour) or may_weaken(set(arguments) - set(site.boot.base_arguments)),
+        weakened=bool(flavour or weakening(added)),
         expectation=expectation,
         features=(f"{stem}_a", f"{stem}_b") if recipe.reboot else (),
         removes_flags=recipe.removes_flags,

@@ -1,19 +1,29 @@
-"""The mitigations that can be switched off one at a time, and the boots that do it."""
+"""The table of mitigations: which arguments weaken a boot, and the boots that switch one off."""
 
+import re
+from collections.abc import Iterable
 from functools import cache
 
+from mitigauge.node import arguments
+from mitigauge.node.arguments import Rules, name_of, spelled
 from mitigauge.paths import DATA
 from mitigauge.settings.tables import Table, read_table, read_toml
 from mitigauge.settings.values import Name, Pattern, Word
 
 #: The boot of the normal kernel with every mitigation off.
 ALL_OFF = "without_all"
+#: The mitigations that a configuration's keys `pti` and `retpoline` set.
+PAPER_KEYS = {"pti": "pti", "retpoline": "spectre_v2"}
+
+#: Names of kernel arguments, each with its safe values.
+SafeValues = dict[Word, tuple[Word, ...]]
 
 
 class Mitigation(Table):
     title: str
     line: str
     off: tuple[Word, ...] = ()
+    switches: tuple[SafeValues, ...] = ()
     cves: tuple[str, ...] = ()
     families: tuple[Name, ...] = ()
     clauses: Pattern | None = None
@@ -21,6 +31,12 @@ class Mitigation(Table):
 
 
 class Catalogue(Table):
+    safe_values: tuple[Word, ...]
+    off_values: Pattern
+    switches: tuple[SafeValues, ...]
+    features: SafeValues
+    microcode: SafeValues
+    order: tuple[Name, ...]
     shared_work: tuple[Pattern, ...]
     mitigation: dict[Name, Mitigation]
 
@@ -29,6 +45,59 @@ class Catalogue(Table):
 def catalogue() -> Catalogue:
     path = DATA / "config" / "mitigations.toml"
     return read_table(Catalogue, read_toml(path), path)
+
+
+def _switches() -> list[SafeValues]:
+    table = catalogue()
+    return [*table.switches, *(one for each in table.mitigation.values() for one in each.switches)]
+
+
+def switch_names() -> set[str]:
+    return {name for switch in _switches() for name in switch}
+
+
+def spellings(words: Iterable[str]) -> set[str]:
+    """Every name of the switches that these words set."""
+    names = set(map(name_of, words))
+    return {name for switch in _switches() if names.intersection(switch) for name in switch}
+
+
+def rules() -> Rules:
+    """What `node.arguments.weakening` needs to decide on a node, as data for JSON."""
+    table = catalogue()
+    found = {name: list(safe) for name, safe in (table.features | table.microcode).items()}
+    for switch in _switches():
+        for name, safe in switch.items():
+            found[name] = sorted({*safe, *table.safe_values}) if safe else []
+    return found
+
+
+def weakening(words: Iterable[str]) -> list[str]:
+    """Those of a command line's words that may leave a boot less protected than the default."""
+    return arguments.weakening(words, rules())
+
+
+def switching_off(words: Iterable[str]) -> list[str]:
+    """Those of the weakening words that surely switch a mitigation off, wholly or in part.
+
+    `spectre_v2=retpoline` and `tsx=on` are not among them: they weaken only some machines.
+    """
+    flags = {name for switch in _switches() for name, safe in switch.items() if not safe}
+    with_values = switch_names() - flags
+    return [
+        word
+        for word in weakening(words)
+        for name, _, value in [spelled(word).partition("=")]
+        if name in flags or (name in with_values and re.fullmatch(catalogue().off_values, value))
+    ]
+
+
+def others_off() -> tuple[str, ...]:
+    """The arguments that switch off every mitigation but those of the paper."""
+    table = catalogue()
+    names = dict.fromkeys([*table.order, *table.mitigation])
+    others = (table.mitigation[name] for name in names if name not in PAPER_KEYS.values())
+    return tuple(word for each in others for word in each.off)
 
 
 def without(name: str) -> str:

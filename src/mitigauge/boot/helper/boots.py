@@ -23,7 +23,7 @@ class Boot(NamedTuple):
     microcode: str  # "old", "new" or "normal"
     microcode_image: Optional[str]
     weakened: bool
-    sets_every_mitigation: bool
+    drops: List[str]  # names of the arguments that it does not inherit from the normal boot
 
 
 class Bundle(NamedTuple):
