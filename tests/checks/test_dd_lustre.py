@@ -26,7 +26,7 @@ def lustre(impostor, tmp_path):
         "lfs",
         f"""case $1 in
             --version) echo lfs 2.15.4;;
-            df) echo 'filesystem_summary:   900   100   800  11% /lustre';;
+            df) [ "$2" = --lazy ] && echo 'filesystem_summary:   900   100   800  11% /lustre';;
             setstripe) echo "$@" >{tmp_path}/set;;
             getstripe) cat {tmp_path}/layout;;
         esac""",

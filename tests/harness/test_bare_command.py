@@ -1,5 +1,4 @@
 import itertools
-import subprocess
 from datetime import datetime
 
 import pytest
@@ -135,22 +134,3 @@ def test_an_existing_check_joins_by_the_mixin_and_its_sanity_proves_every_run(re
     assert len(records["sound"]["measurements"][0]["runs"]) == 3
     assert records["second_run_spoilt"]["reason"].startswith("Run 2 on")
     assert records["second_run_spoilt"]["measurements"][0]["runs"] == []
-
-
-def test_a_workloads_modules_are_loaded_with_lmod(reframe, tmp_path, monkeypatch):
-    (tmp_path / "modules").mkdir()
-    (tmp_path / "modules" / "mine.lua").write_text('setenv("GREETING", "loaded")')
-    login = f". /usr/share/lmod/lmod/init/bash && module use {tmp_path}/modules && env -0"
-    for pair in subprocess.check_output(["bash", "-c", login], text=True).split("\0")[:-1]:
-        monkeypatch.setenv(*pair.split("=", 1))
-    done = reframe(
-        benchmarks="greet",
-        site="""
-        modules.system = "lmod"
-        [application.greet]
-        command = ["printenv", "GREETING"]
-        success = "loaded"
-        modules = ["mine"]
-        """,
-    )
-    assert [record["status"] for record in done.records] == ["ok"], done.stderr

@@ -23,7 +23,8 @@ def runs(task: Task) -> Iterator[Run]:
     task.note(
         lfs_version=task.output([lfs, "--version"]).strip(),
         lustre_version=_client_version(task),
-        free_bytes=_free_bytes(task.output([lfs, "df", task.scratch])),
+        # Without --lazy it would wait for a target that is offline.
+        free_bytes=_free_bytes(task.output([lfs, "df", "--lazy", task.scratch])),
     )
     first = None
     for number in range(task.total_runs):

@@ -119,7 +119,7 @@ def _fio(task: Task, pattern: bytes) -> List[Job]:
     reports = task.output(["fio", *_arguments(task, pattern)], cwd=task.scratch)
     try:
         # fio may print notes before and after its JSON.
-        report, _ = json.JSONDecoder().raw_decode(reports, reports.index("{"))
+        report, _ = json.JSONDecoder().raw_decode(reports, ("\n" + reports).index("\n{"))
     except ValueError as error:
         raise WorkFailed(f"fio printed no report, but: {reports[-300:]!r}") from error
     task.identify(fio=report["fio version"])

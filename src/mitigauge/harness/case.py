@@ -14,7 +14,7 @@ from reframe.core.runtime import runtime
 from mitigauge.cluster.survey import await_file, why_silent
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.harness import local, scheduler, supplies
+from mitigauge.harness import local, modules, scheduler, supplies
 from mitigauge.harness.assignment import SYSTEM, assignment, give_up, is_reframe
 from mitigauge.harness.catalogue import Entry
 from mitigauge.harness.session import session
@@ -36,6 +36,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     placement = "node"
     variants: dict[str, Json] = {}
     make_target: str | None = ""
+    prerun_cmds: list[str]
 
     node_group = parameter(range(_GROUPS)) if _GROUPS > 1 else 0
 
@@ -86,9 +87,18 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             self.skip(f"no node is to be measured in {side.label}")
         else:
             _specs[id(self)] = spec
-        for job in (self.job, self.build_job):
-            if job and job.scheduler.is_local:
-                local.adapt(job, session().job_ended)
+        if self.job.scheduler.is_local:
+            local.adapt(self.job, lambda _: session().job_ended())
+        if self.build_job and self.build_job.scheduler.is_local:
+            local.adapt(self.build_job, self._after_build)
+
+    def _after_build(self, code: int) -> None:
+        """ReFrame calls no hook after a build that failed."""
+        if code:
+            said = Path(self.stagedir, self.build_job.stderr).read_text(errors="replace")
+            why = f"The build exited with {code}: {said.strip()[-2000:]}"
+            self.spec().write_instead("failed", why)
+        session().job_ended()
 
     @run_before("run", always_last=True)  # type: ignore[untyped-decorator]
     def write_job(self) -> None:
@@ -103,7 +113,8 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             "job.measuring", Path(self.stagedir, "mitigauge-job.json"), nodes, job
         )
         self.executable, self.executable_opts = "exec", [shlex.join(command)]
-        self.modules.extend(supplies.modules(given.site, spec.check.name))
+        self.modules.extend(modules.of_check(given.site, spec.check.name))
+        self.prerun_cmds = [modules.AFTER_LOADING, *self.prerun_cmds]
         self.num_tasks, self.num_tasks_per_node, self.num_cpus_per_task = len(nodes), 1, None
         self.job.launcher = rfm.core.backends.getlauncher("local")()
         turns = spec.check.placement == "turns"
@@ -139,7 +150,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         why = why_silent(ending, Path(self.stagedir, self.job.stderr))
         if "CANCELLED" in ending and spec.follows_wrong_state():
             why = "It was not run, because an earlier job found a node in the wrong state."
-        return spec.write_instead("failed", why, None if self.local else self.job.jobid)
+        return spec.write_lost(why, None if self.local else self.job.jobid)
 
     def insist_on(self, record: Json) -> Any:
         if record["status"] == "skipped":

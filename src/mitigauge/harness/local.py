@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def adapt(job: Any, when_ended: Callable[[], None]) -> None:
+def adapt(job: Any, when_ended: Callable[[int], None]) -> None:
     submit = job.scheduler.submit
 
     def submit_and_sleep(job: Any) -> None:
@@ -18,8 +18,8 @@ def adapt(job: Any, when_ended: Callable[[], None]) -> None:
         finally:
             job._script_filename = name
         # ReFrame would otherwise poll, and set other cases up, beside the benchmark.
-        os.waitid(os.P_PID, int(job.jobid), os.WEXITED | os.WNOWAIT)
-        when_ended()
+        ended = os.waitid(os.P_PID, int(job.jobid), os.WEXITED | os.WNOWAIT)
+        when_ended(ended.si_status if ended else 0)
 
     job._scheduler = copy.copy(job.scheduler)
     job.scheduler.submit = submit_and_sleep

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mitigauge.cluster.slurm import access
-from mitigauge.harness import launch, scheduler
+from mitigauge.harness import launch, modules, scheduler
 from mitigauge.harness.assignment import SYSTEM, Assignment, assignment
 from mitigauge.plan.plan import Side
 
@@ -17,7 +17,7 @@ def site_configuration() -> dict[str, Any]:
         "name": SYSTEM,
         "descr": given.site.name or "this machine",
         "hostnames": [".*"],
-        "modules_system": given.site.modules.system.replace("none", "nomod"),
+        "modules_system": modules.SYSTEMS[given.site.modules.system],
         "prefix": str(given.prefix),
         "max_local_jobs": 1,
         "partitions": [_partition(given, name, side) for name, side in given.partitions.items()],
@@ -43,6 +43,7 @@ def _partition(given: Assignment, name: str, side: Side) -> dict[str, Any]:
         "scheduler": "local" if site.is_local else scheduler.NAME,
         "launcher": "local",
         "environs": ["builtin"],
+        "prepare_cmds": [modules.BEFORE_LOADING],
         "max_jobs": 1 if site.is_local else 1_000_000,
         # Else ReFrame would go and look, and reboot a node to do it.
         "processor": {"num_cpus": 1},

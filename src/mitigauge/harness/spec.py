@@ -93,13 +93,20 @@ class Spec:
             "warmups": wanted.warmups,
         }
 
-    def write_instead(self, status: str, reason: str, job: str | None = None) -> Json:
-        record = new_record(self.heading) | {"status": status, "reason": reason, "job": job}
+    def write_instead(self, status: str, reason: str) -> Json:
+        """For work that was not started, and would end this way again."""
+        record = new_record(self.heading) | {"job": None}
+        orders = [self._benchmark(name) for name in self.order.units]
+        give_up(record, orders, self.folder.plan.controls, status, reason)
+        return self._write(record)
+
+    def write_lost(self, reason: str, job: str | None) -> Json:
+        """For a job that left no record. With no measurements, it is tried again."""
+        return self._write(new_record(self.heading) | {"reason": reason, "job": job})
+
+    def _write(self, record: Json) -> Json:
         for key in ("emulated", "virtual"):
             record[key] = any(state[key] for state in self.references.values())
-        if status == "skipped":
-            orders = [self._benchmark(name) for name in self.order.units]
-            give_up(record, orders, self.folder.plan.controls, status, reason)
         # Under a name of its own: the job's record may yet appear.
         record["id"] = f"{record['id']}-unrun"
         write_json(str(self.folder.path / "records" / f"{record['id']}.json"), record)

@@ -10,16 +10,11 @@ from typing import Any
 
 from mitigauge.cluster.workspace import copy_once
 from mitigauge.errors import InputError
+from mitigauge.harness import modules
 from mitigauge.harness.catalogue import Entry
 from mitigauge.node.files import write_json
 from mitigauge.plan.folder import Folder
 from mitigauge.settings.protocols import size
-from mitigauge.settings.site import Site
-
-
-def modules(site: Site, check: str) -> list[str]:
-    application = site.application.get(check)
-    return [*site.modules.load.get(check, ()), *(application.modules if application else ())]
 
 
 def supply(folder: Folder, entry: Entry) -> tuple[Path, dict[str, Any]]:
@@ -37,7 +32,7 @@ def supply(folder: Folder, entry: Entry) -> tuple[Path, dict[str, Any]]:
         # An instance that ReFrame has not set up: `mitigauge run` asks before it starts ReFrame.
         inputs = object.__new__(kind).inputs(site, sizes, made)
         if kind.make_target is not None and (program.parent / "Makefile").exists():
-            _make(program.parent, kind.make_target, name, modules(site, name))
+            _make(program.parent, kind.make_target, name, modules.of_check(site, name))
         write_json(str(made / "inputs.json"), inputs)
     return program, json.loads((made / "inputs.json").read_bytes())
 
@@ -50,7 +45,7 @@ def _make(folder: Path, target: str, check: str, loads: list[str]) -> None:
     command = ["make", "--silent", *filter(None, [target])]
     if loads:
         # `module` is a shell function, which jobs inherit in the same way.
-        line = f'module load {shlex.join(loads)} && exec "$@"'
+        line = "".join(f"module load {shlex.quote(name)} && " for name in loads) + 'exec "$@"'
         command = ["bash", "-c", line, "bash", *command]
     try:
         done = subprocess.run(
@@ -62,7 +57,7 @@ def _make(folder: Path, target: str, check: str, loads: list[str]) -> None:
             text=True,
             errors="replace",
         )
-        said = "\n  ".join(done.stderr.strip().splitlines()[-8:]) if done.returncode else None
+        said = "\n  ".join(done.stderr.strip().splitlines()[-20:]) if done.returncode else None
     except FileNotFoundError:
         said = "make is not installed."
     if said is not None:

@@ -55,7 +55,7 @@ def _mpirun(ranks: int, nodes: List[str], each: int, bind: bool, crowded: bool) 
     if len(nodes) == 1:
         # Hidden from Slurm, Open MPI stays on this node and starts no daemon on the job's others.
         command = _without([name for name in os.environ if name.startswith("SLURM")])
-        command += [*settings, "OMPI_MCA_plm=isolated", "mpirun"]
+        command += [*settings, "mpirun"]
     else:
         command = ["env", *settings, "SLURM_OVERLAP=1", "mpirun"]
         command += ["--host", ",".join(f"{node}:{each}" for node in nodes), "--map-by", "node"]

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Json = Dict[str, Any]
 
+#: Set by the job's script to what the module system said, if a module could not be loaded.
+MODULE_ERROR = "MITIGAUGE_MODULE_ERROR"
+
 
 def measure(
     order: Json, node: str, state: Json, other: Optional[Json] = None, reaper: Optional[int] = None
@@ -74,6 +77,8 @@ def serve(
 @contextlib.contextmanager
 def _opened(order: Json, task: Task) -> Iterator[Any]:
     """The program's module, with the task's scratch folder and processes around it."""
+    if MODULE_ERROR in os.environ:
+        raise WorkFailed(f"A module could not be loaded: {os.environ[MODULE_ERROR].strip()}")
     with scratch_folder(parent_of(order), task.node) as folder:
         task.scratch = folder
         task.note(file_system=file_system(folder)["type"])
