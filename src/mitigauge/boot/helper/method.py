@@ -3,7 +3,6 @@
 from typing import Iterator, List, NamedTuple
 
 from .boots import Boot, Bundle
-from .failure import BootError
 
 
 class Finding(NamedTuple):
@@ -33,23 +32,3 @@ class Method:
     def findings(self) -> Iterator[Finding]:
         """What would stop this method on this node. Changes nothing."""
         return iter(())
-
-
-def method_of(bundle: Bundle) -> Method:
-    # Imported on demand, so that a node loads only its own method.
-    if bundle.method == "command":
-        from .command import Command
-
-        return Command(bundle)
-    if bundle.method == "grub":
-        from .grub import Grub
-
-        return Grub(bundle)
-    if bundle.method == "kexec":
-        from .kexec import Kexec
-
-        return Kexec(bundle)
-    raise BootError(
-        'boot.method is "{}", so Slurm may not change the boot. '
-        "Boot the node by hand, or choose grub, kexec or command.".format(bundle.method)
-    )

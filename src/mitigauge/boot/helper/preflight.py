@@ -10,7 +10,8 @@ from typing import Callable, Iterator, List
 from . import boots, digest, machine, programs, trust, ucode
 from .boots import STALE, Bundle
 from .failure import BootError
-from .method import Finding, method_of
+from .method import Finding
+from .methods import method_of
 
 MODULES = "/lib/modules"
 

@@ -3,7 +3,7 @@
 from typing import List
 
 from . import boots, programs, request
-from .method import method_of
+from .methods import method_of
 
 
 def main(folder: str, arguments: List[str]) -> int:

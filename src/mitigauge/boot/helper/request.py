@@ -10,7 +10,8 @@ import time
 
 from .boots import STALE, Bundle
 from .failure import BootError, complain
-from .method import Method, method_of
+from .method import Method
+from .methods import method_of
 
 NOTE = "/run/mitigauge.armed"
 #: Slurm reboots straight after the helper; an older note is from a reboot that never came.
