@@ -66,7 +66,7 @@ def test_the_table_agrees_with_itself_and_with_the_flavours():
     assert all(name == arguments.name_of(name) for name in rules())
     assert set(catalogue().order) < set(catalogue().mitigation)
     for each in catalogue().mitigation.values():
-        assert all(arguments.name_of(word) in each.switches[0] for word in each.off)
+        assert all(arguments.name_of(word) in each.all_switches()[0] for word in each.off)
     for flavour in flavours().values():
         words = flavour.arguments(pti=False, retpoline=False)
         assert switching_off(words) == list(words)

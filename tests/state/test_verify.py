@@ -2,6 +2,7 @@ import pytest
 
 from mitigauge.node.state import make_state
 from mitigauge.node.state.verify import changes, verify
+from mitigauge.settings.configurations import resolve
 
 
 def alone(pti, retpoline, **more):
@@ -23,6 +24,13 @@ def test_a_fault_gives_the_line_the_cause_and_the_cure(nodes):
         "  The command line has mitigations=off, which this kernel lets override spectre_v2=.\n"
         "  Remove it from the site's base arguments, then run: mitigauge site check"
     ]
+
+
+@pytest.mark.parametrize("word", ["nopti", "nokaiser", "kpti=0", "pax_nouderef"])
+def test_a_fault_names_any_spelling_of_the_switch(nodes, word):
+    (wanted,) = resolve(None, ["pti"])
+    state = nodes["baseline"].state(cmdline=f"pti=on {word}")
+    assert f"The command line has {word}." in verify(state, wanted.expectation).faults[0]
 
 
 def test_the_command_line_explains_and_never_decides(nodes):

@@ -75,6 +75,8 @@ class Expectation(TypedDict, total=False):
     configuration: str
     pti: Optional[bool]
     retpoline: Optional[bool]
+    #: For `pti` and `retpoline`: the names of the arguments that can explain a fault.
+    switches: Dict[str, List[str]]
     #: No mitigation may be on but PTI, retpolines and those in `locked`.
     others_off: bool
     locked: List[str]

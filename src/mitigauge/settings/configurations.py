@@ -13,6 +13,7 @@ from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import (
     ALL_OFF,
     catalogue,
+    paper_switches,
     spellings,
     switch_names,
     switched_boots,
@@ -154,6 +155,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         flavour, build = kernel.flavour, _build(kernel, recipe)
         arguments = (*flavours()[flavour].arguments(recipe.pti, recipe.retpoline), *arguments)
         expectation |= {"pti": recipe.pti, "retpoline": recipe.retpoline, "others_off": True}
+        expectation["switches"] = paper_switches()
     if recipe.image:
         build = recipe
     if recipe.microcode == "old":

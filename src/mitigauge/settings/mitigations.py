@@ -13,7 +13,7 @@ from mitigauge.settings.values import Name, Pattern, Word
 #: The boot of the normal kernel with every mitigation off.
 ALL_OFF = "without_all"
 #: The mitigations that a configuration's keys `pti` and `retpoline` set.
-PAPER_KEYS = {"pti": "pti", "retpoline": "spectre_v2"}
+_PAPER_KEYS = {"pti": "pti", "retpoline": "spectre_v2"}
 
 #: Names of kernel arguments, each with its safe values.
 SafeValues = dict[Word, tuple[Word, ...]]
@@ -28,6 +28,10 @@ class Mitigation(Table):
     families: tuple[Name, ...] = ()
     clauses: Pattern | None = None
     on: Pattern | None = None
+
+    def all_switches(self) -> tuple[SafeValues, ...]:
+        implied: list[SafeValues] = [{name_of(w): ("on",) if "=" in w else ()} for w in self.off]
+        return self.switches or tuple(implied)
 
 
 class Catalogue(Table):
@@ -49,7 +53,8 @@ def catalogue() -> Catalogue:
 
 def _switches() -> list[SafeValues]:
     table = catalogue()
-    return [*table.switches, *(one for each in table.mitigation.values() for one in each.switches)]
+    own = (switch for each in table.mitigation.values() for switch in each.all_switches())
+    return [*table.switches, *own]
 
 
 def switch_names() -> set[str]:
@@ -60,6 +65,12 @@ def spellings(words: Iterable[str]) -> set[str]:
     """Every name of the switches that these words set."""
     names = set(map(name_of, words))
     return {name for switch in _switches() if names.intersection(switch) for name in switch}
+
+
+def paper_switches() -> dict[str, list[str]]:
+    """The names of the switch behind each of a configuration's keys `pti` and `retpoline`."""
+    known = catalogue().mitigation
+    return {key: sorted(spellings(known[name].off)) for key, name in _PAPER_KEYS.items()}
 
 
 def rules() -> Rules:
@@ -96,7 +107,7 @@ def others_off() -> tuple[str, ...]:
     """The arguments that switch off every mitigation but those of the paper."""
     table = catalogue()
     names = dict.fromkeys([*table.order, *table.mitigation])
-    others = (table.mitigation[name] for name in names if name not in PAPER_KEYS.values())
+    others = (table.mitigation[name] for name in names if name not in _PAPER_KEYS.values())
     return tuple(word for each in others for word in each.off)
 
 

@@ -3,31 +3,28 @@
 import re
 from typing import List, Optional
 
+from mitigauge.node.arguments import name_of
 from mitigauge.node.schema import State
 
 _THEN_CHECK = "then run: mitigauge site check"
-_SWITCHES = {
-    "pti": r"nopti|k?pti=.*",
-    "retpoline": r"nospectre_v2|spectre_v2=.*",
-}
 _BUILD_OPTIONS = {"pti": "PAGE_TABLE_ISOLATION", "retpoline": "RETPOLINE"}
-_ASKS_FOR_ON = r"k?pti=(on|1)|spectre_v2=retpoline(,generic)?"
-_ASKS_FOR_OFF = r"no.*|.*=(off|0)"
+_ASKS_FOR_ON = r".*pti=(on|1)|.*=retpoline(,generic)?"
+_ASKS_FOR_OFF = r"[^=]*|.*=(off|0)"
 
 
 def _arguments(state: State, pattern: str) -> List[str]:
     return [word for word in (state.get("cmdline") or "").split() if re.fullmatch(pattern, word)]
 
 
-def for_switch(state: State, key: str, wanted: bool) -> List[str]:
-    """`key` is pti or retpoline, and it is not as wanted."""
+def for_switch(state: State, key: str, wanted: bool, names: List[str]) -> List[str]:
+    """`key` is pti or retpoline, and it is not as wanted. `names` spell its switch."""
     argument = "pti=" if key == "pti" else "spectre_v2="
     if wanted and _arguments(state, "mitigations=off"):
         return [
             f"The command line has mitigations=off, which this kernel lets override {argument}.",
             f"Remove it from the site's base arguments, {_THEN_CHECK}",
         ]
-    given = _arguments(state, _SWITCHES[key])
+    given = [w for w in _arguments(state, ".*") if name_of(w) in (argument[:-1], *names)]
     against = [w for w in given if not re.fullmatch(_ASKS_FOR_ON if wanted else _ASKS_FOR_OFF, w)]
     if against:
         return [

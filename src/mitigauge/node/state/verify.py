@@ -47,7 +47,8 @@ def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
             yield [what, *evidence, *hints.for_unknown(state)]
         else:
             what = f"{_WORD[key]} is {_shown(found)}, and should be {_shown(wanted)}"
-            yield [what, *evidence, *hints.for_switch(state, key, wanted)]
+            names = expectation.get("switches", {}).get(key, [])
+            yield [what, *evidence, *hints.for_switch(state, key, wanted, names)]
 
 
 def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
