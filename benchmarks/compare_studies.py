@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from mitigauge.node.state import read_state
-from mitigauge.store.csv_writer import csv_chunks
+from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.study import complete
 
 CONFIGURATIONS = ("baseline", "pti", "pti_retpoline", "pti_retpoline_microcode", "microcode")

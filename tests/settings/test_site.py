@@ -37,6 +37,10 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(site_from, encoding, e
     assert site_from(GOOD.replace("\n", ending).encode(encoding)) == site_from(GOOD)
 
 
+def test_a_windows_code_page_is_read(site_from):
+    assert site_from(f'description = "Café"\n{GOOD}'.encode("cp1252")).description == "Café"
+
+
 def test_values_are_put_into_one_spelling(site_from):
     site = site_from(GOOD.replace('"n[008-011],login1"', '["n008", "n[009-011]", "login1"]'))
     assert site.slurm.nodes == "login1,n[008-011]"
@@ -69,7 +73,6 @@ def test_all_faults_come_at_once_with_line_and_nearest_spelling(site_from):
     ("text", "told"),
     [
         ("name = “curly”", "line 1"),
-        (b'name = "a"\n# caf\xe9\n', "line 2: this is not UTF-8"),
         ("format = 2", "format 2, and this mitigauge reads format 1"),
         ("[slurm]\npartition = 'a'", "slurm.nodes: name the nodes"),
         ("[slurm]\nnodes = 'n[1-999999999999]'", "more than 200000 nodes"),

@@ -5,7 +5,7 @@ import pytest
 
 from mitigauge.errors import InputError
 from mitigauge.stats.compare import compare
-from mitigauge.store.csv_writer import csv_chunks
+from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.failures import failures
 from mitigauge.store.sources import COLUMNS, load
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitigauge.errors import InputError
-from mitigauge.store import csv_reader, csv_text
-from mitigauge.store.csv_reader import read_csv
-from mitigauge.store.csv_writer import csv_chunks
+from mitigauge.store.csv import header, reader
+from mitigauge.store.csv.reader import read_csv
+from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.study import complete
 
 HEADER = "configuration,benchmark,node,boot,seconds\n"
@@ -144,12 +144,23 @@ def test_a_no_break_space_is_a_space(read):
 @pytest.mark.parametrize("form", SAVED)
 def test_where_a_block_ends_changes_nothing(read, monkeypatch, form):
     for size in range(84, 130, 3):
-        monkeypatch.setattr(csv_text, "MAX_LINE_BYTES", size)
+        monkeypatch.setattr(header, "MAX_LINE_BYTES", size)
+        assert rows(read(SAVED[form])) == ROWS
+
+
+def test_names_in_another_code_page_stay_distinct(read):
+    runs = read((HEADER + "前,b,n1,1,1\n後,b,n1,1,2\n、,b,n1,1,3\n").encode("shift_jis"))
+    assert (runs["configuration"].n_unique(), runs["seconds"].to_list()) == (3, [1, 2, 3])
+
+
+@pytest.mark.parametrize("form", ["BOM", "Excel's Unicode text", "Windows code page", "CR", "cat"])
+def test_a_plain_table_is_read_in_bulk_in_any_encoding(read, form):
+    with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
         assert rows(read(SAVED[form])) == ROWS
 
 
 def test_a_code_page_that_shows_only_in_a_late_block(read, monkeypatch):
-    monkeypatch.setattr(csv_text, "MAX_LINE_BYTES", 64)
+    monkeypatch.setattr(header, "MAX_LINE_BYTES", 64)
     runs = read((HEADER + "a,cafe,n1,1,1\n" * 20 + "b,thé,n1,1,2\n").encode("cp1252"))
     assert runs["benchmark"].to_list() == ["cafe"] * 20 + ["thé"]
 
@@ -206,14 +217,14 @@ CELLS = {
 @given(st.lists(st.tuples(*map(st.sampled_from, CELLS.values())), min_size=1), st.integers(70, 300))
 def test_reading_in_bulk_and_line_by_line_agree(read, table, size):
     text = "".join(",".join(row) + "\n" for row in [CELLS, *table])
-    with patch.object(csv_text, "MAX_LINE_BYTES", size):
-        with patch.object(csv_reader, "tables", side_effect=AssertionError("not read in bulk")):
+    with patch.object(header, "MAX_LINE_BYTES", size):
+        with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
             in_bulk = read(text)
         assert in_bulk.equals(read(text + "# a note, which only the closer reading passes\n"))
 
 
 @pytest.mark.parametrize("size", range(60, 140, 7))
 def test_joined_files_with_one_header_are_read_in_bulk(read, monkeypatch, size):
-    monkeypatch.setattr(csv_text, "MAX_LINE_BYTES", size)
-    with patch.object(csv_reader, "tables", side_effect=AssertionError("not read in bulk")):
+    monkeypatch.setattr(header, "MAX_LINE_BYTES", size)
+    with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
         assert rows(read(CLEAN * 3)) == ROWS * 3

@@ -9,7 +9,8 @@ import pytest
 from mitigauge.errors import InputError
 from mitigauge.stats import boots
 from mitigauge.stats.compare import compare
-from mitigauge.store import campaigns, csv_text
+from mitigauge.store import campaigns
+from mitigauge.store.csv import header, reader
 from mitigauge.store.documents import MAX_FILE_BYTES
 from mitigauge.store.sources import load
 
@@ -29,13 +30,13 @@ def csv_file(tmp_path):
 
 def test_the_size_of_a_csv_file(csv_file):
     path = csv_file(HEADER, ROW)
-    os.truncate(path, csv_text.MAX_BYTES + 1)
+    os.truncate(path, reader.MAX_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit of 4 GiB"):
         load([path])
 
 
 def test_an_endless_pipe(monkeypatch):
-    monkeypatch.setattr(csv_text, "MAX_BYTES", 2**22)
+    monkeypatch.setattr(reader, "MAX_BYTES", 2**22)
     with subprocess.Popen(["yes", ROW], stdout=subprocess.PIPE) as endless:
         with pytest.raises(InputError, match="larger than the limit"):
             load([f"/dev/fd/{endless.stdout.fileno()}"])
@@ -45,7 +46,7 @@ def test_an_endless_pipe(monkeypatch):
 
 
 def test_the_length_of_a_line(csv_file):
-    longest = f"{ROW},".ljust(csv_text.MAX_LINE_BYTES, "x")
+    longest = f"{ROW},".ljust(header.MAX_LINE_BYTES, "x")
     assert load([csv_file(f"{HEADER},note", longest)]).runs.height == 1
     with pytest.raises(InputError, match="line longer than the limit of 4 MiB"):
         load([csv_file(f"{HEADER},note", longest + "x")])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mitigauge.boot import kconfig
 from mitigauge.errors import InputError
 from mitigauge.paths import DATA
+from mitigauge.text import decode
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def load_flavour(name: str) -> Flavour:
         return kconfig.Fragment(file, kconfig.read(file))
 
     try:
-        data = tomllib.loads(path.read_text("utf-8-sig"))
+        data = tomllib.loads(decode(path.read_bytes()))
         menus = {k: v for stem in data["menus"] for k, v in fragment(stem).options.items()}
         builds = {build: tuple(map(fragment, stems)) for build, stems in data["builds"].items()}
         return Flavour(name, bool(data["needs_patch"]), menus, builds)

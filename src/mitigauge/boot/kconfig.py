@@ -1,13 +1,13 @@
 """Kernel configurations: reading them, merging them, and checking what Kconfig made of them."""
 
 import gzip
-import json
 import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from mitigauge.errors import InputError
+from mitigauge.text import decode
 
 Options = dict[str, str]
 OFF = "n"
@@ -75,4 +75,4 @@ def _decoded(path: Path) -> str:
             data = gzip.decompress(data)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-    return data.decode(json.detect_encoding(data), "replace")
+    return decode(data)

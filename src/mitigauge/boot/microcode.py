@@ -1,6 +1,5 @@
 """Turns vendors' microcode updates into an image that Linux loads early in its boot."""
 
-import json
 import re
 import stat
 import struct
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from mitigauge.boot.helper import ucode
 from mitigauge.errors import InputError
+from mitigauge.text import decode
 
 #: All of Intel's updates together are about 15 MiB, and three times that as text.
 MAX_BYTES = 256 << 20
@@ -67,7 +67,7 @@ def _by_vendor(data: bytes) -> dict[str, bytes]:
         return {ucode.AMD: data}
     if data.startswith(b"07070"):
         return ucode.early_files(data)
-    return {ucode.INTEL: _from_dat(data.decode(json.detect_encoding(data), "replace"))}
+    return {ucode.INTEL: _from_dat(decode(data))}
 
 
 def _from_dat(text: str) -> bytes:

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
-from mitigauge.store.csv_writer import csv_chunks
+from mitigauge.store.csv.writer import csv_chunks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 import copy
 import difflib
-import json
 import re
 import tomllib
 import typing
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mitigauge.errors import InputError
+from mitigauge.text import decode
 
 MAX_BYTES = 4 << 20
 _FAULTS_SHOWN = 50
@@ -33,7 +33,7 @@ class Fault(NamedTuple):
 
 
 def choices(word: str, allowed: Iterable[str]) -> str:
-    """The cure for a word that is not one of those allowed."""
+    """The hint for a word that is not one of those allowed."""
     allowed = list(allowed)
     nearest = difflib.get_close_matches(word.lower(), allowed, n=1)
     hint = f"Did you mean {nearest[0]}? " if nearest else ""
@@ -45,12 +45,7 @@ def read_text(path: Path) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Is it the right file?")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    return re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"\r\n?", "\n", decode(data))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Reads a state from text that was saved or pasted from a node."""
 
-import codecs
 import re
 from typing import Any, BinaryIO, Final
 
@@ -12,6 +11,7 @@ from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
 from mitigauge.state.json_forms import lscpu_as_lines, own_states
 from mitigauge.state.lines import vulnerability_lines
 from mitigauge.state.paste import by_node, clean
+from mitigauge.text import decode
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
 LIMIT_MIB = 16
@@ -147,5 +147,4 @@ def load_state(file: BinaryIO, source: str) -> State:
             f"{source} is over {LIMIT_MIB} MiB, the limit for a node's state.\n"
             f"  Save only the output of this, from one node: {_SAVE}"
         )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return parse_state(data.decode("utf-16" if wide else "utf-8", "replace"), source)
+    return parse_state(decode(data), source)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from mitigauge.store.shapes import check_shape
+from mitigauge.text import decode
 
 FORMAT = 1
 MAX_FILE_BYTES = 512 * 2**20
@@ -54,7 +55,7 @@ def parsed(data: bytes) -> Any:
 def _parsed_leniently(data: bytes) -> Any:
     """Also takes a BOM and UTF-16, and spells out bytes that a node could not decode."""
     try:
-        text = json.dumps(json.loads(data), ensure_ascii=False)
+        text = json.dumps(json.loads(decode(data)), ensure_ascii=False)
         return json.loads(re.sub("[\ud800-\udfff]", lambda c: f"\\\\u{ord(c[0]):x}", text))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is truncated or not JSON ({error})") from None

@@ -11,7 +11,7 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.store.campaigns import read_campaign
-from mitigauge.store.csv_reader import read_csv
+from mitigauge.store.csv.reader import read_csv
 from mitigauge.store.labels import relabel, split_label
 from mitigauge.store.records import Record
 from mitigauge.store.study import BOOT_ID, COLUMNS, DEFAULT_BASELINES, UNNAMED, Problem, Study

@@ -1,47 +1,56 @@
 """Splits CSV text into cells line by line, for a file that is not one plain table."""
 
 import csv
-import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.store.csv_layout import SEPARATORS, Header, parse_header
-from mitigauge.store.csv_text import Text
+from mitigauge.store.csv.header import MAX_LINE_BYTES, SEPARATORS, Header, parse_header
+from mitigauge.store.csv.values import BadCell, tidy, typed
 
 _BATCH = 100_000
 _SUMMARIES = ("total", "grand total", "sum", "average", "mean", "ergebnis", "summe", "totale")
 
 
-def tables(text: Text) -> Iterator[tuple[Header, pl.DataFrame]]:
-    """Each table of a file that may hold several, with the `line` of each row."""
-    lines = _Lines(text)
+def tables(file: BinaryIO, path: Path) -> Iterator[pl.DataFrame]:
+    """The runs of each table in a UTF-8 file that may hold several."""
+    lines = _Lines(file, path)
     while header := lines.next_header():
-        rows = _rows(lines, header, text.path)
+        rows = _rows(lines, header, path)
         schema = {"line": pl.Int64, **dict.fromkeys(header.positions, pl.String)}
         batches = []
         while batch := list(islice(rows, _BATCH)):
             batches.append(pl.DataFrame(batch, schema=schema, orient="row"))
         if batches:
-            yield header, pl.concat(batches)
+            cells = pl.concat(batches)
+            try:
+                yield typed(tidy(cells), header.separator)
+            except BadCell as bad:
+                raise InputError(f"{path}, line {cells['line'][bad.row]}: {bad.reason}") from None
 
 
 class _Lines:
     """The lines of a file, which pause at each header."""
 
-    def __init__(self, text: Text) -> None:
-        self._lines = (line.decode() for block in text.blocks() for line in io.BytesIO(block))
-        self._path = text.path
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path = file, path
         self._header: Header | None = None
         self._header_line = "\0"
         self.number = 0
 
     def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
+        for data in self._file:
             self.number += 1
+            if len(data) - data.endswith(b"\n") > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self._path} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB: "
+                    f"line {self.number}. Give one row for each run."
+                )
+            line = data.decode()
             # cat joins a file with no last line break straight to the next one's header.
             row = line.removesuffix(self._header_line)
             if row != line and sum(map(row.count, SEPARATORS)) >= 2:
@@ -62,7 +71,7 @@ class _Lines:
 
 
 def _rows(lines: _Lines, header: Header, path: Path) -> Iterator[list[int | str]]:
-    positions, width = list(header.positions.values()), header.width
+    positions, width = list(header.positions.values()), len(header.cells)
     first_cells: set[str] = set()
     for number, cells in _split(lines, header.separator, path):
         filled = [cell.strip() for cell in cells if cell.strip()]
@@ -93,7 +102,7 @@ def _split(lines: _Lines, separator: str, path: Path) -> Iterator[tuple[int, lis
     except csv.Error:
         raise InputError(
             f"{path}, line {start}: a quote is never closed, or a cell is longer than "
-            f"{csv.field_size_limit():,} characters. Mend that line."
+            f"{csv.field_size_limit():,} characters. Fix that line."
         ) from None
 
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from mitigauge.store.csv_layout import FORMULA, HEADINGS
+from mitigauge.store.csv.header import FORMULA, HEADINGS
 from mitigauge.store.study import COLUMNS, LONGEST_SECONDS, NO_BREAK_SPACE, SHORTEST_SECONDS
 
 _NAMES = ("configuration", "benchmark", "node", "boot")
@@ -10,8 +10,8 @@ _NAMES = ("configuration", "benchmark", "node", "boot")
 _YES = ("yes", "y", "true", "t", "1", "1.0", "x", "wahr", "vrai", "verdadero", "vero", "waar")
 _NO = ("no", "n", "false", "f", "0", "0.0", "", "falsch", "faux", "falso", "onwaar")
 
-# Colour codes, the padding of fixed-width exports, and marks that come along from web pages.
-_INVISIBLE = r"\x1b\[[0-9;]*m|[\x00\u200b\u200e\u200f]"
+# Colour codes, the padding of fixed-width exports, and marks from web pages and joined files.
+_INVISIBLE = r"\x1b\[[0-9;]*m|[\x00\x1a\u200b\u200e\u200f\ufeff]"
 _GROUPED = r"^\+?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
 _EITHER_WAY = r"^\+?[1-9]\d{0,2}[.,]\d{3}$"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mitigauge.store.csv_layout import FORMULA, HEADINGS
+from mitigauge.store.csv.header import FORMULA, HEADINGS
 
 _FIRST = ("configuration", "benchmark", "node", "boot", "seconds", "emulated")
 _ROWS_AT_ONCE = 100_000

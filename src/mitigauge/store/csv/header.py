@@ -14,6 +14,9 @@ REQUIRED = ("configuration", "benchmark", "seconds")
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 1000
+MAX_LINE_BYTES = 4 * 2**20
+#: The first header must be within this much of a file.
+START_BYTES = 2**20
 
 #: A spreadsheet runs text that starts like this, unless an apostrophe comes first. Apostrophes
 #: already there get one more, so that the reader can always take exactly one away.
@@ -25,7 +28,7 @@ _NAMES = {heading: name for name, heading in HEADINGS.items()}
 @dataclass(frozen=True)
 class Header:
     separator: str
-    width: int
+    cells: list[str]
     #: Where each known column is.
     positions: dict[str, int]
 
@@ -35,7 +38,8 @@ def parse_header(line: str, place: str) -> Header | None:
     if "seconds" not in line.lower():
         return None
     for separator in SEPARATORS:
-        names = column_names(line, separator)
+        cells = _cells(line, separator)
+        names = _names(cells)
         if all(name in names for name in REQUIRED):
             if len(names) > MAX_COLUMNS:
                 raise InputError(
@@ -47,33 +51,44 @@ def parse_header(line: str, place: str) -> Header | None:
                     raise InputError(
                         f"{place}: two columns are called {HEADINGS[name]}. Rename or remove one."
                     )
-            return Header(separator, len(names), {n: i for i, n in enumerate(names) if n})
+            return Header(separator, cells, {n: i for i, n in enumerate(names) if n})
     return None
 
 
-def column_names(line: str, separator: str) -> list[str | None]:
+def _cells(line: str, separator: str) -> list[str]:
     try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
+
+
+def _names(cells: list[str]) -> list[str | None]:
     return [_NAMES.get("_".join(re.findall(r"[^\W_]+|%", cell.lower()))) for cell in cells]
 
 
-def first_header(data: bytes, path: Path) -> tuple[Header, int]:
-    """The header, and how many lines come before it."""
-    lines = data[: 2**20].decode(errors="ignore").split("\n")[:MAX_TITLE_LINES]
-    for index, line in enumerate(lines):
+def _first_lines(start: bytes) -> list[str]:
+    return start.decode(errors="ignore").split("\n")[:MAX_TITLE_LINES]
+
+
+def find_header(start: bytes, path: Path) -> tuple[Header, int] | None:
+    """The header in the start of a UTF-8 file, and how many lines come before it."""
+    for index, line in enumerate(_first_lines(start)):
         if header := parse_header(line, f"{path}, line {index + 1}"):
             return header, index
+    return None
+
+
+def no_header(start: bytes, path: Path) -> InputError:
+    """Names the line that comes nearest to being one."""
     missing, number = min(
         (
-            ([name for name in REQUIRED if name not in column_names(line, separator)], number)
-            for number, line in enumerate(lines[:50], 1)
+            ([name for name in REQUIRED if name not in _names(_cells(line, separator))], number)
+            for number, line in enumerate(_first_lines(start)[:50], 1)
             for separator in SEPARATORS
         ),
         key=lambda candidate: len(candidate[0]),
     )
-    raise InputError(
+    return InputError(
         f"{path}, line {number}: no column is called {' or '.join(missing)}. A CSV file needs a "
         f"header with configuration, benchmark and seconds in its first {MAX_TITLE_LINES:,} lines, "
         "and should have node and boot."

@@ -1,0 +1,1 @@
+"""Runs as CSV: reading a file as people save it, and writing one."""
