@@ -55,6 +55,14 @@ def test_a_weakened_boot_does_not_pass_for_production(state, nodes):
     assert state(nodes["pti_retpoline"].grep(), "--expect", "as_booted")[0] == 0
 
 
+def test_neither_a_locked_line_nor_a_part_of_the_lines_passes_for_production(state, nodes):
+    locked = {"meltdown": "Not affected", "gather_data_sampling": "Mitigation: Microcode (locked)"}
+    assert state(nodes["baseline"].but(locked).grep(), "--expect", "production")[0] == 1
+    code, _, said = state("meltdown:Not affected\nmds:Not affected\n", "--expect", "production")
+    assert code == 1
+    assert "There is no spectre_v2 line" in said
+
+
 def test_the_table_says_what_it_cannot_tell_and_escapes_nothing(state):
     code, out, _ = state("spectre_v2:Mitigation: Retpolines; \x07\x9b2J\n")
     assert code == 0

@@ -214,6 +214,72 @@ def test_refused(nodes, make, said):
     assert said in str(error.value)
 
 
+OLDER = "meltdown:Mitigation: PTI\nspectre_v1:Vulnerable\nspectre_v2:Mitigation: Retpolines\n"
+NEWER = "gather_data_sampling:Mitigation: Microcode\n" + OLDER
+NO_FILES = f"grep: {FOLDER}/*: No such file or directory\n"
+SHELLS = {
+    "clush -b": lambda name, text: f"{'-' * 15}\n{name} (2)\n{'-' * 15}\n{text}",
+    "dshbak": lambda name, text: f"{'-' * 16}\n{name}\n{'-' * 16}\n{text}",
+    "xcoll": lambda name, text: f"{'=' * 36}\n{name}\n{'=' * 36}\n{text}\n",
+    "ansible": lambda name, text: f"{name} | CHANGED | rc=0 >>\n{text}",
+    "pssh": lambda name, text: f"[1] 09:30:00 [SUCCESS] {name}\n{text}",
+    "pdsh": lambda name, text: prefixed(text, f"{name}: "),
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS.values(), ids=SHELLS)
+class TestSeveralNodes:
+    def test_those_that_agree_give_one_state(self, shell):
+        assert parse_state(shell("c[1-2]", NEWER) + shell("c7", NEWER)) == parse_state(NEWER)
+
+    @pytest.mark.parametrize(
+        "odd", [OLDER, NO_FILES, NO_FILES + "microcode : 0x2e\n", "ssh: connect to host: refused\n"]
+    )
+    def test_the_odd_one_is_named(self, shell, odd):
+        parts = [shell("c[1-2]", NEWER + "microcode : 0x2e\n"), shell("c7", odd)]
+        for text in "".join(parts), "".join(reversed(parts)):
+            with pytest.raises(InputError, match="c7"):
+                parse_state(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (prefixed(NEWER, "c1: ") + "clush: c7: command timeout\n", "c7, which did not answer"),
+        (prefixed(NEWER, "c1: ") + "pdsh@a: c7: ssh exited with exit code 255\n", "c7, which did"),
+        (NEWER + OLDER, "not all have a gather_data_sampling line"),
+        (OLDER + NEWER, "not all have a gather_data_sampling line"),
+        (NEWER + NO_FILES, "a node has no vulnerability files"),
+        ("  + mds: Not affected\n  + meltdown: Mitigation of PTI\n", "its meltdown line"),
+        ("flags : fpu\nmds: Not affected + meltdown: Mitigation of PTI\n", "its mds line"),
+        ("mds: Vulnerable; SMT vulnerable + meltdown: Mitigation of PTI\n", "its meltdown line"),
+        (OLDER + "meltdown: Mitigation of PTI\n", "its meltdown line"),
+        (OLDER + f"{FOLDER}/new_one:Hardened\n", "its new_one line"),
+        (OLDER + f"==> {FOLDER}/mds <==\nMitig", "its mds line"),
+        (OLDER + f"grep: {FOLDER}/l1tf: Permission denied\n", "its l1tf line"),
+        (
+            "Vulnerability Mds: Vulnerable\nVulnerability Spectre v2: Schutz",
+            "its Spectre v2 line",
+        ),
+    ],
+)
+def test_what_cannot_be_read_whole_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        parse_state(text)
+
+
+def test_one_line_asked_for_again_is_not_another_node(nodes):
+    node = nodes["default"]
+    again = "".join(x for x in node.grep().splitlines(True) if "spectre" in x or "melt" in x)
+    assert_reads_as(parse_state(node.flat() + again), node)
+    assert_reads_as(parse_state(node.cpuinfo() + node.grep() + again.splitlines()[0]), node)
+
+
+def test_no_line_without_a_name_is_dropped(node):
+    lines = parse_state("\n".join(node.lines.values()))["vulnerabilities"]
+    assert sorted(lines.values()) == sorted(node.lines.values())
+
+
 def test_endless_input_is_refused_at_the_limit():
     with open("/dev/zero", "rb") as endless, pytest.raises(InputError, match=f"{LIMIT_MIB} MiB"):
         load_state(endless, "zeros")

@@ -1,13 +1,22 @@
 """Finds the vulnerability lines in text from grep, tail, cat or lscpu, and names each."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from typing import NamedTuple
 
-from mitigauge.node.state.lines import is_on
+from mitigauge.errors import InputError
+from mitigauge.node.state.lines import ALWAYS
 from mitigauge.state.paste import loose, squash
 from mitigauge.state.value import read_value
+
+SAVE = (
+    "Save the output of this on the node: "
+    "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo"
+)
+ONE = "Give the text of one boot of one node."
 
 #: Other names are read too, where the layout shows them to be names.
 NAMES = re.findall(
@@ -31,6 +40,14 @@ _VALUE = re.compile(
     re.M,
 )
 _SEPARATORS = " \t\n:=<>|\"'-"
+# Wherever a line's name stands, up to where its value would start.
+_MENTION = re.compile(
+    r"(?P<name>(?<=vulnerabilities/)\w+|\b(?:{}))(?:[\"' ]*:| <==)[{}]*".format(
+        "|".join(form for name in NAMES for form in (name, name.replace("_", " ").capitalize())),
+        re.escape(_SEPARATORS),
+    )
+)
+_NO_FOLDER = re.compile(r"^.*vulnerabilities/?\*?'?: No such file.*", re.M)
 _LOOK_BACK, _LOOK_AHEAD = 400, 2000
 _ONLY_IN = (
     ("meltdown", r"Mitigation: PTI$"),
@@ -48,6 +65,8 @@ class _Entry(NamedTuple):
     before: str
     name: str | None
     value: str
+    #: Where the value starts in the text.
+    start: int
 
 
 def _known_name(label: str) -> str | None:
@@ -102,7 +121,7 @@ def _entries(text: str) -> Iterator[_Entry]:
             rest, *following = text[start : start + _LOOK_AHEAD].split("\n")
             value, taken = read_value(lead + rest, len(lead), following, width)
             done = place = start + len("\n".join([rest, *following[:taken]]))
-            yield _Entry(before, name, value)
+            yield _Entry(before, name, value, start)
 
 
 def _asked_for(before: str, count: int) -> list[str]:
@@ -115,8 +134,8 @@ def _asked_for(before: str, count: int) -> list[str]:
     for word in re.split(r"[\s,]+", words.strip()):
         file = word.rpartition("/")[2].strip("{}\"'")
         if file == "*":
-            # The first kernels with the folder had these three, and no later one has so few.
-            names += ["meltdown", "spectre_v1", "spectre_v2"]
+            # The first kernels with the folder had only these, and no later one has so few.
+            names += ALWAYS
         elif command[1:] or word == words.strip():
             names += [name for name in NAMES if fnmatchcase(name, file)] if "*" in file else []
             names += [file] if file in NAMES else []
@@ -133,24 +152,51 @@ def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
     return zip(asked if fits else by_wording, (entry.value for entry in run), strict=False)
 
 
+def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
+    """A line that was passed over could be the one that shows a mitigation on, or off."""
+    starts = {entry.start for entry in entries}
+    for found in _MENTION.finditer(text):
+        if found.end() in starts or text.startswith("No such file", found.end()):
+            continue
+        lead = text[max(0, found.start() - _LOOK_BACK) : found.start()].rpartition("\n")[2]
+        is_label = re.fullmatch(r"\W*(Vulnerability |\S*/)?", lead)
+        if is_label or found["name"].lower().replace(" ", "_") not in names:
+            line = lead + found[0] + text[found.end() : found.end() + 100].partition("\n")[0]
+            raise InputError(
+                f"its {found['name']} line is not as the kernel or lscpu writes it.\n"
+                f"  {' '.join(line.split())[-160:]!r}\n  {SAVE}"
+            )
+
+
+def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
+    """Listings of several nodes, with no names between them, must have the same lines."""
+    if missing := _NO_FOLDER.search(text):
+        raise InputError(f"a node has no vulnerability files.\n  {missing[0][-160:]!r}\n  {ONE}")
+    by_program: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    for before, name, *_ in entries:
+        if name:
+            by_program[squash(before.rstrip(_SEPARATORS)).endswith(name)][name] += 1
+    for counts in by_program.values():
+        listings = min(counts[name] for name in ALWAYS)
+        if rare := [name for name, count in counts.items() if count < listings]:
+            raise InputError(
+                f"it holds {listings} nodes or boots, and not all have a {rare[0]} line.\n  {ONE}"
+            )
+
+
 def vulnerability_lines(text: str) -> list[tuple[str, str]]:
-    """Each line's sysfs name and value. A name may come more than once."""
-    found: list[tuple[str, str]] = []
+    """Each line's sysfs name and value: all of them, or an error. A name may come twice."""
+    entries = list(_entries(text))
+    found = [(entry.name, entry.value) for entry in entries if entry.name]
     runs: list[list[_Entry]] = []
-    bare = False
-    for entry in _entries(text):
-        if entry.name:
-            found.append((entry.name, entry.value))
-        elif bare and not entry.before.strip():
+    for previous, entry in pairwise([None, *entries]):
+        if entry and not entry.name:
+            if not previous or previous.name or entry.before.strip():
+                runs.append([])
             runs[-1].append(entry)
-        else:
-            runs.append([entry])
-        bare = not entry.name
-    for run in runs:
-        lines = list(_name_bare(run))
-        found += [line for line in lines if line[0]]
-        # A mitigation that is on must not drop out of sight because its name is not known.
-        if any(name for name, _ in lines):
-            unnamed = enumerate(lines, 1)
-            found += [(f"unnamed_{n}", v) for n, (name, v) in unnamed if not name and is_on("", v)]
+    bare = [(at, *line) for run in runs for at, line in enumerate(_name_bare(run), 1)]
+    if found or any(name for _, name, _ in bare):
+        found += [(name or f"unnamed_{at}", value) for at, name, value in bare]
+        _require_one_kernel(text, entries)
+    _require_whole(text, entries, {name for name, _ in found})
     return found

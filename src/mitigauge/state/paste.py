@@ -1,4 +1,4 @@
-"""Takes off what terminals, mail, Markdown and parallel shells put round a node's output."""
+"""Takes off what terminals, mail and Markdown put round a node's output."""
 
 import re
 import unicodedata
@@ -12,17 +12,6 @@ _MARGIN = re.compile(
     r"| *\d+\t|\d+:(?=[^\s\d])"  # cat -n, grep -n
     r"|(?: {0,3}(?:>|&gt;))+ ?| *(?:#|//)(?: |$))?(?:/proc/(?:cpuinfo|cmdline):)?",
     re.M,
-)
-_LABEL = re.compile(r" *([\w.,/\[\]-]{1,200}):(?: |$|(?=[/A-Za-z]))")
-# Only output follows a node's name; "meltdown: Mitigation: PTI" has none.
-_OUTPUT = re.compile(
-    r"\s*(/sys/dev|==> |Vulnerabilit|\{?\"(lscpu|pti)\""
-    r"|(Architecture|processor|microcode|[Ff]lags|meltdown|spectre_v2|(\w+ )?Meltdown)\s*:)"
-)
-# A web page can lose the line ends of a paste.
-_RUN_ON = re.compile(
-    r"(?<=[a-zA-Z)]) (?=/sys/devices/system/cpu/vulnerabilities/\w+:"
-    r"|Vulnerability [A-Z][\w ]{1,40}:)"
 )
 _PROMPT = re.compile(r"\s*([$#%➜❯λ└┌]|\[?[\w.-]+@[\w.-]|\S*[$#%>] |\(\w+\) |~~~)")
 
@@ -47,20 +36,3 @@ def clean(text: str) -> str:
     text = re.sub(r"`{3,}\w*$|`", "", text, flags=re.M)
     double_spaced = not re.search(r"\S[ \t]*\n[ \t]*\S", text)
     return re.sub(r"\n[ \t]*\n", "\n", text) if double_spaced else text
-
-
-def by_node(text: str) -> dict[str, str]:
-    """Each node's own lines, under the name that pdsh, clush or srun -l put before them."""
-    lines = [(line, _LABEL.match(line)) for line in text.split("\n")]
-    names = {label.group(1) for line, label in lines if label and _OUTPUT.match(line, label.end())}
-    opening: list[str] = []
-    nodes: dict[str, list[str]] = {}
-    current = opening
-    for line, label in lines:
-        # A line with no name is the rest of the one before, wrapped.
-        if label and label.group(1) in names:
-            current, line = nodes.setdefault(label.group(1), []), line[label.end() :]
-        current.append(line)
-    if len(nodes) < 2:
-        nodes = {"": opening + current if nodes else opening}
-    return {name: _RUN_ON.sub("\n", "\n".join(own)) for name, own in nodes.items()}

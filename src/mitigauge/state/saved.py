@@ -1,7 +1,7 @@
 """Reads a state from text that was saved or pasted from a node."""
 
 import re
-from typing import Any, BinaryIO, Final
+from typing import BinaryIO, Final
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Cpu, State
@@ -9,21 +9,21 @@ from mitigauge.node.state.live import describe_cpu, make_state, revisions
 from mitigauge.state.boot import command_line, releases
 from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
 from mitigauge.state.json_forms import lscpu_as_lines, own_states
-from mitigauge.state.lines import vulnerability_lines
-from mitigauge.state.paste import by_node, clean
+from mitigauge.state.lines import ONE, SAVE, vulnerability_lines
+from mitigauge.state.nodes import by_node
+from mitigauge.state.paste import clean
 from mitigauge.text import decode
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
 LIMIT_MIB = 16
 
-_SAVE = "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo"
 _MUST_AGREE: Final = ("pti", "retpoline", "microcodes", "kernel", "flags")
 
 
-def _several(what: str, one: Any, other: Any) -> InputError:
+def _several(what: str, one: str, other: str) -> InputError:
     return InputError(
-        f"it holds several nodes or boots, which disagree about {what}.\n  {one}\n  {other}\n"
-        "  Give the text of one boot of one node."
+        f"it holds several nodes or boots, which disagree about {what}.\n"
+        f"  {one}\n  {other}\n  {ONE}"
     )
 
 
@@ -95,13 +95,16 @@ def _plain_state(text: str) -> State | None:
     }
 
 
-def _states(text: str) -> list[State]:
-    states, rest = own_states(text)
-    plain = _plain_state(rest)
+def _states(text: str, node: str) -> list[State]:
+    try:
+        states, rest = own_states(text)
+        plain = _plain_state(rest)
+    except InputError as error:
+        raise InputError(f"on {node}, {error}" if node else str(error)) from None
     return [*states, plain] if plain else states
 
 
-def _facts(state: State) -> dict[str, Any]:
+def _facts(state: State) -> dict[str, object]:
     facts = {key: state[key] for key in _MUST_AGREE}
     return {**state["vulnerabilities"], **facts, "the CPU": state["cpu"]["signature"]}
 
@@ -126,12 +129,21 @@ def parse_state(text: str, source: str = "the text") -> State:
     try:
         nodes = by_node(clean(text))
         # Most nodes of a cluster print the same text, which need be read only once.
-        distinct = {own: name for name, own in reversed(list(nodes.items()))}
-        found = [(distinct[own], s) for own in reversed(list(distinct)) for s in _states(own)]
+        first: dict[str, str] = {}
+        for name, own in nodes.items():
+            first.setdefault(own, name)
+        read = {own: _states(own, name) for own, name in first.items()}
+        found = [(first[own], state) for own, states in read.items() for state in states]
         if not found:
             raise InputError(
-                "it holds no vulnerability lines, x86 CPU flags or microcode revision.\n"
-                f"  Save the output of this on the node: {_SAVE}"
+                f"it holds no vulnerability lines, x86 CPU flags or microcode revision.\n  {SAVE}"
+            )
+        if silent := [name for name, own in nodes.items() if name and not read[own]]:
+            said = nodes[silent[0]].strip().partition("\n")[0][:160]
+            raise InputError(
+                f"it holds several nodes, and no state of {silent[0]}, which "
+                + (f"printed {said!r}" if said else "did not answer")
+                + f".\n  {ONE}"
             )
         return _agreed(
             [(name or s["hostname"] or f"state {n}", s) for n, (name, s) in enumerate(found, 1)]
@@ -143,8 +155,5 @@ def parse_state(text: str, source: str = "the text") -> State:
 def load_state(file: BinaryIO, source: str) -> State:
     data = file.read(LIMIT_MIB * 2**20 + 1)
     if len(data) > LIMIT_MIB * 2**20:
-        raise InputError(
-            f"{source} is over {LIMIT_MIB} MiB, the limit for a node's state.\n"
-            f"  Save only the output of this, from one node: {_SAVE}"
-        )
+        raise InputError(f"{source} is over {LIMIT_MIB} MiB, the limit for a state.\n  {SAVE}")
     return parse_state(decode(data), source)

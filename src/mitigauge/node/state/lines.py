@@ -8,6 +8,8 @@ not the same as "safe", and the word Mitigation alone proves neither.
 import re
 from typing import Dict, List, Optional, Sequence
 
+#: Every kernel that has the folder has these lines.
+ALWAYS = ("meltdown", "spectre_v1", "spectre_v2")
 #: Stands for a line that exists but is closed to this user.
 UNREADABLE = "Unknown: not readable"
 #: Ends a line of saved text that was cut short.

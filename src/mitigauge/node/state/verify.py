@@ -5,7 +5,7 @@ from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from mitigauge.node.schema import Expectation, State
 from mitigauge.node.state import hints
-from mitigauge.node.state.lines import is_weaker, is_whole, lasting
+from mitigauge.node.state.lines import ALWAYS, is_weaker, is_whole, lasting
 
 #: What is wrong, then the evidence, then the hint.
 _Fault = List[str]
@@ -59,8 +59,7 @@ def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
     if names:
         what = f"{', '.join(names)} should be off, and {'is' if len(names) == 1 else 'are'} on"
         yield [what, *(_says(state, name) for name in names), *hints.for_others(state, names)]
-    # Every kernel that has the folder has these three.
-    hidden = [name for name in ("meltdown", "spectre_v1", "spectre_v2") if name not in lines]
+    hidden = [name for name in ALWAYS if name not in lines]
     hidden += [name for name, text in lines.items() if not is_whole(text)]
     if hidden:
         what = "the other mitigations should be off, and the state does not tell"
@@ -231,20 +230,25 @@ def verify(state: State, expectation: Expectation) -> Verification:
 
 
 def verify_production(state: State) -> Verification:
-    """What can be said of a site's normal boot with no record of it: that it is not stripped."""
+    """What can be said of production with no record of it: that it is not stripped."""
     lines = state["vulnerabilities"]
     exposed = [name for name, text in lines.items() if text.startswith("Vulnerable")]
-    lacks_pti = "meltdown" in exposed
-    if not lacks_pti and (state["mitigations_on"] or (lines and not exposed)):
+    # Firmware keeps a locked mitigation on even under mitigations=off.
+    chosen = [name for name in state["mitigations_on"] if "(locked)" not in lines.get(name, "")]
+    missing = [name for name in ALWAYS if name not in lines]
+    hint = ["Unless the site normally runs like this, run: mitigauge restore"]
+    if "meltdown" in exposed:
+        what, shown = "PTI is off", exposed
+    elif exposed and not chosen:
+        what, shown = "it shows no mitigation on, PTI, retpolines and locked ones aside", exposed
+    elif missing and not chosen:
+        what, shown, hint = "its state is not complete", missing, hints.for_unknown(state)
+    else:
         note = "The mitigations are not compared with production's, which only a campaign records."
         return Verification([], [note])
-    fault = [
-        f"{state.get('hostname') or 'The node'} cannot be told from a weakened boot: "
-        + ("PTI is off." if lacks_pti else "it shows no mitigation on, PTI and retpolines aside."),
-        *(_says(state, name) for name in exposed or ["spectre_v2"]),
-        "Unless the site normally runs like this, run: mitigauge restore",
-    ]
-    return Verification(["\n  ".join(fault)], [])
+    opening = f"{state.get('hostname') or 'The node'} cannot be told from a weakened boot: {what}."
+    evidence = [_says(state, name) for name in shown]
+    return Verification(["\n  ".join([opening, *evidence, *hint])], [])
 
 
 def _must_hold(state: State) -> Dict[str, object]:
