@@ -160,7 +160,7 @@ def test_one_boot_of_many_configurations_is_one_footnote(campaign, capsys):
     print_verdicts(result)
     text = prose(capsys.readouterr().out)
     assert text.count("inconclusive [1]") == 4
-    assert text.count("One boot of one node on each side") == 1
+    assert text.count("One boot of one node in each configuration") == 1
 
 
 @pytest.mark.parametrize("others", [0, 1, 3])

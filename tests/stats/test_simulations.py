@@ -9,7 +9,7 @@ import pytest
 
 from mitigauge.stats.boundary import FIRST_LOOK, level
 from mitigauge.stats.compare import compare
-from mitigauge.stats.sequential import decided, is_settled
+from mitigauge.stats.sequential import decided
 from mitigauge.stats.verdicts import holm
 
 SEED = int(os.environ.get("MITIGAUGE_TEST_SEED", "1"))
@@ -64,7 +64,7 @@ def stop_early(runs, studies):
         going = runs.filter(pl.col("round") <= look, ~pl.col("benchmark").is_in(list(stopped)))
         for row in compare(going, looks=5).comparisons:
             # A study is a family of its own, so its test for `slower` needs no Holm correction.
-            settled = row.p_value <= level(5) if row.verdict == "slower" else is_settled(row)
+            settled = row.p_value <= level(5) if row.verdict == "slower" else row.is_settled
             if settled or look == 5:
                 stopped[row.benchmark] = row.verdict if settled else "inconclusive", look
     assert len(stopped) == studies

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from mitigauge.stats.compare import compare_study
+from mitigauge.compare import compare_study
 from mitigauge.store.sources import load
 
 HEADER = "configuration,benchmark,node,boot,seconds"

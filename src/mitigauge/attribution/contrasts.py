@@ -6,9 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from mitigauge.stats.spread import NO_VARIANCE, PLAIN, SUSPECT, TAIL, Array, critical
-
-Interval = tuple[float, float]
+from mitigauge.stats.result import Interval
+from mitigauge.stats.spread import (
+    DISAGREEMENT_LEVEL,
+    NO_VARIANCE,
+    SHARED_NOISE_LEVEL,
+    TAIL,
+    Array,
+    critical,
+)
 
 
 class _Error(NamedTuple):
@@ -16,20 +22,20 @@ class _Error(NamedTuple):
 
     covariance: Array
     #: One number; or one a configuration, where their errors are independent.
-    freedom: Array
+    dof: Array
 
     def variance(self, slope: Array) -> float:
         return max(float(slope @ self.covariance @ slope), NO_VARIANCE)
 
-    def degrees(self, slope: Array) -> float:
-        if self.freedom.ndim == 0:
-            return float(self.freedom)
+    def dof_along(self, slope: Array) -> float:
+        if self.dof.ndim == 0:
+            return float(self.dof)
         # Welch and Satterthwaite.
         terms = np.maximum(slope**2 * self.covariance.diagonal(), NO_VARIANCE)
-        return float(terms.sum() ** 2 / (terms**2 / self.freedom).sum())
+        return float(terms.sum() ** 2 / (terms**2 / self.dof).sum())
 
     def critical(self, slope: Array) -> float:
-        return float(critical(np.asarray(self.degrees(slope)), TAIL))
+        return float(critical(np.asarray(self.dof_along(slope)), TAIL))
 
     def half_width(self, slope: Array) -> float:
         return self.critical(slope) * math.sqrt(self.variance(slope))
@@ -48,26 +54,26 @@ class Contrasts:
         means = np.nansum(logs, axis=2) / boots
         self.times: Array = np.exp(means.mean(axis=0))
         deviations = np.where(seen, logs - means[..., None], 0)
-        squares, freedom = (deviations**2).sum(axis=(0, 2)), (boots - 1).sum(axis=0)
+        squares, dof = (deviations**2).sum(axis=(0, 2)), (boots - 1).sum(axis=0)
         weight = (1 / boots).mean(axis=0) / len(logs)
         nodes = _across(means)
         #: What else may be the error, each with the error that it is tested against.
-        self._rivals: list[tuple[_Error, _Error]] = []
+        self._alternatives: list[tuple[_Error, _Error]] = []
         self._shared: _Error | None = None
         # A stray second boot on a few nodes tells less than the spread between all the nodes.
-        if freedom.sum() < len(logs) or not (own := _independent(squares, freedom, weight)):
+        if dof.sum() < len(logs) or not (own := _independent(squares, dof, weight)):
             self._error = nodes
             return
         self._error = own
         if nodes:
-            self._rivals.append((nodes, own))
+            self._alternatives.append((nodes, own))
         count = seen.sum(axis=0)
         shifts = deviations.sum(axis=0) / np.maximum(count, 1)
         rounds = _across(shifts.T[count.all(axis=0)])
         explained = (shifts**2 * count).sum(axis=1)
-        rest = squares - explained, freedom - ((count > 0).sum(axis=1) - 1)
+        rest = squares - explained, dof - ((count > 0).sum(axis=1) - 1)
         if rounds and (unshared := _independent(*rest, weight)):
-            self._rivals.append((rounds, unshared))
+            self._alternatives.append((rounds, unshared))
             self._shared = _with_shared(explained, count, unshared, weight)
 
     def ratio(self, above: Array, below: Array) -> float:
@@ -102,10 +108,13 @@ class Contrasts:
         if self._error is None or self._error.variance(slope) <= NO_VARIANCE:
             return None
         candidates = [self._error, *filter(None, [self._shared])]
-        for rival, usual in self._rivals:
-            ratio = rival.variance(slope) / usual.variance(slope)
-            if fdtrc(rival.degrees(slope), usual.degrees(slope), ratio) < PLAIN:
-                candidates.append(rival)
+        for alternative, usual in self._alternatives:
+            ratio = alternative.variance(slope) / usual.variance(slope)
+            if (
+                fdtrc(alternative.dof_along(slope), usual.dof_along(slope), ratio)
+                < DISAGREEMENT_LEVEL
+            ):
+                candidates.append(alternative)
         return max(candidates, key=lambda error: error.half_width(slope))
 
 
@@ -124,20 +133,20 @@ def _with_shared(explained: Array, count: Array, unshared: _Error, weight: Array
     each round. None where there is no sign of such noise.
     """
     rounds, boot = (count > 0).sum(axis=1), unshared.covariance.diagonal() / weight
-    freedom = rounds - 1
-    ratio = (explained / np.maximum(boot, NO_VARIANCE)).sum() / freedom.sum()
-    excess = (explained - boot * freedom).sum()
-    if excess <= 0 or fdtrc(freedom.sum(), unshared.freedom.sum(), ratio) >= SUSPECT:
+    dof = rounds - 1
+    ratio = (explained / np.maximum(boot, NO_VARIANCE)).sum() / dof.sum()
+    excess = (explained - boot * dof).sum()
+    if excess <= 0 or fdtrc(dof.sum(), unshared.dof.sum(), ratio) >= SHARED_NOISE_LEVEL:
         return None
-    shared = excess / (freedom * count.sum(axis=1) / rounds).sum()
-    return _Error(unshared.covariance + np.diag(shared / rounds), np.asarray(freedom.sum(), float))
+    shared = excess / (dof * count.sum(axis=1) / rounds).sum()
+    return _Error(unshared.covariance + np.diag(shared / rounds), np.asarray(dof.sum(), float))
 
 
-def _independent(squares: Array, freedom: Array, weight: Array) -> _Error | None:
+def _independent(squares: Array, dof: Array, weight: Array) -> _Error | None:
     """A configuration that was booted only once borrows the others' spread."""
-    if freedom.sum() <= 0:
+    if dof.sum() <= 0:
         return None
-    alone = freedom <= 0
-    freedom = np.where(alone, freedom.sum(), freedom)
-    variance = np.maximum(np.where(alone, squares.sum(), squares), 0) / freedom
-    return _Error(np.diag(variance * weight), freedom)
+    alone = dof <= 0
+    dof = np.where(alone, dof.sum(), dof)
+    variance = np.maximum(np.where(alone, squares.sum(), squares), 0) / dof
+    return _Error(np.diag(variance * weight), dof)

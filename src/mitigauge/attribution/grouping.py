@@ -1,4 +1,4 @@
-"""From the states that each switch gave to parts that hold no work twice."""
+"""From the state that each switch gave to the parts of the total, with nothing counted twice."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -11,23 +11,23 @@ _MOST_IN_A_TITLE = 3
 
 class Grouping:
     def __init__(self, production: Json, seen: Mapping[str, Json]):
-        """`seen`: the state in each boot that has been scouted so far."""
+        """`seen`: the state in each boot that has been tried so far."""
         self._production, self._readings = production, read(production)
         self._on = [name for name, reading in self._readings.items() if reading.is_on]
         self._effects = {b: effect(production, seen[b]) for b in switched_boots() if b in seen}
 
     def next_boot(self) -> str | None:
-        """The boot to scout next; None when the parts are known."""
+        """The boot to try next; None when the parts are known."""
         if ALL_OFF not in self._effects:
             return ALL_OFF
         movable = self._effects[ALL_OFF].off
         wanted = [without(name) for name in movable if self._readings[name].mitigation.off]
         counted, others = self._choose()
-        tangled = set(movable).difference(*(self._effects[boot].off for boot in counted))
+        unresolved = set(movable).difference(*(self._effects[boot].off for boot in counted))
         for boot, holder in others.items():
-            tangled.update(() if holder else self._effects[boot].off)
+            unresolved.update(() if holder else self._effects[boot].off)
         for family, members in families().items():
-            if len(set(members).intersection(movable)) > 1 and tangled.intersection(members):
+            if len(set(members).intersection(movable)) > 1 and unresolved.intersection(members):
                 wanted.append(without(family))
         return next((boot for boot in wanted if boot not in self._effects), None)
 
@@ -100,7 +100,7 @@ class Grouping:
                 why = "is locked on by firmware" if kind == "locked" else "stays on with all off"
                 yield _note(kind, name, f"{subject} {why}. Its cost is in no figure here.")
             elif not holder and reading.is_known:
-                text = f"No boot sets {subject} apart, so its cost is in the unexplained part."
+                text = f"No boot disables {subject} separately, so its cost is unexplained."
                 yield _note("not_separated", name, text)
             if not reading.is_known:
                 text = f"{subject} is on, and mitigauge knows neither its switch nor its CVEs."
@@ -108,12 +108,12 @@ class Grouping:
                     place = f"that of {holder.title}" if holder else "the unexplained part"
                     text += f" Its cost is in {place}."
                 yield _note("unknown", name, text)
-        if futile := [n for n in self._on if self._readings[n].says.startswith("Vulnerable")]:
+        if vulnerable := [n for n in self._on if self._readings[n].says.startswith("Vulnerable")]:
             text = (
-                f"Even in production the kernel says Vulnerable of {self._listed(futile)}, "
+                f"Even in production the kernel says Vulnerable of {self._listed(vulnerable)}, "
                 "although it does the work."
             )
-            yield Note(kind="vulnerable", mitigations=tuple(futile), text=text)
+            yield Note(kind="vulnerable", mitigations=tuple(vulnerable), text=text)
 
     def _of_parts(self, parts: list[Part]) -> Iterator[Note]:
         for part in parts:
@@ -136,7 +136,7 @@ class Grouping:
         if part.configuration in tried:
             text = f"{' '.join(part.arguments)} switches off {self._listed(found.off)} together."
         else:
-            text = f"{self._listed(found.off)} do not come apart, and are measured as one."
+            text = f"{self._listed(found.off)} share a mechanism, so they are disabled together."
         return text + (f" Alone, {' or '.join(idle)} leaves the work on." if idle else "")
 
 

@@ -1,16 +1,15 @@
 """Each mitigation's share of what all of them cost. docs/results.md gives the method."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
-from mitigauge.attribution.contrasts import Contrasts, Interval
+from mitigauge.attribution.contrasts import Contrasts
 from mitigauge.stats.compare import compare
-from mitigauge.stats.result import Comparison
+from mitigauge.stats.result import Comparison, Interval, to_json
 from mitigauge.stats.spread import Array
 from mitigauge.store.findings import Findings, Part
 from mitigauge.store.study import Study
@@ -56,29 +55,20 @@ class Attribution:
     benchmarks: tuple[Breakdown, ...] = ()
     warnings: tuple[str, ...] = ()
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         found = self.findings.model_dump() if self.findings else {}
         return {
             "production": found.get("production"),
             "total": found.get("total"),
             "parts": found.get("parts", []),
             "notes": found.get("notes", []),
-            "benchmarks": [_rounded(asdict(each)) for each in self.benchmarks],
+            "benchmarks": to_json(self.benchmarks),
             "warnings": self.warnings,
         }
 
 
 def excludes_zero(interval: Interval | None) -> bool:
     return interval is not None and not interval[0] <= 0 <= interval[1]
-
-
-def _rounded(value: Any) -> Any:
-    """The last digits depend on the order of summation."""
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return [_rounded(item) for item in value]
-    return float(f"{value:.10g}") if isinstance(value, float) else value
 
 
 def attribute(study: Study) -> Attribution | None:
@@ -117,7 +107,7 @@ def _boots_of(findings: Findings) -> tuple[dict[str, str], Part, tuple[Part, ...
     return findings.production, findings.total, findings.parts
 
 
-def _own_runs(study: Study, campaigns: list[Any], names: list[str]) -> pl.DataFrame:
+def _own_runs(study: Study, campaigns: list[object], names: list[str]) -> pl.DataFrame:
     """Another source's `production` was not held to the same state."""
     boots = {
         measurement["boot"]

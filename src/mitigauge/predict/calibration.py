@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
+from mitigauge.compare import compare_runs
 from mitigauge.errors import InputError
-from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Caveat, Comparison, Kind
 
 #: What a campaign must measure, as words for `mitigauge run --benchmark`.
@@ -95,7 +95,7 @@ def _is_used(name: str) -> bool:
 
 def _of_one_cpu(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
     sides: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
-    for row in compare(_per_event(runs), baseline).comparisons:
+    for row in compare_runs(_per_event(runs), baseline).comparisons:
         if not row.is_copy:
             sides[row.kernel, row.configuration].append(row)
     found = []

@@ -1,1 +1,1 @@
-"""From timings to a verdict: pure statistics."""
+"""Pure statistics: boots in, verdicts out. It reads no files and names no commands."""

@@ -10,6 +10,10 @@ from mitigauge.store.study import DEFAULT_BASELINES
 _SHOWN = 20
 
 
+class UnknownBaseline(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Baseline:
     #: As the user would type it.
@@ -40,9 +44,9 @@ def choose_baseline(cells: Sequence[Cell], asked: str | None, planned: str | Non
         names += sorted({cell.label for cell in cells if cell.kernel})
     listed = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
     missing = name or f"{', '.join(DEFAULT_BASELINES[:-1])} or {DEFAULT_BASELINES[-1]}"
-    raise InputError(
+    raise UnknownBaseline(
         f"No configuration is called {missing}. The runs have: {listed}. "
-        "Name the one to compare the others with: --baseline NAME"
+        "Name the one to compare the others with."
     )
 
 

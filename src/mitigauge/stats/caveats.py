@@ -1,9 +1,9 @@
-"""The warnings on one comparison: each with its trigger and its cure."""
+"""The warnings on one comparison: what was found, and what to do."""
 
 from collections.abc import Iterator
 
 from mitigauge.stats.matching import Match
-from mitigauge.stats.result import Caveat, Kind
+from mitigauge.stats.result import Caveat, Kind, Remedy
 from mitigauge.stats.table import Row
 
 EMULATED = Caveat(
@@ -14,7 +14,8 @@ EMULATED = Caveat(
 ONE_ROUND = Caveat(
     Kind.ONE_ROUND,
     "One round cannot show noise that all nodes share, such as a busy file server or network, so "
-    "the intervals leave it out. Measure several: mitigauge run --boots 5",
+    "the intervals leave it out. Measure several.",
+    Remedy.MORE_BOOTS,
 )
 
 
@@ -25,108 +26,113 @@ def has_one_boot(row: Row) -> bool:
 def caveats(match: Match, row: Row) -> tuple[Caveat, ...]:
     found = (*_boots(row), *_nodes(match, row), *_runs(row), *_verdict(row))
     emulated = [EMULATED] if match.cell.emulated else []
-    return (*emulated, *match.warnings, *(Caveat(kind, text) for kind, text in found))
+    return (*emulated, *match.warnings, *found)
 
 
-def _boots(row: Row) -> Iterator[tuple[Kind, str]]:
+def _boots(row: Row) -> Iterator[Caveat]:
     if has_one_boot(row):
         # With no names in it, one footnote serves every such row of a table.
         side = "in the baseline" if row.boots_a == 1 else "in this configuration"
-        where = "on each side" if row.boots_a == row.boots_b else side
-        yield (
+        where = "in each configuration" if row.boots_a == row.boots_b else side
+        yield Caveat(
             Kind.ONE_BOOT,
             f"One boot of one node {where} gives no interval, since boots differ from each "
-            "other. Measure more boots or more nodes: mitigauge run --boots 5",
+            "other. Measure more boots or more nodes.",
+            Remedy.MORE_BOOTS,
         )
     if row.reused_boot:
-        yield (
+        yield Caveat(
             Kind.SAME_BOOT,
             "Some rounds share a boot id, and count as one boot. Reboot between rounds.",
         )
     if row.shared_boot:
-        yield (
+        yield Caveat(
             Kind.SAME_BOOT,
-            "A node has the same boot id on both sides, so no new kernel or firmware came "
-            "between them. Reboot it after the change and measure again.",
+            "A node has the same boot id in both configurations, so no new kernel or firmware "
+            "came between them. Reboot it after the change and measure again.",
         )
     if row.rounds_disagree:
-        yield (
+        yield Caveat(
             Kind.ROUNDS_DISAGREE,
             "The rounds disagree about the slowdown, on all nodes together, so the interval allows "
             "for the spread between rounds. Look for other load, such as on a shared file system.",
         )
 
 
-def _nodes(match: Match, row: Row) -> Iterator[tuple[Kind, str]]:
+def _nodes(match: Match, row: Row) -> Iterator[Caveat]:
     if not row.paired:
-        alone = " With one node a side there is no interval." * (row.nodes_a + row.nodes_b == 2)
-        yield (
+        alone = " With one node each there is no interval." * (row.nodes_a + row.nodes_b == 2)
+        yield Caveat(
             Kind.UNPAIRED,
-            "The two sides ran on different nodes, so the comparison is unpaired and includes the "
-            f"nodes' own differences.{alone} Measure both on the same nodes.",
+            "The two configurations ran on different nodes, so the comparison is unpaired and "
+            f"includes the nodes' own differences.{alone} Measure both on the same nodes.",
         )
     if row.left_out:
         more = row.left_out - len(row.left_out_names)
         names = ", ".join(row.left_out_names) + (f" and {more:,} more" if more else "")
-        yield Kind.NODES_LEFT_OUT, f"Left out of the pairing, with runs on one side only: {names}."
+        yield Caveat(
+            Kind.NODES_LEFT_OUT,
+            "These nodes are left out, because "
+            f"they ran only one of the two configurations: {names}.",
+        )
     if row.nodes_disagree:
         names = ", ".join(f"{odd.node} ({odd.slowdown:+.1%})" for odd in row.odd_nodes)
-        yield (
+        yield Caveat(
             Kind.NODES_DISAGREE,
             "The nodes disagree about the slowdown, so the interval allows for the spread between "
             f"nodes. Furthest from the rest: {names}. Check their hardware and firmware.",
         )
     names_a_flash = {match.baseline.configuration, match.cell.configuration} == {"before", "after"}
     if not row.control_nodes and (names_a_flash or match.controls or match.baseline_controls):
-        yield (
+        yield Caveat(
             Kind.NO_CONTROLS,
-            "No control nodes were measured on both sides, so anything else that changed in "
+            "No control nodes were measured both times, so anything else that changed in "
             "between counts as the update's cost. Leave some nodes unflashed, as controls.",
         )
 
 
-def _runs(row: Row) -> Iterator[tuple[Kind, str]]:
+def _runs(row: Row) -> Iterator[Caveat]:
     if row.runs_dropped:
-        yield (
+        yield Caveat(
             Kind.UNEQUAL_RUNS,
-            "The sides have unequal numbers of runs, and a minimum falls as runs are added. "
+            "The numbers of runs differ, and a minimum falls as runs are added. "
             f"Fastest-of-N takes the first {row.runs:,} of each and omits {row.runs_dropped:,}.",
         )
     if row.evened:
-        yield (
+        yield Caveat(
             Kind.UNEQUAL_RUNS,
-            "One side has more runs a boot, so its boots count with the fastest time to be "
-            "expected from as few runs as the other has. Use one protocol for both.",
+            "One configuration has more runs in each boot. Its boots count with the fastest time "
+            "expected from the smaller number of runs. Use one protocol for both.",
         )
     if row.rounded:
-        yield (
+        yield Caveat(
             Kind.NO_SPREAD,
             "The times have too few digits to show their spread, so the interval is widened by "
             "their rounding. Record more digits, or time a longer run.",
         )
     elif row.no_spread:
-        yield (
+        yield Caveat(
             Kind.NO_SPREAD,
             "The boots agree to the last digit, which real timings never do, so there is no "
             "interval. Check whether rows were copied or computed.",
         )
 
 
-def _verdict(row: Row) -> Iterator[tuple[Kind, str]]:
+def _verdict(row: Row) -> Iterator[Caveat]:
     if row.copy_differs:
-        yield (
+        yield Caveat(
             Kind.COPY_DIFFERS,
             f"The baseline differs from its own copy by {row.slowdown:+.1%}, more than chance "
             "explains. Distrust changes of that size in this benchmark, and look for drift.",
         )
-    if not row.is_copy and row.slower and not row.surely_slower:
-        yield (
+    if not row.is_copy and row.slower and not row.confirmed_slower:
+        yield Caveat(
             Kind.NOT_AFTER_CORRECTION,
             "This row alone is slower, but among so many rows or looks at the data that may be "
             "chance. Measure this benchmark again.",
         )
-    if not row.is_copy and row.ok and not row.surely_ok:
-        yield (
+    if not row.is_copy and row.ok and not row.confirmed_ok:
+        yield Caveat(
             Kind.NOT_AFTER_CORRECTION,
             "This row is ok, but too narrowly for a campaign that looked at the data after every "
             "round. Measure this benchmark again.",

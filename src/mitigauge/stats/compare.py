@@ -1,7 +1,6 @@
 """From runs to a verdict. docs/results.md gives the method."""
 
 import math
-from dataclasses import replace
 
 import polars as pl
 
@@ -11,11 +10,9 @@ from mitigauge.stats.baseline import Baseline, choose_baseline
 from mitigauge.stats.boots import Cell, reduce_to_boots
 from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
 from mitigauge.stats.matching import Match, match_cells
-from mitigauge.stats.result import Caveat, Comparison, Design, Kind, Result, Timing, Verdict
+from mitigauge.stats.result import Caveat, Comparison, Design, Kind, Remedy, Result, Timing, Verdict
 from mitigauge.stats.table import Row, tabulate
-from mitigauge.store.failures import untried
 from mitigauge.store.study import (
-    Study,
     complete,
     distinct,
     planned_baseline,
@@ -53,14 +50,14 @@ def compare(
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
-    if not rows and not matching.has_unjudged:
+    if not rows and not matching.has_uncompared:
         warnings.append(_only_one(chosen))
-    if any(_trusts_its_moment(row) for row in rows) and _is_one_round(runs):
+    if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs):
         warnings.append(ONE_ROUND)
     return Result(
         baseline=chosen.name,
         tolerance=tolerance,
-        verdict=_overall([row for row in rows if not row.is_copy], matching.has_unjudged),
+        verdict=_overall([row for row in rows if not row.is_copy], matching.has_uncompared),
         noise_floor=max((abs(row.slowdown) for row in rows if row.is_copy), default=None),
         emulated=emulated,
         comparisons=tuple(
@@ -72,30 +69,7 @@ def compare(
     )
 
 
-def compare_study(
-    study: Study, baseline: str | None = None, tolerance: float | None = None
-) -> Result:
-    """As `compare`, but nothing is ok while a planned benchmark has not been tried."""
-    result = compare(study.runs, baseline, tolerance)
-    timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
-    lacking: dict[str, list[str]] = {}
-    for kernel, name, benchmark in untried(study, timed):
-        lacking.setdefault(f"{kernel}/{name}".lstrip("/"), []).append(benchmark)
-    if not (lacking and result.comparisons):
-        return result
-    more = (
-        Caveat(
-            Kind.NOT_MEASURED,
-            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
-            "Finish the campaign with mitigauge run --resume.",
-        )
-        for label, names in lacking.items()
-    )
-    verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
-    return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
-
-
-def _trusts_its_moment(row: Row) -> bool:
+def _has_shared_noise(row: Row) -> bool:
     return row.low is not None and not row.control_nodes
 
 
@@ -107,14 +81,19 @@ def _only_one(baseline: Baseline) -> Caveat:
     return Caveat(
         Kind.NOTHING_TO_COMPARE,
         f"Only {baseline.name} was measured, so there is nothing to compare. Measure again after "
-        "the change, then run: mitigauge compare before=SOURCE after=SOURCE",
+        "the change, then compare the two.",
+        Remedy.NAME_SOURCES,
     )
 
 
-def _overall(rows: list[Row], has_unjudged: bool) -> Verdict:
-    if any(row.surely_slower for row in rows):
+def _overall(rows: list[Row], has_uncompared: bool) -> Verdict:
+    if any(row.confirmed_slower for row in rows):
         return Verdict.SLOWER
-    if rows and not has_unjudged and all(row.surely_ok and not row.shared_boot for row in rows):
+    if (
+        rows
+        and not has_uncompared
+        and all(row.confirmed_ok and not row.shared_boot for row in rows)
+    ):
         return Verdict.OK
     return Verdict.INCONCLUSIVE
 
@@ -157,7 +136,7 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         interval=None if row.low is None or row.high is None else (row.low, row.high),
         verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
         p_value=row.p_value,
-        confirmed=row.surely_slower,
+        confirmed=row.confirmed_slower,
         boots_needed=_boots_needed(row),
         odd_nodes=row.odd_nodes,
         is_copy=row.is_copy,

@@ -7,9 +7,9 @@ import polars as pl
 from scipy.special import fdtrc
 
 from mitigauge.stats.spread import (
+    DISAGREEMENT_LEVEL,
     NO_VARIANCE,
-    PLAIN,
-    SUSPECT,
+    SHARED_NOISE_LEVEL,
     Array,
     Spread,
     arrays,
@@ -20,21 +20,25 @@ from mitigauge.stats.spread import (
 ARM = ("comparison", "control")
 
 #: With one boot a node, nodes nearer than this to the rest are not worth a visit.
-_SMALLEST_ODDITY = 0.01
+_SMALLEST_DISTANCE = 0.01
 #: For normal data: standard deviation over median absolute deviation, and the latter's efficiency.
 _MAD_SCALE, _MAD_EFFICIENCY = 1.4826, 0.37
 
 
-def judge_nodes(effects: pl.DataFrame, boot: Spread, repeated: Array) -> tuple[pl.DataFrame, Array]:
-    """Adds `odd` and `oddity` to the nodes' effects, and says which comparisons' nodes disagree.
+def find_odd_nodes(
+    effects: pl.DataFrame, boot: Spread, repeated: Array
+) -> tuple[pl.DataFrame, Array]:
+    """Adds `odd` and `distance` to the nodes' effects, and says which comparisons' nodes disagree.
 
     `boot` is the variance of one boot, which counts where `repeated`.
     """
-    effect, looseness = pl.col("effect"), pl.col("looseness")
-    weighted_mean = (effect / looseness).sum().over(ARM) / (1 / looseness).sum().over(ARM)
+    effect, variance_factor = pl.col("effect"), pl.col("variance_factor")
+    weighted_mean = (effect / variance_factor).sum().over(ARM) / (1 / variance_factor).sum().over(
+        ARM
+    )
     effects = effects.with_columns(
-        oddity=(effect - effect.median().over(ARM)).abs(),
-        scatter=(effect - weighted_mean) ** 2 / looseness,
+        distance=(effect - effect.median().over(ARM)).abs(),
+        scatter=(effect - weighted_mean) ** 2 / variance_factor,
         deviation=effect - effect.mean().over(ARM),
     )
     totals = arrays(
@@ -43,37 +47,39 @@ def judge_nodes(effects: pl.DataFrame, boot: Spread, repeated: Array) -> tuple[p
             nodes=pl.len(),
             arms=pl.col("control").n_unique(),
             squares=(pl.col("deviation") ** 2).sum(),
-            typical=pl.col("oddity").median(),
-            largest=pl.col("oddity").max(),
+            typical=pl.col("distance").median(),
+            largest=pl.col("distance").max(),
         ),
         len(repeated),
     )
-    freedom, tail = totals["nodes"] - totals["arms"], PLAIN / 2 / totals["nodes"]
+    dof, tail = totals["nodes"] - totals["arms"], DISAGREEMENT_LEVEL / 2 / totals["nodes"]
     variance = np.maximum(boot.variance, NO_VARIANCE)
-    ratio = totals["scatter"] / freedom / variance
-    scattered = repeated & (fdtrc(freedom, boot.freedom, ratio) < PLAIN)
+    ratio = totals["scatter"] / dof / variance
+    scattered = repeated & (fdtrc(dof, boot.dof, ratio) < DISAGREEMENT_LEVEL)
 
-    oddity = pl.col("oddity")
-    beyond_boots = oddity > per_row(critical(boot.freedom, tail) * variance**0.5) * looseness.sqrt()
-    beyond_nodes = _stands_out(totals, freedom, tail) & (oddity > _SMALLEST_ODDITY)
+    distance = pl.col("distance")
+    beyond_boots = (
+        distance > per_row(critical(boot.dof, tail) * variance**0.5) * variance_factor.sqrt()
+    )
+    beyond_nodes = _stands_out(totals, dof, tail) & (distance > _SMALLEST_DISTANCE)
     odd = pl.when(per_row(repeated)).then(beyond_boots).otherwise(beyond_nodes).fill_null(False)
     # Where the nodes disagree and none stands out, name the furthest.
-    furthest = per_row(scattered) & (oddity >= per_row(totals["largest"]) * (1 - 1e-9))
+    furthest = per_row(scattered) & (distance >= per_row(totals["largest"]) * (1 - 1e-9))
     effects = effects.with_columns(odd=odd | furthest)
     disagree = np.zeros(len(repeated), bool)
     disagree[effects.filter("odd")["comparison"].to_numpy()] = True
     return effects, disagree
 
 
-def _stands_out(totals: dict[str, Array], freedom: Array, tail: Array) -> pl.Expr:
+def _stands_out(totals: dict[str, Array], dof: Array, tail: Array) -> pl.Expr:
     """Against the spread of the other nodes, or, since two odd nodes hide each other there,
     against the median deviation."""
     own = pl.col("deviation") ** 2 * pl.col("peers") / (pl.col("peers") - 1).clip(lower_bound=1)
-    others = (per_row(totals["squares"]) - own).clip(lower_bound=0) / per_row(freedom - 1)
-    alone = own > per_row(critical(freedom - 1, tail) ** 2) * others
+    others = (per_row(totals["squares"]) - own).clip(lower_bound=0) / per_row(dof - 1)
+    alone = own > per_row(critical(dof - 1, tail) ** 2) * others
     typical = np.where(totals["typical"] > 0, totals["typical"], np.nan)
-    limit = critical(_MAD_EFFICIENCY * freedom, tail) * _MAD_SCALE * typical
-    return alone | (pl.col("oddity") > per_row(limit))
+    limit = critical(_MAD_EFFICIENCY * dof, tail) * _MAD_SCALE * typical
+    return alone | (pl.col("distance") > per_row(limit))
 
 
 class Rounds(NamedTuple):
@@ -84,11 +90,11 @@ class Rounds(NamedTuple):
     boot: Spread
 
 
-def judge_rounds(boots: pl.DataFrame, boot: Spread) -> Rounds:
+def round_noise(boots: pl.DataFrame, boot: Spread) -> Rounds:
     """What the rounds say of the error.
 
-    Nodes measured side by side share their moment: a busy file server slows them all. Then more
-    nodes are not more evidence, and only more rounds are.
+    Nodes measured at the same time share noise, such as load on a file server. More nodes do not
+    average that out; only more rounds do.
     """
     is_baseline, shift = pl.col("is_baseline"), pl.col("shift")
     rounds = (
@@ -98,7 +104,7 @@ def judge_rounds(boots: pl.DataFrame, boot: Spread) -> Rounds:
         .group_by("comparison", "round", maintain_order=True)
         .agg(
             change=pl.when(is_baseline).then(-shift).otherwise(shift).sum(),
-            looseness=(1 / pl.col("boots")).sum(),
+            variance_factor=(1 / pl.col("boots")).sum(),
             explained=(shift**2 * pl.col("boots")).sum(),
             sides=pl.len(),
         )
@@ -108,19 +114,19 @@ def judge_rounds(boots: pl.DataFrame, boot: Spread) -> Rounds:
             pl.col("explained").sum(),
             count=pl.len(),
             variance=pl.col("change").var(),
-            scatter=(pl.col("change") ** 2 / pl.col("looseness")).sum(),
+            scatter=(pl.col("change") ** 2 / pl.col("variance_factor")).sum(),
         )
     )
     totals = arrays(rounds, len(boot.variance))
-    freedom = totals["count"] - 1
-    rest_freedom = boot.freedom - 2 * freedom
-    rest = (boot.variance * boot.freedom - totals["explained"]) / rest_freedom
-    ratio = totals["scatter"] / freedom / np.maximum(rest, NO_VARIANCE)
-    disagree = (rest_freedom > 0) & (fdtrc(freedom, rest_freedom, ratio) < PLAIN)
-    between = totals["explained"] / (2 * freedom)
-    chance = fdtrc(2 * freedom, rest_freedom, between / np.maximum(rest, NO_VARIANCE))
-    shared = np.where((chance < SUSPECT) & (between > rest), between - rest, np.nan)
+    dof = totals["count"] - 1
+    residual_dof = boot.dof - 2 * dof
+    rest = (boot.variance * boot.dof - totals["explained"]) / residual_dof
+    ratio = totals["scatter"] / dof / np.maximum(rest, NO_VARIANCE)
+    disagree = (residual_dof > 0) & (fdtrc(dof, residual_dof, ratio) < DISAGREEMENT_LEVEL)
+    between = totals["explained"] / (2 * dof)
+    chance = fdtrc(2 * dof, residual_dof, between / np.maximum(rest, NO_VARIANCE))
+    shared = np.where((chance < SHARED_NOISE_LEVEL) & (between > rest), between - rest, np.nan)
     # Satterthwaite's degrees of freedom, for the two parts of the variance.
-    both = (shared + rest) ** 2 / (shared**2 / (2 * freedom) + rest**2 / rest_freedom)
-    spread = Spread(totals["variance"] / totals["count"], freedom)
+    both = (shared + rest) ** 2 / (shared**2 / (2 * dof) + rest**2 / residual_dof)
+    spread = Spread(totals["variance"] / totals["count"], dof)
     return Rounds(spread, disagree, Spread(shared + rest, both))

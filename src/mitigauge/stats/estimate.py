@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from mitigauge.stats.disagreement import ARM, judge_nodes, judge_rounds
+from mitigauge.stats.disagreement import ARM, find_odd_nodes, round_noise
 from mitigauge.stats.pairing import Pairing
 from mitigauge.stats.rounding import rounding_margin
 from mitigauge.stats.spread import (
@@ -35,7 +35,7 @@ class Estimates:
     no_spread: Array
     nodes_disagree: Array
     rounds_disagree: Array
-    #: One row a node seen on both sides: comparison, node, control, effect, odd, oddity.
+    #: One row a node seen on both sides: comparison, node, control, effect, odd, distance.
     node_effects: pl.DataFrame
 
 
@@ -44,26 +44,26 @@ def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Arr
     used = pairing.nodes.filter("used")
     effects = used.filter("paired").with_columns(
         effect=pl.col("mean_b") - pl.col("mean_a"),
-        looseness=1 / pl.col("boots_a") + 1 / pl.col("boots_b"),
+        variance_factor=1 / pl.col("boots_a") + 1 / pl.col("boots_b"),
         peers=pl.len().over(ARM).cast(pl.Float64),
     )
     mean, subjects = _sample(effects.filter(~pl.col("control")), "effect", size)
     control_effect, controls = _sample(effects.filter("control"), "effect", size)
     sides = _boots(effects, "a", size), _boots(effects, "b", size)
-    boot = Spread(pooled_variance(*sides), sides[0].freedom + sides[1].freedom)
+    boot = Spread(pooled_variance(*sides), sides[0].dof + sides[1].dof)
     across_nodes = difference(subjects, controls)
     # A stray second boot on a few nodes tells less than the spread between all the nodes.
-    repeated = paired & (boot.freedom > 0) & (boot.freedom >= across_nodes.freedom)
+    repeated = paired & (boot.dof > 0) & (boot.dof >= across_nodes.dof)
 
     rounded = boot._replace(variance=np.maximum(boot.variance, np.maximum(*steps) ** 2 / 12))
-    effects, nodes_disagree = judge_nodes(effects, rounded, repeated)
-    rounds = judge_rounds(pairing.boots, boot)
-    # Control nodes share the moment too, and take it out again.
-    is_exposed = repeated & np.isnan(control_effect)
-    rounds_disagree = rounds.disagree & is_exposed
+    effects, nodes_disagree = find_odd_nodes(effects, rounded, repeated)
+    rounds = round_noise(pairing.boots, boot)
+    # Control nodes have the same shared noise, and subtracting their change removes it.
+    shares_noise = repeated & np.isnan(control_effect)
+    rounds_disagree = rounds.disagree & shares_noise
     shared = rounds.boot._replace(variance=rounds.boot.variance * sum(s.weight for s in sides))
     spread = difference(*sides).widened(across_nodes, nodes_disagree)
-    spread = spread.widened(shared, is_exposed).widened(rounds.spread, rounds_disagree)
+    spread = spread.widened(shared, shares_noise).widened(rounds.spread, rounds_disagree)
     spread = spread.where(repeated, across_nodes)
 
     mean_a, nodes_a = _sample(used.filter(~pl.col("paired")), "mean_a", size)
@@ -72,21 +72,21 @@ def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Arr
 
     one_time = np.where(repeated, boot.variance, pooled_variance(subjects, controls) / 2)
     margin = rounding_margin(steps, np.where(paired, one_time, pooled_variance(nodes_a, nodes_b)))
-    enough = (np.minimum(counts["boots_a"], counts["boots_b"]) > 1) & (spread.freedom > 0)
+    enough = (np.minimum(counts["boots_a"], counts["boots_b"]) > 1) & (spread.dof > 0)
     no_spread = enough & (spread.variance < NO_VARIANCE)
     known = enough & (~no_spread | (margin > 0))
     variance = np.where(known, np.maximum(spread.variance, NO_VARIANCE), np.nan)
     return Estimates(
         effect=np.where(paired, mean - np.nan_to_num(control_effect), mean_b - mean_a),
         control_effect=control_effect,
-        spread=Spread(variance, spread.freedom),
+        spread=Spread(variance, spread.dof),
         margin=np.where(known, margin, 0),
         paired=paired,
         repeated=repeated,
         no_spread=no_spread,
         nodes_disagree=nodes_disagree,
         rounds_disagree=rounds_disagree,
-        node_effects=effects.select("comparison", "node", "control", "effect", "odd", "oddity"),
+        node_effects=effects.select("comparison", "node", "control", "effect", "odd", "distance"),
     )
 
 
@@ -107,7 +107,7 @@ def _boots(effects: pl.DataFrame, side: str, size: int) -> Sample:
     parts = effects.select(
         "comparison",
         squares=pl.col(f"variance_{side}") * (boots - 1),
-        freedom=boots - 1,
+        dof=boots - 1,
         weight=1 / (boots * pl.col("peers") ** 2),
     )
     return Sample(**arrays(parts.group_by("comparison").sum(), size))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mitigauge.stats.baseline import Baseline
 from mitigauge.stats.boots import SETTING, STATE, Cell
 from mitigauge.stats.identity import contrast, describe, differences
-from mitigauge.stats.result import Caveat, Kind
+from mitigauge.stats.result import Caveat, Kind, Remedy
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Matching:
     groups: dict[int, str]
     warnings: tuple[Caveat, ...]
     #: Some benchmark has runs on one side only, so nothing can be called wholly ok.
-    has_unjudged: bool
+    has_uncompared: bool
 
 
 def match_cells(cells: Sequence[Cell], baseline: Baseline) -> Matching:
     matches: list[Match] = []
     groups: dict[int, str] = {}
     warnings: list[Caveat] = []
-    has_unjudged = False
+    has_uncompared = False
     for same_benchmark in _split(cells, lambda cell: cell.benchmark).values():
         benchmark = _Benchmark(same_benchmark, baseline)
         groups |= {cell.cell: ", ".join(benchmark.marks(cell)) for cell in same_benchmark}
@@ -44,11 +44,11 @@ def match_cells(cells: Sequence[Cell], baseline: Baseline) -> Matching:
                 found = list(benchmark.matches(cell))
                 matches += found
                 if not found:
-                    has_unjudged = True
+                    has_uncompared = True
                     warnings.append(benchmark.why_unmatched(cell))
     missing = list(_not_measured(cells, baseline))
     warnings = list(dict.fromkeys(warnings + missing))
-    return Matching(tuple(matches), groups, tuple(warnings), has_unjudged or bool(missing))
+    return Matching(tuple(matches), groups, tuple(warnings), has_uncompared or bool(missing))
 
 
 class _Benchmark:
@@ -116,12 +116,14 @@ class _Benchmark:
         if found := contrast(self._alike[key], self._differing_states[key]):
             if cell.control:
                 text = f"The control nodes of {cell.label} differ in {found}. Check their state."
+                yield Caveat(Kind.KEPT_APART, text)
             else:
-                text = (
+                yield Caveat(
+                    Kind.KEPT_APART,
                     f"The runs of {cell.label} differ in {found}, so they are kept apart. "
-                    "To compare one source with another, name them: before=SOURCE after=SOURCE"
+                    "To compare one source with another, name them.",
+                    Remedy.NAME_SOURCES,
                 )
-            yield Caveat(Kind.KEPT_APART, text)
 
 
 def _not_measured(cells: Sequence[Cell], baseline: Baseline) -> Iterator[Caveat]:

@@ -1,12 +1,14 @@
 """What a comparison yields. Slowdowns are fractions of the baseline's time: 0.5 is 50% longer."""
 
 from dataclasses import dataclass, field, fields, is_dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any
 
 import polars as pl
 
 FORMAT = 1
+
+Interval = tuple[float, float]
 
 
 class Verdict(StrEnum):
@@ -29,7 +31,7 @@ class Design(StrEnum):
 
 
 class Kind(StrEnum):
-    """Every kind of warning. docs/results.md gives the trigger and the cure of each."""
+    """Every kind of warning. docs/results.md gives the cause and the effect of each."""
 
     EMULATED = "emulated"
     ONE_BOOT = "one_boot"
@@ -50,12 +52,20 @@ class Kind(StrEnum):
     COPY_DIFFERS = "copy_differs"
 
 
+class Remedy(Enum):
+    """Advice for which there is a command."""
+
+    MORE_BOOTS = auto()
+    NAME_SOURCES = auto()
+
+
 @dataclass(frozen=True)
 class Caveat:
     """A warning. Its text is whole sentences: what was found and what to do."""
 
     kind: Kind
     text: str
+    remedy: Remedy | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,7 @@ class Comparison:
     design: Design
     slowdown: float
     #: 95%, for this row alone. None when the data cannot give one; a warning says why.
-    interval: tuple[float, float] | None
+    interval: Interval | None
     verdict: Verdict
     #: One-sided, for "no slower than the tolerance", before any correction.
     p_value: float | None
@@ -137,6 +147,14 @@ class Comparison:
     #: One row a node seen on both sides: node, control, slowdown, odd.
     node_effects: pl.DataFrame = field(compare=False, repr=False)
 
+    def warns(self, *kinds: Kind) -> bool:
+        return any(warning.kind in kinds for warning in self.warnings)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the row has a verdict that stands after the corrections."""
+        return not (self.verdict is Verdict.INCONCLUSIVE or self.warns(Kind.NOT_AFTER_CORRECTION))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -153,20 +171,23 @@ class Result:
     #: About the whole result. Each comparison has its own as well.
     warnings: tuple[Caveat, ...]
 
+    def warns(self, *kinds: Kind) -> bool:
+        return any(warning.kind in kinds for warning in self.warnings)
+
     @property
     def exit_code(self) -> int:
         return {Verdict.OK: 0, Verdict.SLOWER: 1, Verdict.INCONCLUSIVE: 3}[self.verdict]
 
-    def as_json(self) -> dict[str, Any]:
-        """Without the fields marked compare=False, which only the report needs."""
-        return {"format": FORMAT, "kind": "mitigauge-comparison", **_plain(self)}
+    def as_json(self) -> dict[str, object]:
+        return {"format": FORMAT, "kind": "mitigauge-comparison", **to_json(self)}
 
 
-def _plain(value: Any) -> Any:
+def to_json(value: Any) -> Any:
+    """Leaves out the fields marked compare=False, which only the report needs."""
     if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.compare}
+        return {f.name: to_json(getattr(value, f.name)) for f in fields(value) if f.compare}
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [to_json(item) for item in value]
     if isinstance(value, float):
         # The last digits depend on the order of summation, and so on the number of threads.
         return float(f"{value:.10g}")

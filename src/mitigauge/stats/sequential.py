@@ -4,7 +4,7 @@ import polars as pl
 
 from mitigauge.stats.boundary import FIRST_LOOK
 from mitigauge.stats.compare import compare
-from mitigauge.stats.result import Comparison, Kind, Verdict
+from mitigauge.stats.result import Kind
 
 
 def decided(
@@ -15,13 +15,7 @@ def decided(
         return False
     result = compare(runs, baseline, tolerance, looks)
     # A baseline whose job failed may yet be measured in the next round, and so may the others.
-    if any(warning.kind in (Kind.NO_BASELINE, Kind.NOT_MEASURED) for warning in result.warnings):
+    if result.warns(Kind.NO_BASELINE, Kind.NOT_MEASURED):
         return False
     rows = [comparison for comparison in result.comparisons if not comparison.is_copy]
-    return bool(rows) and all(map(is_settled, rows))
-
-
-def is_settled(comparison: Comparison) -> bool:
-    """Whether the row has a verdict that stands after the corrections."""
-    doubted = any(warning.kind is Kind.NOT_AFTER_CORRECTION for warning in comparison.warnings)
-    return comparison.verdict is not Verdict.INCONCLUSIVE and not doubted
+    return bool(rows) and all(row.is_settled for row in rows)

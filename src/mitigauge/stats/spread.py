@@ -11,10 +11,10 @@ Array = NDArray[Any]
 
 #: The chance of missing the truth on each side of a 95% interval.
 TAIL = 0.025
-#: How rare a disagreement among nodes or rounds must be by chance, to be called plain.
-PLAIN = 0.005
-#: A few rounds seldom prove shared noise, so an interval allows for it on this much doubt.
-SUSPECT = 0.25
+#: How rare a disagreement among nodes or rounds must be by chance, to be reported.
+DISAGREEMENT_LEVEL = 0.005
+#: A few rounds seldom prove shared noise, so an interval allows for it at this loose level.
+SHARED_NOISE_LEVEL = 0.25
 #: Variances of logs below this are the noise of arithmetic.
 NO_VARIANCE = 1e-22
 
@@ -23,10 +23,10 @@ class Spread(NamedTuple):
     """The variance of an estimate, and its degrees of freedom."""
 
     variance: Array
-    freedom: Array
+    dof: Array
 
     def half_width(self) -> Array:
-        return np.asarray(critical(self.freedom, TAIL) * np.sqrt(self.variance))
+        return np.asarray(critical(self.dof, TAIL) * np.sqrt(self.variance))
 
     def where(self, condition: Array, otherwise: "Spread") -> "Spread":
         return Spread(*(np.where(condition, *pair) for pair in zip(self, otherwise, strict=True)))
@@ -39,26 +39,26 @@ class Sample(NamedTuple):
     """A sum of squares and its degrees of freedom. The estimate has `weight` times its variance."""
 
     squares: Array
-    freedom: Array
+    dof: Array
     weight: Array
 
 
-def critical(freedom: Array, tail: Array | float) -> Array:
-    return np.asarray(-stdtrit(freedom, tail))
+def critical(dof: Array, tail: Array | float) -> Array:
+    return np.asarray(-stdtrit(dof, tail))
 
 
 def pooled_variance(one: Sample, other: Sample) -> Array:
-    return np.asarray((one.squares + other.squares) / (one.freedom + other.freedom))
+    return np.asarray((one.squares + other.squares) / (one.dof + other.dof))
 
 
 def difference(one: Sample, other: Sample) -> Spread:
     """Pools the two variances. With samples of unequal size that can mislead, so there Welch's
     interval is taken if it is wider."""
     variance = pooled_variance(one, other) * (one.weight + other.weight)
-    first, second = (sample.squares / sample.freedom * sample.weight for sample in (one, other))
-    freedom = (first + second) ** 2 / (first**2 / one.freedom + second**2 / other.freedom)
-    pooled = Spread(variance, one.freedom + other.freedom)
-    return pooled.widened(Spread(first + second, freedom), one.freedom != other.freedom)
+    first, second = (sample.squares / sample.dof * sample.weight for sample in (one, other))
+    dof = (first + second) ** 2 / (first**2 / one.dof + second**2 / other.dof)
+    pooled = Spread(variance, one.dof + other.dof)
+    return pooled.widened(Spread(first + second, dof), one.dof != other.dof)
 
 
 def arrays(frame: pl.DataFrame, count: int) -> dict[str, Array]:

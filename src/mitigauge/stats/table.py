@@ -14,7 +14,7 @@ from mitigauge.stats.pairing import Pairing, pair
 from mitigauge.stats.result import OddNode
 from mitigauge.stats.rounding import relative_steps
 from mitigauge.stats.spread import Array, arrays, per_row
-from mitigauge.stats.verdicts import judge
+from mitigauge.stats.verdicts import decide
 from mitigauge.store.study import BOOT_ID
 
 #: How many nodes a warning names.
@@ -53,8 +53,8 @@ class Row:
     slower: bool
     ok: bool
     p_value: float | None
-    surely_slower: bool
-    surely_ok: bool
+    confirmed_slower: bool
+    confirmed_ok: bool
     copy_differs: bool
     boots_needed: float | None
     odd_nodes: tuple[OddNode, ...]
@@ -72,7 +72,7 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"])
         estimates = estimate(pairing, counts, steps)
-        verdicts = judge(
+        verdicts = decide(
             estimates, is_copy, counts["boots_b"] / counts["nodes_b"], tolerance, level
         )
     columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy}
@@ -140,7 +140,7 @@ def _shared_boots(boots: pl.DataFrame, size: int) -> Array:
 def _odd_nodes(effects: pl.DataFrame) -> dict[int, tuple[OddNode, ...]]:
     oddest = (
         effects.filter("odd")
-        .sort(-pl.col("oddity").round(9), "node")
+        .sort(-pl.col("distance").round(9), "node")
         .group_by("comparison")
         .agg(pl.col("node", "slowdown").head(_NAMED))
     )

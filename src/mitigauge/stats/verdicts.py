@@ -25,22 +25,22 @@ class Verdicts:
     ok: Array
     p_value: Array
     #: Slower, or ok, also after the corrections for many rows and many looks.
-    surely_slower: Array
-    surely_ok: Array
+    confirmed_slower: Array
+    confirmed_ok: Array
     copy_differs: Array
     boots_needed: Array
 
 
-def judge(
+def decide(
     estimates: Estimates, is_copy: Array, boots_a_node: Array, tolerance: float, level: float
 ) -> Verdicts:
     effect, margin, spread = estimates.effect, estimates.margin, estimates.spread
     limit, error = np.log1p(tolerance), np.sqrt(spread.variance)
     reach = spread.half_width() + margin
     slower, ok = effect - reach > limit, effect + reach < limit
-    p_slower = stdtr(spread.freedom, (limit - effect + margin) / error)
-    p_ok = stdtr(spread.freedom, (effect + margin - limit) / error)
-    p_changed = stdtr(spread.freedom, (margin - np.abs(effect)) / error)
+    p_slower = stdtr(spread.dof, (limit - effect + margin) / error)
+    p_ok = stdtr(spread.dof, (effect + margin - limit) / error)
+    p_changed = stdtr(spread.dof, (margin - np.abs(effect)) / error)
     needed = _boots_needed(estimates, np.abs(effect - limit) - margin, boots_a_node, ~slower & ~ok)
     return Verdicts(
         low=np.expm1(effect - reach),
@@ -48,9 +48,9 @@ def judge(
         slower=slower,
         ok=ok,
         p_value=p_slower,
-        surely_slower=slower & holm(p_slower, ~is_copy, level),
+        confirmed_slower=slower & holm(p_slower, ~is_copy, level),
         # All rows must be ok for the whole to be, so the number of rows adds no error here.
-        surely_ok=ok & (p_ok <= level),
+        confirmed_ok=ok & (p_ok <= level),
         copy_differs=holm(p_changed, is_copy, TAIL) & (np.abs(effect) > limit),
         boots_needed=needed,
     )
@@ -69,12 +69,12 @@ def holm(p_values: Array, family: Array, level: float) -> Array:
 def _boots_needed(estimates: Estimates, gap: Array, boots: Array, undecided: Array) -> Array:
     """Assumes that the effect and the spread stay as they are. Boots cannot shrink a spread
     that lies between nodes."""
-    variance, freedom = estimates.spread
+    variance, dof = estimates.spread
     needed = np.full(len(gap), np.nan)
-    curable = undecided & estimates.paired & ~estimates.nodes_disagree & (variance > 0)
+    boots_help = undecided & estimates.paired & ~estimates.nodes_disagree & (variance > 0)
     for more in _MORE_BOOTS:
-        rows = np.flatnonzero(curable & np.isnan(needed))
+        rows = np.flatnonzero(boots_help & np.isnan(needed))
         growth = 1 + more / boots[rows]
-        reach = critical(freedom[rows] * growth, TAIL) + ndtri(_POWER)
+        reach = critical(dof[rows] * growth, TAIL) + ndtri(_POWER)
         needed[rows[reach * np.sqrt(variance[rows] / growth) < gap[rows]]] = more
     return needed

@@ -1,0 +1,62 @@
+"""The verdict on a study: the statistics, what its plan still lacks, and the commands to run."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from mitigauge.errors import InputError
+from mitigauge.stats.baseline import UnknownBaseline
+from mitigauge.stats.compare import compare
+from mitigauge.stats.result import Caveat, Kind, Remedy, Result, Verdict
+from mitigauge.store.failures import untried
+from mitigauge.store.study import Study
+
+_COMMANDS = {
+    Remedy.MORE_BOOTS: "mitigauge run --boots 5",
+    Remedy.NAME_SOURCES: "mitigauge compare before=SOURCE after=SOURCE",
+}
+
+
+def compare_runs(
+    runs: pl.DataFrame, baseline: str | None, tolerance: float | None = None
+) -> Result:
+    try:
+        result = compare(runs, baseline, tolerance)
+    except UnknownBaseline as error:
+        raise InputError(_with_command(str(error), "--baseline NAME")) from None
+    rows = (replace(row, warnings=_advised(row.warnings)) for row in result.comparisons)
+    return replace(result, comparisons=tuple(rows), warnings=_advised(result.warnings))
+
+
+def compare_study(
+    study: Study, baseline: str | None = None, tolerance: float | None = None
+) -> Result:
+    """Nothing is ok while a planned benchmark has not been tried."""
+    result = compare_runs(study.runs, baseline, tolerance)
+    timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
+    lacking: dict[str, list[str]] = {}
+    for kernel, name, benchmark in untried(study, timed):
+        lacking.setdefault(f"{kernel}/{name}".lstrip("/"), []).append(benchmark)
+    if not (lacking and result.comparisons):
+        return result
+    more = (
+        Caveat(
+            Kind.NOT_MEASURED,
+            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
+            "Finish the campaign with mitigauge run --resume.",
+        )
+        for label, names in lacking.items()
+    )
+    verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
+    return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
+
+
+def _advised(warnings: tuple[Caveat, ...]) -> tuple[Caveat, ...]:
+    return tuple(
+        Caveat(each.kind, _with_command(each.text, _COMMANDS[each.remedy])) if each.remedy else each
+        for each in warnings
+    )
+
+
+def _with_command(advice: str, command: str) -> str:
+    return f"{advice.removesuffix('.')}: {command}"
