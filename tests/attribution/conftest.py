@@ -27,7 +27,7 @@ class Node:
         known = {"kernel": "6.1.0", "hostname": "n1", "cpu": cpu, "cmdline": cmdline} | known
         return make_state(lines, ["fpu"], ["0x2e"]) | known
 
-    def scout(self):
+    def discover(self):
         self.seen = {}
         while boot := Grouping(self.state(), self.seen).next_boot():
             self.seen[boot] = self.state(boot)

@@ -20,14 +20,14 @@ def notes(findings, kind):
 
 @pytest.mark.parametrize("guest", ["haswell_server", "zen2"])
 def test_each_mitigation_of_a_guest_is_counted_exactly_once(node, guest):
-    findings = node(guest).scout()
+    findings = node(guest).discover()
     counted = itertools.chain(*(part.mitigations for part in findings.parts if part.counted))
     on = [name for name, reading in read(node(guest).state()).items() if reading.is_on]
     assert sorted(counted) == sorted(on) == sorted(findings.total.mitigations)
 
 
 def test_mds_and_mmio_do_nothing_alone_and_become_a_group(node):
-    findings = node("haswell_server").scout()
+    findings = node("haswell_server").discover()
     group = next(part for part in findings.parts if "mds" in part.mitigations)
     assert (group.title, group.configuration) == ("MDS + MMIO", "without_buffer_clearing")
     assert {"CVE-2018-12130", "CVE-2022-21123"} <= set(group.cves)
@@ -36,12 +36,12 @@ def test_mds_and_mmio_do_nothing_alone_and_become_a_group(node):
 
 
 def test_retbleed_and_srso_share_a_return_thunk_though_each_line_obeys_its_switch(node):
-    titles = [part.title for part in node("zen2").scout().parts]
+    titles = [part.title for part in node("zen2").discover().parts]
     assert titles == ["Spectre v1", "Spectre v2", "Retbleed + SRSO", "SSB"]
 
 
 def test_bhi_is_exposed_with_the_retpolines_that_closed_it(node):
-    parts = {part.configuration: part for part in node("haswell_server").scout().parts}
+    parts = {part.configuration: part for part in node("haswell_server").discover().parts}
     assert "CVE-2022-0001" in parts["without_spectre_v2"].cves
     assert parts["without_pti"].cves == ("CVE-2017-5754",)
 
@@ -49,7 +49,7 @@ def test_bhi_is_exposed_with_the_retpolines_that_closed_it(node):
 def test_mds_alone_needs_no_group(node):
     off = {"mds": OPEN}
     alone = node({"production": {"mds": CLEARING}, "without_all": off, "without_mds": off})
-    assert shape(alone.scout()) == [("MDS", True)]
+    assert shape(alone.discover()) == [("MDS", True)]
     assert list(alone.seen) == ["without_all", "without_mds"]
 
 
@@ -62,7 +62,7 @@ def test_a_line_that_reads_off_while_another_does_its_work_is_no_part(node):
         "without_buffer_clearing": both,
         "without_all": both,
     }
-    assert shape(node(boots).scout()) == [("MDS + TAA", True)]
+    assert shape(node(boots).discover()) == [("MDS + TAA", True)]
 
 
 # The nodes below are written from the kernel's source: emulation has no IBRS, IBPB or firmware.
@@ -84,7 +84,7 @@ def test_what_spectre_v2_drags_along_is_shown_within_it(node):
         "without_bhi": spectre_v2(eibrs, **sequence, bhi="Vulnerable"),
         "without_retbleed": retbleed_off,
     }
-    findings = node(boots).scout()
+    findings = node(boots).discover()
     assert shape(findings) == [
         ("Spectre v2 + 4 more", True),
         ("IBPB/STIBP", "without_spectre_v2"),
@@ -102,7 +102,7 @@ def test_a_mitigation_that_takes_another_s_place_is_named(node):
         "without_spectre_v2": all_off,
         "without_retbleed": all_off | spectre_v2("Mitigation: Retpolines", "IBPB: disabled"),
     }
-    findings = node(boots).scout()
+    findings = node(boots).discover()
     assert shape(findings) == [("Spectre v2 + Retbleed", True), ("Retbleed", "without_spectre_v2")]
     assert "changes to: Mitigation: Retpolines" in notes(findings, "altered")["spectre_v2",]
 
@@ -118,7 +118,7 @@ def test_switches_that_overlap_are_joined_under_their_family(node):
         "without_retbleed": all_off | spectre_v2(retpolines, "STIBP: conditional"),
         "without_branch_defences": all_off,
     }
-    assert shape(node(boots).scout()) == [
+    assert shape(node(boots).discover()) == [
         ("Spectre v2 + IBPB/STIBP + Retbleed", True),
         ("Spectre v2 + IBPB/STIBP", "without_branch_defences"),
         ("Retbleed", "without_branch_defences"),
@@ -135,7 +135,7 @@ def test_an_overlap_with_no_family_stays_out_of_the_sum(node):
         "without_srbds": srbds | mds,
         "without_mds": {},
     }
-    findings = node(boots).scout()
+    findings = node(boots).discover()
     assert shape(findings) == [("SSB + MDS", True), ("SRBDS + MDS", False)]
     assert list(notes(findings, "overlaps")) == [("mds", "srbds")]
     assert list(notes(findings, "not_separated")) == [("srbds",)]
@@ -157,7 +157,7 @@ def test_locked_unknown_and_deaf_mitigations_get_a_note_and_never_a_zero(node):
         "without_pti": {"meltdown": "Vulnerable"},
         "without_srbds": {},
     }
-    findings = node(boots).scout()
+    findings = node(boots).discover()
     assert shape(findings) == [("PTI", True)]
     assert {(note.kind, *note.mitigations) for note in findings.notes} == {
         ("locked", "gds"),

@@ -80,7 +80,7 @@ def test_a_dry_run_says_what_it_cannot_know(mitigauge, site_file):
 
 def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
     guest = node("haswell_server")
-    whole = attribution.completed(plan, guest.scout(), guest.state(), guest.seen)
+    whole = attribution.completed(plan, guest.discover(), guest.state(), guest.seen)
     Folder(tmp_path, site, plan).save(whole)
     stored = read_plan(tmp_path)
     assert stored == whole
@@ -98,7 +98,9 @@ def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
 
 def test_a_switch_that_turns_smt_on_or_was_never_given_fails(site, plan, node):
     guest = node("haswell_server")
-    side = attribution.completed(plan, guest.scout(), guest.state(), guest.seen).side("without_pti")
+    side = attribution.completed(plan, guest.discover(), guest.state(), guest.seen).side(
+        "without_pti"
+    )
     wanted = expectations.of_node(side, booted(site, side), guest.state())
     doubled = guest.state("without_pti", cpu=guest.state()["cpu"] | {"count": 4})
     assert "add nosmt to boot.base_arguments" in verify(doubled, wanted).faults[0]

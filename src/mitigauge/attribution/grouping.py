@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from mitigauge.attribution.switches import Effect, Json, effect, kind_of, read
+from mitigauge.attribution.switches import Effect, effect, kind_of, read
+from mitigauge.node.schema import State
 from mitigauge.settings.mitigations import ALL_OFF, families, switched_boots, without
 from mitigauge.store.findings import Findings, Note, Part
 
@@ -10,7 +11,7 @@ _MOST_IN_A_TITLE = 3
 
 
 class Grouping:
-    def __init__(self, production: Json, seen: Mapping[str, Json]):
+    def __init__(self, production: State, seen: Mapping[str, State]):
         """`seen`: the state in each boot that has been tried so far."""
         self._production, self._readings = production, read(production)
         self._on = [name for name, reading in self._readings.items() if reading.is_on]

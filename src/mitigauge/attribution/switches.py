@@ -2,12 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
+from mitigauge.node.schema import Changed, State
 from mitigauge.node.state.lines import is_on, lasting
 from mitigauge.settings.mitigations import Mitigation, catalogue
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class Reading:
     is_known: bool = True
 
 
-def read(state: Json) -> dict[str, Reading]:
+def read(state: State) -> dict[str, Reading]:
     """In the catalogue's order, and then whatever else the kernel lists."""
     lines, known = state["vulnerabilities"], catalogue().mitigation
     found = {name: _known(name, each, state) for name, each in known.items()}
@@ -40,7 +38,7 @@ def _clauses(text: str) -> list[str]:
     return re.split(r"[;,] ", lasting(text))
 
 
-def _known(name: str, mitigation: Mitigation, state: Json) -> Reading:
+def _known(name: str, mitigation: Mitigation, state: State) -> Reading:
     text = state["vulnerabilities"].get(mitigation.line, "")
     if name == "pti":
         # Forced on a CPU that is not affected, it shows in the flags alone.
@@ -51,7 +49,7 @@ def _known(name: str, mitigation: Mitigation, state: Json) -> Reading:
     return Reading(mitigation, own, bool(own and re.search(mitigation.on or "", own)))
 
 
-def kind_of(state: Json) -> dict[str, str]:
+def kind_of(state: State) -> dict[str, str]:
     """Nodes that agree in this have the same switches, at the same price."""
     cpu = state["cpu"]
     return {
@@ -83,7 +81,7 @@ class Effect:
         return set(other.off) <= set(self.off) and other.touched <= self.touched
 
 
-def effect(production: Json, state: Json) -> Effect:
+def effect(production: State, state: State) -> Effect:
     before, after = read(production), read(state)
     was_on = [name for name, reading in before.items() if reading.is_on]
     now_on = {name: reading.says for name, reading in after.items() if reading.is_on}
@@ -109,7 +107,7 @@ def effect(production: Json, state: Json) -> Effect:
     )
 
 
-def changed_from(production: Json, state: Json) -> Json:
+def changed_from(production: State, state: State) -> Changed:
     """What every node must show in this boot in place of what it shows in production."""
     old, new = production["vulnerabilities"], state["vulnerabilities"]
     lines = {

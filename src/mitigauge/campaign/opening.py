@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mitigauge.attribution.nodes import require_boots
 from mitigauge.errors import InputError
 from mitigauge.harness import Skipped, supplies
 from mitigauge.harness.catalogue import Entry, catalogue
-from mitigauge.plan.attribution import require_boots
 from mitigauge.plan.checks import Check, choose
 from mitigauge.plan.draft import Wishes, draft, site_nodes
 from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
@@ -68,10 +68,10 @@ def resume(path: Path, site_file: str | None, side: str, again: Wishes | None = 
     if site_file and Path(site_file).is_file():
         site_file = str(Path(site_file).absolute())
     site = load_site(site_file)
-    if strangers := sorted(set(plan.nodes) - set(site_nodes(site))):
+    if unlike_nodes := sorted(set(plan.nodes) - set(site_nodes(site))):
         here = f"site {site.name}" if not site.is_local else "this machine"
         raise InputError(
-            f"{path} measures {fold_nodes(strangers)}, which is not {here} or part of it. "
+            f"{path} measures {fold_nodes(unlike_nodes)}, which is not {here} or part of it. "
             "Resume it on the machine, or with the site, that it was begun with."
         )
     if plan.attribute:

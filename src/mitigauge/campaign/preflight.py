@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mitigauge.attribution import switches
+from mitigauge.attribution.nodes import why_not_attributable
 from mitigauge.boot.bundle import bundle_digest
 from mitigauge.campaign import opening
 from mitigauge.campaign.driver import drive
@@ -18,7 +19,8 @@ from mitigauge.cluster.slurm import without_idle_reservation
 from mitigauge.cluster.survey import Survey, survey
 from mitigauge.cluster.watch import Observer
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.plan import admission, attribution
+from mitigauge.node.schema import State
+from mitigauge.plan import admission
 from mitigauge.plan.draft import Wishes, booted, refuse_unsafe
 from mitigauge.plan.estimate import estimate, job_seconds
 from mitigauge.plan.folder import Folder
@@ -93,9 +95,9 @@ def _on_nodes(folder: Folder, seen: Survey) -> Iterator[Finding]:
 def _to_attribute(campaign: Campaign, seen: Survey) -> Iterator[Finding]:
     folder = campaign.folder
     normal, _ = admission.normal_boots(folder, "", seen.states, by_hand=False)
-    if (production := next(iter(normal.values()), None)) is None:
+    if (production := cast(State | None, next(iter(normal.values()), None))) is None:
         return
-    if why := attribution.pointless(production):
+    if why := why_not_attributable(production):
         yield Finding("error", f"{fold_nodes(list(normal))}: {why}")
         return
     on = [reading for reading in switches.read(production).values() if reading.is_on]

@@ -1,14 +1,16 @@
 """Before an attribution's first round: boots one node with each switch, to see what it does."""
 
 import time
+from typing import cast
 
 from mitigauge.attribution import switches
 from mitigauge.attribution.grouping import Grouping
-from mitigauge.attribution.switches import Json
+from mitigauge.attribution.nodes import why_not_attributable
 from mitigauge.cluster.finding import SLURM_CONFIG
 from mitigauge.cluster.survey import survey
 from mitigauge.cluster.tenancy import Tenancy
 from mitigauge.errors import InputError, MeasurementError
+from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
@@ -19,9 +21,9 @@ _ATTEMPTS = 2
 def scout(tenancy: Tenancy, until: float | None) -> bool:
     """Completes the plan. False if `until`, the last moment to begin a boot, came first."""
     folder = tenancy.folder
-    references = folder.references()
+    references = cast(dict[str, State], folder.references())
     production = next(iter(references.values()))
-    if why := attribution.pointless(production):
+    if why := why_not_attributable(production):
         raise InputError(f"{next(iter(references))}: {why}")
     seen = {event["configuration"]: event["state"] for event in folder.events("scouted")}
     while boot := Grouping(production, seen).next_boot():
@@ -44,7 +46,7 @@ def scout(tenancy: Tenancy, until: float | None) -> bool:
     return True
 
 
-def _state_in(tenancy: Tenancy, boot: str, references: dict[str, Json]) -> Json:
+def _state_in(tenancy: Tenancy, boot: str, references: dict[str, State]) -> State:
     """A boot that went wrong must never pass for a switch that does nothing."""
     configuration, troubles = switched(boot), []
     known = tenancy.queue.nodes(list(references))
@@ -60,10 +62,10 @@ def _state_in(tenancy: Tenancy, boot: str, references: dict[str, Json]) -> Json:
             troubles.append(f"{node}: {found.silent[node]}")
             continue
         # Any change in the lines is what is being learnt. All else must be as in production.
-        changed = switches.changed_from(references[node], state)
-        wanted = expectations.of_switched_boot(references[node], configuration, changed)
+        changed = switches.changed_from(references[node], cast(State, state))
+        wanted = expectations.of_switched_boot({**references[node]}, configuration, {**changed})
         if not (faults := verify(state, wanted).faults):  # type: ignore[arg-type]
-            return state
+            return cast(State, state)
         troubles += faults
     raise MeasurementError(
         "\n".join(dict.fromkeys([f"{boot} could not be tried.", *troubles]))

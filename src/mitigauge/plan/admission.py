@@ -1,10 +1,12 @@
 """Which nodes may be measured under which name, judged from the states that a survey found."""
 
-from typing import Any
+from typing import Any, cast
 
+from mitigauge.attribution.nodes import unlike_nodes
 from mitigauge.node.arguments import among, labels, name_of, spelled
+from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import attribution, expectations
+from mitigauge.plan import expectations
 from mitigauge.plan.draft import booted
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.plan import Side
@@ -45,7 +47,7 @@ def normal_boots(
         else:
             normal[node] = state
     if folder.plan.attribute:
-        refused |= attribution.strangers(normal, before)
+        refused |= unlike_nodes(cast(dict[str, State], normal), cast(dict[str, State], before))
     return {node: state for node, state in normal.items() if node not in refused}, refused
 
 

@@ -1,73 +1,21 @@
-"""The plan of an attribution: two configurations at first, and the rest once they are scouted."""
+"""Adds the configurations of an attribution to its plan, once the switches are known."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from mitigauge.attribution import switches
-from mitigauge.attribution.switches import Json
-from mitigauge.errors import InputError
+from mitigauge.node.schema import State
 from mitigauge.plan.plan import Plan, Side, shuffled
-from mitigauge.settings.site import Site
 from mitigauge.store.findings import Findings
 
 
-def require_boots(site: Site, site_file: str | None) -> None:
-    if not site.reboots:
-        raise InputError(
-            "--attribute has Slurm reboot the nodes with each mitigation off, so it needs a site "
-            'whose boot.method is not "manual": your own (mitigauge site init), or the lab '
-            "(mitigauge lab up --attribute, then --site lab)."
-        )
-    if site.boot.attribute:
-        return
-    if site_file == "lab":
-        raise InputError(
-            "This lab cannot boot with single mitigations off. "
-            "Run: mitigauge lab down; mitigauge lab up --attribute"
-        )
-    raise InputError(
-        f"Site {site.name} cannot boot with single mitigations off yet.\n"
-        "  Add attribute = true under [boot] in the site file.\n"
-        "  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
-        "  Put the new lines of `mitigauge site slurm-config` in helpers.conf, and restart "
-        "slurmctld and slurmd."
-    )
-
-
-def pointless(production: Json) -> str | None:
-    """Why nothing can be attributed on a node, or None."""
-    if production["architecture"] not in (None, "x86_64"):
-        return f"It is {production['architecture']}, and the switches known are those of x86-64."
-    if not any(reading.is_on for reading in switches.read(production).values()):
-        return "Its normal boot shows no mitigation on, so there is nothing to attribute."
-    return None
-
-
-def strangers(states: Mapping[str, Json], admitted: Mapping[str, Json]) -> dict[str, str]:
-    """The nodes unlike those already admitted, or else unlike the commonest kind, and how."""
-    kinds = {node: switches.kind_of(state) for node, state in {**states, **admitted}.items()}
-    tally = Counter(frozenset(kinds[node].items()) for node in sorted(admitted or states))
-    usual = dict(tally.most_common(1)[0][0]) if tally else {}
-    found = {}
-    for node in states:
-        own = kinds[node]
-        if keys := [key for key in [*own, *sorted(usual)] if own.get(key) != usual.get(key)]:
-            found[node] = (
-                f"In production it differs from the nodes measured in {keys[0]}: "
-                f"{own.get(keys[0], 'none')}, against {usual.get(keys[0], 'none')}. Shares hold "
-                "for one kind of node: give each kind its own slurm.nodes and campaign."
-            )
-    return found
-
-
-def completed(plan: Plan, findings: Findings, production: Json, seen: Mapping[str, Json]) -> Plan:
+def completed(plan: Plan, findings: Findings, production: State, seen: Mapping[str, State]) -> Plan:
     added = [
         Side(
             name=part.configuration,
             kernel="",
             label=part.configuration,
             boots=part.configuration,
-            description=f"The site's normal boot without {part.title}",
+            description=f"Production without {part.title}",
             expectation={"configuration": part.configuration},
         )
         for part in findings.parts

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from mitigauge import __version__
+from mitigauge.attribution.nodes import require_boots
 from mitigauge.errors import InputError
 from mitigauge.node.job.worker import node_name
-from mitigauge.plan.attribution import require_boots
 from mitigauge.plan.plan import Plan, Side, shuffled
 from mitigauge.settings.configurations import Configuration, default_names, resolve, switched
 from mitigauge.settings.mitigations import ALL_OFF, switched_boots

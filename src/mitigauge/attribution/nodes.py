@@ -1,0 +1,58 @@
+"""Which sites and nodes an attribution can run on."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from mitigauge.attribution import switches
+from mitigauge.errors import InputError
+from mitigauge.node.schema import State
+from mitigauge.settings.site import Site
+
+
+def require_boots(site: Site, site_file: str | None) -> None:
+    if not site.reboots:
+        raise InputError(
+            "--attribute has Slurm reboot the nodes with each mitigation off, so it needs a site "
+            'whose boot.method is not "manual": your own (mitigauge site init), or the lab '
+            "(mitigauge lab up --attribute, then --site lab)."
+        )
+    if site.boot.attribute:
+        return
+    if site_file == "lab":
+        raise InputError(
+            "This lab cannot boot with single mitigations off. "
+            "Run: mitigauge lab down; mitigauge lab up --attribute"
+        )
+    raise InputError(
+        f"Site {site.name} cannot boot with single mitigations off yet.\n"
+        "  Add attribute = true under [boot] in the site file.\n"
+        "  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
+        "  Put the new lines of `mitigauge site slurm-config` in helpers.conf, and restart "
+        "slurmctld and slurmd."
+    )
+
+
+def why_not_attributable(production: State) -> str | None:
+    """Why nothing can be attributed on a node, or None."""
+    if production["architecture"] not in (None, "x86_64"):
+        return f"It is {production['architecture']}, and the switches known are those of x86-64."
+    if not any(reading.is_on for reading in switches.read(production).values()):
+        return "It has no mitigation on in production, so there is nothing to attribute."
+    return None
+
+
+def unlike_nodes(states: Mapping[str, State], admitted: Mapping[str, State]) -> dict[str, str]:
+    """The nodes unlike those already admitted, or else unlike the commonest kind, and how."""
+    kinds = {node: switches.kind_of(state) for node, state in {**states, **admitted}.items()}
+    tally = Counter(frozenset(kinds[node].items()) for node in sorted(admitted or states))
+    usual = dict(tally.most_common(1)[0][0]) if tally else {}
+    found = {}
+    for node in states:
+        own = kinds[node]
+        if keys := [key for key in [*own, *sorted(usual)] if own.get(key) != usual.get(key)]:
+            found[node] = (
+                f"In production it differs from the nodes measured in {keys[0]}: "
+                f"{own.get(keys[0], 'none')}, against {usual.get(keys[0], 'none')}. Shares hold "
+                "for one kind of node: give each kind its own slurm.nodes and campaign."
+            )
+    return found
