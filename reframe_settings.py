@@ -2,12 +2,18 @@
 
 import os
 import sys
+from typing import Any
 
-from mitigauge.harness.partitions import site_configuration as _made
 
-site_configuration = _made()
+def __getattr__(name: str) -> dict[str, Any]:
+    """Made when ReFrame asks. While it imports this file, it is not in the user's folder."""
+    if name != "site_configuration":
+        raise AttributeError(name)
+    from mitigauge.harness.partitions import configuration
 
-# ReFrame does not know NO_COLOR, and would colour a log file too.
-site_configuration["general"][0]["colorize"] = (
-    sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-)
+    site_configuration = configuration()
+    # ReFrame does not know NO_COLOR, and would colour a log file too.
+    site_configuration["general"][0]["colorize"] = (
+        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+    return site_configuration

@@ -1,24 +1,25 @@
 """Starts a real measuring job on this machine, with no ReFrame or campaign around it."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from mitigauge.cluster.workspace import Workspace
-from mitigauge.paths import DATA
+from mitigauge.harness import supplies
+from mitigauge.harness.catalogue import catalogue
 from mitigauge.settings.site import Site
 
 Json = dict[str, Any]
 
 
-def built(name: str, folder: Path, *targets: str) -> Path:
-    """A copy of a check's programs, compiled."""
-    source = Path(shutil.copytree(DATA / "checks/src" / name, folder / name))
-    subprocess.run(["make", "-s", "-C", source, *targets], check=True)
-    return source
+def built(check: str, folder: Path) -> Path:
+    """A shipped check's program, in a compiled copy of its sources."""
+    entry = next(each for each in catalogue(Site()) if each.check.name == check)
+    program = supplies.copy_program(entry, folder)
+    supplies.build(entry, folder)
+    return program
 
 
 class Job:

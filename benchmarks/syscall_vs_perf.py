@@ -44,8 +44,7 @@ def main() -> int:
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     calls = arguments.calls
     with tempfile.TemporaryDirectory() as folder:
-        source = built("micro", Path(folder), "syscall")
-        job = Job(Path(folder), source / "syscall_runs.py", sizes={"calls": calls})
+        job = Job(Path(folder), built("syscall", Path(folder)), sizes={"calls": calls})
         ways = {"mitigauge": lambda: [job.seconds()[0] / calls], "perf": lambda: [perf(calls)]}
         ours, theirs = fastest(ways, arguments.turns, "ns")
     ratio = ours / theirs

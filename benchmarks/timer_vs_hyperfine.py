@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from in_turns import fastest
-from one_job import Job
+from one_job import Job, built
 
 from mitigauge.paths import DATA
 
@@ -54,13 +54,13 @@ def main() -> int:
         sleep = ["sleep", "0.005"]
         application = {"command": sleep, "success": "", "directory": None}
         for command, program, order in (
-            (dd, "dd/dd_runs.py", {"sizes": {"bytes": given.bytes}}),
-            (sleep, "command/command_runs.py", {"inputs": application}),
+            (dd, built("dd_local", folder), {"sizes": {"bytes": given.bytes}}),
+            (sleep, SOURCE / "command/command_runs.py", {"inputs": application}),
         ):
             print(command[0], command[-1])
             order |= {"runs": given.runs, "warmups": 1, "scratch": name}
             ways = {
-                "mitigauge": Job(folder, SOURCE / program, given.python, **order).seconds,
+                "mitigauge": Job(folder, program, given.python, **order).seconds,
                 "hyperfine": partial(hyperfine, command, given.runs, folder),
                 "once more": partial(hyperfine, command, given.runs, folder),
             }

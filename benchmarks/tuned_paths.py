@@ -35,17 +35,17 @@ def printed(command: list[object], **variables: str) -> list[str]:
 
 def blur(folder: Path, given: argparse.Namespace) -> Pair:
     """Each worker has the paper's block."""
-    source, sizes = built("blur", folder), size(Site(), "paper", "blur").sizes
+    program, sizes = built("blur", folder), size(Site(), "paper", "blur").sizes
     sizes["workers"] = given.workers
     command: list[object] = ["mpirun", "--allow-run-as-root", "-np", given.workers]
-    command += ["--bind-to", "core", "octave-cli", source / "blur.m", source]
+    command += ["--bind-to", "core", "octave-cli", program.with_name("blur.m"), program.parent]
     command += [sizes["rows_per_worker"], sizes["columns"], given.runs]
 
     def by_hand() -> list[float]:
         lines = printed(command, OPENBLAS_NUM_THREADS="1")
         return [json.loads(line)["seconds"] for line in lines if '"seconds"' in line]
 
-    return Job(folder, source / "blur_runs.py", sizes=sizes, runs=given.runs), by_hand
+    return Job(folder, program, sizes=sizes, runs=given.runs), by_hand
 
 
 def mnist(folder: Path, given: argparse.Namespace) -> Pair:

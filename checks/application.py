@@ -4,7 +4,8 @@ import reframe as rfm
 from reframe.core.builtins import parameter
 
 from mitigauge.harness import Benchmark
-from mitigauge.harness.assignment import assignment, is_reframe
+from mitigauge.harness.assignment import assignment
+from mitigauge.harness.internals import is_reframe
 from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
 
@@ -15,7 +16,8 @@ class application(Benchmark):
     """A command from the site file. Every run must exit 0 and print its success pattern."""
 
     suite = "applications"
-    program = "command/command_runs.py"
+    sources = "command"
+    program = "command_runs.py"
     application_name = parameter(NAMES)
 
     @classmethod

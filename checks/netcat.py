@@ -1,4 +1,5 @@
 import reframe as rfm
+from reframe.core.builtins import variable
 
 from mitigauge.harness import Benchmark
 
@@ -11,7 +12,16 @@ class netcat(Benchmark):
     """
 
     suite = "paper"
-    program = "netcat/netcat_runs.py"
-    version = 1
+    sources = "netcat"
+    program = "netcat_runs.py"
     placement = "pair"
     make_target = None
+
+    # flavour: "openbsd", "traditional", "ncat", or "auto" for the first of these that is installed.
+    connections = variable(int)
+    flavour = variable(str)
+    protocols = {
+        "smoke": {"connections": 10, "flavour": "auto", "runs": 2, "estimate_seconds": 0.1},
+        "quick": {"connections": 1000, "flavour": "auto", "estimate_seconds": 3},
+        "paper": {"connections": 1000, "flavour": "auto", "estimate_seconds": 3},
+    }

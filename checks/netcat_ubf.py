@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 import reframe as rfm
+from reframe.core.builtins import variable
 
 from mitigauge.harness import Benchmark
 from mitigauge.settings.site import Site
@@ -16,9 +17,19 @@ class netcat_ubf(Benchmark):
     """
 
     suite = "paper"
-    program = "netcat/netcat_ubf_runs.py"
-    version = 1
+    sources = "netcat"
+    program = "netcat_ubf_runs.py"
     placement = "pair"
 
-    def inputs(self, site: Site, sizes: dict[str, Any], folder: Path) -> dict[str, Any]:
+    # flavour: "openbsd", "traditional", "ncat", or "auto" for the first of these that is installed.
+    connections = variable(int)
+    flavour = variable(str)
+    protocols = {
+        "smoke": {"connections": 10, "flavour": "auto", "runs": 2, "estimate_seconds": 0.1},
+        "quick": {"connections": 1000, "flavour": "auto", "estimate_seconds": 3},
+        "paper": {"connections": 1000, "flavour": "auto", "estimate_seconds": 3},
+    }
+
+    @staticmethod
+    def inputs(site: Site, sizes: dict[str, Any], folder: Path) -> dict[str, Any]:
         return {"use": site.firewall.use, "privilege": list(site.firewall.privilege)}

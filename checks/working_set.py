@@ -1,6 +1,12 @@
+import os
+from typing import Iterator
+
 import reframe as rfm
+from reframe.core.builtins import variable
 
 from mitigauge.harness import Benchmark
+from mitigauge.node.job.timed import expect, timed_runs, with_rate
+from mitigauge.node.job.workload import Run, Task
 
 
 @rfm.simple_test
@@ -12,9 +18,8 @@ class working_set(Benchmark):
     """
 
     suite = "kernel"
-    program = "micro/working_set_runs.py"
+    sources = "micro"
     make_target = "working_set"
-    version = 1
     variants = {
         f"working_set_{pages}_{size}": {"mib": mib, "pages": pages}
         for pages in ("4k", "huge")
@@ -28,3 +33,45 @@ class working_set(Benchmark):
             "64mib": 64,
         }.items()
     }
+
+    # A pass is one system call and one touch in every 4 KiB. passes = touches / (pages + 64). Sets
+    # that outgrow the TLB get fewer touches, as each then costs many times more.
+    touches = variable(int)
+    protocols = {
+        "smoke": {"touches": 200_000, "runs": 2, "warmups": 0, "estimate_seconds": 0.1},
+        "quick": {
+            "touches": 20_000_000,
+            "estimate_seconds": 0.5,
+            "working_set_4k_16mib": {"touches": 4_000_000},
+            "working_set_4k_64mib": {"touches": 4_000_000},
+            "working_set_huge_16mib": {"touches": 4_000_000},
+            "working_set_huge_64mib": {"touches": 4_000_000},
+        },
+        "paper": {
+            "touches": 100_000_000,
+            "estimate_seconds": 2,
+            "working_set_4k_16mib": {"touches": 20_000_000},
+            "working_set_4k_64mib": {"touches": 20_000_000},
+            "working_set_huge_16mib": {"touches": 20_000_000},
+            "working_set_huge_64mib": {"touches": 20_000_000},
+        },
+    }
+
+
+# The rest runs on the nodes.
+
+STOPS_PER_MIB = 256
+#: A system call is charged as this many stops, so that small and large sets take a like time.
+CALL_IN_STOPS = 64
+
+
+def runs(task: Task) -> Iterator[Run]:
+    pages, stops = task.parameters["pages"], round(task.parameters["mib"] * STOPS_PER_MIB)
+    passes = max(1, task.sizes["touches"] // (stops + CALL_IN_STOPS))
+    task.identify(passes=passes)
+    for run in timed_runs(task, "working_set", pages, stops, passes):
+        expect("the sum of getppid's answers", run.pop("answers"), passes * os.getpid())
+        expect(f"the count of pages touched {passes} times", run.pop("pages_walked"), stops)
+        if pages == "huge":
+            task.note(huge_pages_granted=True)
+        yield with_rate(run, "pass", passes)

@@ -2,14 +2,15 @@
 
 import json
 import random
-import shutil
 import subprocess
 import tomllib
 from pathlib import Path
 
 from time_each import calibration
 
-from mitigauge.paths import DATA
+from mitigauge.harness import supplies
+from mitigauge.harness.catalogue import catalogue
+from mitigauge.settings.site import Site
 
 HERE = Path(__file__).resolve().parent
 _FILES = 1000
@@ -21,9 +22,11 @@ def prepare(folder: Path, listing: Path, scale: int, seen_as: Path) -> dict:
     plan = {"programs": _commands(listing, seen_as / "data", scale)}
     plan["calibration"] = calibration(scale)
     (folder / "plan.json").write_text(json.dumps(plan))
-    shutil.copytree(DATA / "checks/src/micro", folder / "micro")
     checks = {check for check, _, _ in plan["calibration"].values()}
-    subprocess.run(["make", "-s", "-C", folder / "micro", *checks], check=True)
+    for entry in (each for each in catalogue(Site()) if each.check.name in checks):
+        source = supplies.copy_program(entry, folder).parent
+        supplies.build(entry, folder)
+    source.rename(folder / "micro")
     return plan
 
 

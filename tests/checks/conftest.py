@@ -5,19 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.paths import DATA
+from mitigauge.harness.supplies import copy_program
+
+from .trial import entry_of
 
 
 @pytest.fixture(scope="session")
 def compiled(tmp_path_factory):
-    """compiled("blur") is a copy of checks/src/blur in which make has run."""
+    """compiled("blur") is a copy of that check's sources in which make has run."""
     folders = {}
 
     def get(name):
         if name not in folders:
             # Paths with spaces and accents must work.
-            folder = tmp_path_factory.mktemp("built") / "où ça" / name
-            shutil.copytree(DATA / "checks/src" / name, folder)
+            folder = copy_program(entry_of(name), tmp_path_factory.mktemp("built") / "où ça").parent
             if (folder / "Makefile").exists():
                 subprocess.run(["make", "-s"], cwd=folder, check=True)
             folders[name] = folder

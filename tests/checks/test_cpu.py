@@ -1,15 +1,12 @@
 import os
-import runpy
 import struct
 import subprocess
 
 import pytest
 
-from mitigauge.paths import DATA
+from .trial import Trial, defined
 
-from .trial import Trial
-
-block = runpy.run_path(str(DATA / "checks/src/micro/chacha.py"))["block"]
+block = defined("cpu", "chacha_block")
 
 
 @pytest.fixture
@@ -54,5 +51,5 @@ def test_spoiled_work_fails(trial, kind, old, new, reason):
 
 @pytest.mark.parametrize("call", ["zlib.compress(text[1:], LEVEL)", "zlib.compress(text, 0)"])
 def test_spoiled_compression_fails(trial, call):
-    trial.spoil("compression_runs.py", "zlib.compress(text, LEVEL)", call)
+    trial.spoil("cpu_runs.py", "zlib.compress(text, LEVEL)", call)
     trial.fails("came back whole", "cpu_compression")

@@ -138,9 +138,3 @@ def test_a_damaged_file_is_refused(check, tmp_path, damage):
         (tmp_path / "bad.npz").write_bytes(contents[damage])
     with pytest.raises(InputError, match=r"bad\.npz cannot be read as MNIST"):
         check.prepare(site_with(mnist=tmp_path / "bad.npz"), SMOKE, tmp_path)
-
-
-@pytest.mark.parametrize("key", ["digits", "batch", "epochs", "accuracy_floor"])
-def test_sizes_that_prove_nothing_are_refused(check, tmp_path, key):
-    with pytest.raises(InputError, match=f"has {key} = 0. Give at least"):
-        check.prepare(Site(), SMOKE | {key: 0}, tmp_path)

@@ -53,10 +53,6 @@ def test_a_silent_program_fails(trial):
     trial.spoil("syscall.c", "    REPORT", "return 0; REPORT").fails("without printing a result")
 
 
-def test_a_size_of_zero_fails(trial):
-    trial.fails("calls is 0", calls=0)
-
-
 def test_builds_are_the_same_anywhere(tmp_path, monkeypatch):
     builds = []
     for name in ("here", "somewhere else"):

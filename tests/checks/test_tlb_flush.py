@@ -1,16 +1,13 @@
 import os
-import runpy
 import subprocess
 
 import pytest
 
-from mitigauge.paths import DATA
-
-from .trial import Trial, huge_pages_on_offer, x86_only
+from .trial import Trial, defined, huge_pages_on_offer, x86_only
 
 pytestmark = x86_only
 PAGES = ["4k", pytest.param("huge", marks=huge_pages_on_offer)]
-find = runpy.run_path(str(DATA / "checks/src/micro/fracturing.py"))["find"]
+find = defined("tlb_flush", "find_fracturing")
 
 
 @pytest.fixture

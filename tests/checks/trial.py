@@ -1,16 +1,18 @@
 """Runs one benchmark at smoke size from a copy of its source, which a test may first spoil."""
 
+import inspect
 import platform
-import runpy
 import shutil
 import subprocess
-import tomllib
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from mitigauge.paths import DATA
-from mitigauge.settings.protocols import COUNTS
+from mitigauge.harness.catalogue import catalogue
+from mitigauge.harness.supplies import copy_program
+from mitigauge.settings.protocols import size
+from mitigauge.settings.site import Site
 
 from .here import measure_here
 
@@ -21,19 +23,28 @@ huge_pages_on_offer = pytest.mark.skipif(
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
 
+@cache
+def entry_of(check):
+    return next(entry for entry in catalogue(Site()) if entry.check.name == check)
+
+
 def declared(check):
-    return runpy.run_path(str(DATA / "checks" / f"{check}.py"))[check]
+    return entry_of(check).kind
+
+
+def defined(check, name):
+    """Something from a check's file, outside its class."""
+    return getattr(inspect.getmodule(declared(check)), name)
 
 
 class Trial:
     def __init__(self, check, folder):
         self.name, self.check = check, declared(check)
-        program = Path(self.check.program)
         # Every test also shows that awkward paths do no harm.
         self.scratch = folder / "scratch: é $x"
         self.scratch.mkdir()
-        self.source = shutil.copytree(DATA / "checks/src" / program.parent, folder / "source é")
-        self.program = self.source / program.name
+        self.program = copy_program(entry_of(check), folder / "source é")
+        self.source = self.program.parent
 
     def spoil(self, name, old, new):
         text = (self.source / name).read_text()
@@ -58,12 +69,7 @@ class Trial:
 
     def measure(self, benchmark=None, runs=1, **sizes):
         benchmark = benchmark or self.name
-        smoke = tomllib.loads((DATA / "config/sizes" / f"{self.name}.toml").read_text())["smoke"]
-        shipped = {
-            key: value
-            for key, value in (smoke | smoke.get(benchmark, {})).items()
-            if key not in COUNTS and not isinstance(value, dict)
-        }
+        shipped = size(Site(), "smoke", self.name, benchmark).sizes
         parameters = (self.check.variants or {self.name: {}})[benchmark]
         inputs = {"scratch": str(self.scratch)}
         self.build()

@@ -18,7 +18,7 @@ FILES = ("pyproject.toml", "reframe_settings.py", "README.md", "LICENSE", ".giti
 #: What a working tree gathers, and no package may hold.
 STRAYS = (
     "checks/__pycache__/mnist.cpython-311.pyc",
-    "checks/src/dd/__pycache__/dd_runs.cpython-311.pyc",
+    "checks/src/fio/__pycache__/fio_runs.cpython-311.pyc",
     "checks/src/micro/syscall",
     "checks/src/blur/blur_mpi.mex",
     "checks/src/blur/blur_mpi.o",

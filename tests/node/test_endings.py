@@ -91,7 +91,7 @@ def test_a_folder_in_use_is_not_swept(node):
 def test_the_firewall_rule_listener_and_namespace_go_with_a_killed_job(node, victim):
     sizes = {"connections": 9999, "flavour": "auto"}
     order = {"sizes": sizes, "inputs": {"use": "own", "privilege": []}, "placement": "pair"}
-    process = node.start(node.job(node.built("netcat") / "netcat_ubf_runs.py", **order).command)
+    process = node.start(node.job(node.built("netcat_ubf"), **order).command)
     node.until(
         lambda: process.poll() is not None or any("9999" in w for w in node.processes().values())
     )
@@ -112,7 +112,7 @@ def test_the_firewall_rule_listener_and_namespace_go_with_a_killed_job(node, vic
 
 def test_mpi_ranks_and_their_files_go_with_a_killed_member(node):
     sizes = {"workers": 2, "rows_per_worker": 64, "columns": 64}
-    node.start(node.job(node.built("blur") / "blur_runs.py", sizes=sizes, runs=10**6).command)
+    node.start(node.job(node.built("blur"), sizes=sizes, runs=10**6).command)
 
     def shared_files():
         maps = (Path(f"/proc/{pid}/maps").read_text() for pid in node.processes())

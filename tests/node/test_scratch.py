@@ -14,7 +14,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_dd_has_no_time_and_leaves_no_file(node, fault):
     script, told = FAULTS[fault]
-    job = node.job("dd/dd_runs.py", sizes={"bytes": 10_000})
+    job = node.job(node.built("dd_local"), sizes={"bytes": 10_000})
     listing = ["sh", "-c", '"$@"; ls -A "$TMPDIR"', "sh", *job.command]
     assert node.in_namespace(script, listing).stdout.split() in ([], ["theirs"])
     (found,) = job.record()["measurements"]
@@ -43,6 +43,6 @@ def test_a_campaign_says_so_and_is_finished_once_there_is_room(node, fault):
 
 def test_the_file_system_is_found_under_an_awkward_name(node):
     node.env["TMPDIR"] += "/no-break\N{NO-BREAK SPACE}space\\040"
-    job = node.job("dd/dd_runs.py", sizes={"bytes": 10})
+    job = node.job(node.built("dd_local"), sizes={"bytes": 10})
     node.in_namespace('mkdir "$TMPDIR"; mount -t ramfs none "$TMPDIR"', job.command)
     assert job.record()["measurements"][0]["work"]["file_system"] == "ramfs"

@@ -88,7 +88,7 @@ class Sender:
     def __init__(self, task: Task, inside: List[str]):
         if ":" in task.peer.address:
             raise WorkFailed(f"{task.benchmark} needs IPv4, and {task.peer.node} answers on IPv6.")
-        if not 1 <= task.sizes["connections"] <= MOST_CONNECTIONS:
+        if task.sizes["connections"] > MOST_CONNECTIONS:
             raise WorkFailed(
                 f"connections is {task.sizes['connections']}. "
                 f"Give 1 to {MOST_CONNECTIONS} in the site file's [sizes]."

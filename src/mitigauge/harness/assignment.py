@@ -1,7 +1,6 @@
 """What this ReFrame process is to measure, from its environment. Reading it touches nothing."""
 
 import contextlib
-import gc
 import os
 import re
 import secrets
@@ -11,9 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
-from reframe.utility.osext import change_dir
-
 from mitigauge.errors import InputError, MitigaugeError
+from mitigauge.harness import internals
 from mitigauge.plan import layout
 from mitigauge.plan.draft import Wishes, booted, draft
 from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
@@ -55,11 +53,6 @@ class Assignment:
         return features[0] if features and self.site.reboots else None
 
 
-def is_reframe() -> bool:
-    """False when mitigauge itself imports the checks, to list them."""
-    return "reframe.frontend.cli" in sys.modules
-
-
 def complain(error: MitigaugeError | OSError) -> int:
     """Returns the exit code."""
     print(f"mitigauge: {error}", file=sys.stderr, flush=True)
@@ -67,8 +60,7 @@ def complain(error: MitigaugeError | OSError) -> int:
 
 
 def give_up(error: MitigaugeError | OSError) -> NoReturn:
-    """ReFrame would skip a check that raised, and exit 0."""
-    os._exit(complain(error))
+    internals.exit_now(complain(error))
 
 
 @cache
@@ -84,7 +76,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 
 def _read() -> Assignment:
-    with contextlib.chdir(_started_in()):
+    with contextlib.chdir(internals.started_in()):
         name = os.environ.get("MITIGAUGE_SITE") or None
         site = load_site(name)
         path = Path(os.environ.get("MITIGAUGE_OUTPUT") or default_output(site)).absolute()
@@ -95,12 +87,6 @@ def _read() -> Assignment:
             plan = _plan(site, name, path, words)
     folder = Folder(path, site, plan)
     return Assignment(folder, step, words, folder.work / "reframe" / secrets.token_hex(4))
-
-
-def _started_in() -> str:
-    """ReFrame imports a file from within that file's folder, and alone remembers the user's."""
-    visits = (each for each in gc.get_objects() if type(each) is change_dir)
-    return next((visit._wd_save for visit in visits), os.getcwd())
 
 
 def _plan(site: Site, name: str | None, path: Path, words: tuple[str, ...]) -> Plan:

@@ -3,10 +3,12 @@
 import inspect
 import json
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import reframe as rfm
+import reframe.utility.sanity as sn
 from reframe.core.builtins import parameter, run_after, run_before
 from reframe.core.exceptions import SanityError
 from reframe.core.runtime import runtime
@@ -14,29 +16,32 @@ from reframe.core.runtime import runtime
 from mitigauge.cluster.survey import await_file, why_silent
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.harness import local, modules, scheduler, supplies
-from mitigauge.harness.assignment import SYSTEM, assignment, give_up, is_reframe
+from mitigauge.harness import internals, modules, scheduler, supplies
+from mitigauge.harness.assignment import SYSTEM, assignment, give_up
 from mitigauge.harness.catalogue import Entry
 from mitigauge.harness.session import session
 from mitigauge.harness.spec import Json, Spec
 from mitigauge.node.job.workload import Skipped
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
+from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
 
-_GROUPS = assignment().groups if is_reframe() else 1
+_GROUPS = assignment().groups if internals.is_reframe() else 1
 #: By case. Kept off the case itself, which ReFrame copies and writes into its report.
 _specs: dict[int, Spec] = {}
 
 
 class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     suite = "site"
+    sources = ""
     program = ""
     version = 1
     placement = "node"
     variants: dict[str, Json] = {}
     make_target: str | None = ""
     prerun_cmds: list[str]
+    descr: str
 
     node_group = parameter(range(_GROUPS)) if _GROUPS > 1 else 0
 
@@ -46,16 +51,19 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         variants = cls.variants or {cls.__name__: {}}
         return [Check(cls.__name__, cls.suite, summary, cls.placement, variants)]
 
-    @classmethod
-    def sources(cls) -> Path:
-        return Path(inspect.getfile(cls)).resolve().parent / "src"
-
-    def inputs(self, site: Site, sizes: Json, folder: Path) -> Json:
+    @staticmethod
+    def inputs(site: Site, sizes: Json, folder: Path) -> Json:
         """What the program needs from the login side. `folder` is for files that nodes read."""
         return {}
 
     def as_check(self) -> Check:
         return self.offered(assignment().site)[0]
+
+    def benchmarks_asked_for(self) -> list[str]:
+        return session().benchmarks(self.as_check())
+
+    def benchmark_sizes(self) -> dict[str, Size]:
+        return supplies.sizes_of(assignment().folder, self.as_check())
 
     def amend_job(self, job: Json) -> None:
         """Lets a subclass change the instructions of its job."""
@@ -71,26 +79,25 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
                     f"-C {shlex.quote(str(DATA / 'reframe_settings.py'))}"
                 )
             )
-        self.valid_systems = ["*"] if session().benchmarks(self.as_check()) else []
+        self.valid_systems = ["*"] if self.benchmarks_asked_for() else []
         self.valid_prog_environs = ["*"]
         self.tags.add(self.suite)
+        self.descr = getattr(self, "descr", "") or self.as_check().description
         self.local = assignment().site.is_local
 
     @run_after("setup")  # type: ignore[untyped-decorator]
     def take_order(self) -> None:
-        if self.is_dry_run():
-            return
         sides = assignment().partitions
         side = sides.get(self.current_partition.name) or next(iter(sides.values()))
-        spec = session().admit(self.as_check(), side, self.node_group)
+        spec = session().admit(self.as_check(), side, self.node_group, self.benchmark_sizes())
         if spec is None:
             self.skip(f"no node is to be measured in {side.label}")
         else:
             _specs[id(self)] = spec
         if self.job.scheduler.is_local:
-            local.adapt(self.job, lambda _: session().job_ended())
+            internals.sleep_through(self.job, lambda _: session().job_ended())
         if self.build_job and self.build_job.scheduler.is_local:
-            local.adapt(self.build_job, self._after_build)
+            internals.sleep_through(self.build_job, self._after_build)
 
     def _after_build(self, code: int) -> None:
         """ReFrame calls no hook after a build that failed."""
@@ -102,9 +109,6 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
 
     @run_before("run", always_last=True)  # type: ignore[untyped-decorator]
     def write_job(self) -> None:
-        if self.is_dry_run():
-            self.executable = "true"
-            return
         spec, given = _specs[id(self)], assignment()
         job, nodes = self._instructions(spec), spec.order.nodes
         self.amend_job(job)
@@ -122,11 +126,14 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         self.job.ticket = scheduler.Ticket(spec.side.label, feature, spec.purpose, nodes, turns)
 
     def _instructions(self, spec: Spec) -> Json:
+        entry = Entry(spec.check, Path(inspect.getfile(type(self))).resolve(), type(self))
+        program = supplies.program(entry, spec.folder.work)
+        if self.is_dry_run():  # Nothing is built or fetched.
+            return spec.as_json(program, self.version, {})
         try:
             if reason := spec.pointless():
                 raise Skipped(reason)
-            entry = Entry(spec.check, Path(inspect.getfile(type(self))), type(self))
-            program, inputs = supplies.supply(spec.folder, entry)
+            inputs = supplies.supply(spec.folder, entry, spec.sizes)
         except Skipped as reason:
             spec.write_instead("skipped", str(reason))
             self.skip(str(reason))
@@ -157,4 +164,23 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             self.skip(record["reason"])
         if record["status"] != "ok":
             raise SanityError(record["reason"])
+        self.spec().keep_fastest(record)
         return True
+
+    @run_before("performance", always_last=True)  # type: ignore[untyped-decorator]
+    def report_fastest(self) -> None:
+        """Not beside perf_patterns, which exclude it, nor where each figure needs a reference."""
+        if self.is_dry_run() or hasattr(self, "perf_patterns") or self.require_reference:
+            return
+        spec = self.spec()
+        for name in spec.check.variants:  # Some may have been skipped.
+            self.perf_variables.pop(name, None)
+        self.declare_fastest(spec.fastest, "s (emulated)" if spec.is_emulated else "s")
+
+    def declare_fastest(self, benchmarks: Iterable[str], unit: str) -> None:
+        """Each benchmark's fastest run, on any of the job's nodes, is a performance variable."""
+        for name in benchmarks:
+            self.perf_variables[name] = sn.make_performance_function(self._fastest, unit, name)
+
+    def _fastest(self, benchmark: str) -> float:
+        return self.spec().fastest[benchmark]

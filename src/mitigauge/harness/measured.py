@@ -8,6 +8,7 @@ from reframe.core.builtins import run_after
 from reframe.core.exceptions import SanityError
 from reframe.utility.osext import change_dir
 
+from mitigauge.harness import internals
 from mitigauge.harness.case import Case
 from mitigauge.harness.spec import Json
 from mitigauge.node.files import write_json
@@ -18,13 +19,10 @@ from mitigauge.paths import DATA
 class Measured(Case):
     """Times the check's executable on each node. Its own sanity function proves every run."""
 
-    program = "command/command_runs.py"
+    sources = str(DATA / "checks/src/command")
+    program = "command_runs.py"
     # Runs share the check's stage folder, so nodes take turns.
     placement = "turns"
-
-    @classmethod
-    def sources(cls) -> Path:
-        return DATA / "checks" / "src"
 
     def amend_job(self, job: Json) -> None:
         # The record stays in the stage folder until the sanity function has seen every run.
@@ -65,7 +63,6 @@ class Measured(Case):
     def _insanity(self) -> str | None:
         try:
             with change_dir(self.stagedir):
-                own = self._rfm_sanity() if hasattr(self, "_rfm_sanity") else self.sanity_patterns
-                return None if sn.evaluate(own) else "it gave False"
+                return None if sn.evaluate(internals.sanity_of(self)) else "it gave False"
         except (SanityError, AttributeError) as error:
             return str(error)

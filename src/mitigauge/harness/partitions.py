@@ -1,15 +1,18 @@
 """Turns a site and its configurations into ReFrame's configuration."""
 
 import math
+from functools import cache
 from typing import Any
 
 from mitigauge.cluster.slurm import access
 from mitigauge.harness import launch, modules, scheduler
 from mitigauge.harness.assignment import SYSTEM, Assignment, assignment
+from mitigauge.harness.topology import processor
 from mitigauge.plan.plan import Side
 
 
-def site_configuration() -> dict[str, Any]:
+@cache
+def configuration() -> dict[str, Any]:
     given = assignment()
     if given.step:
         launch.end_with_driver(given.site)
@@ -31,6 +34,8 @@ def site_configuration() -> dict[str, Any]:
         "report_file": str(given.prefix / "run-report.json"),
         # Compute nodes may have modules that the login node lacks.
         "resolve_module_conflicts": False,
+        # To look at a partition's processor, ReFrame would reboot a node.
+        "remote_detect": False,
     }
     return {"systems": [system], "general": [general]}
 
@@ -45,8 +50,7 @@ def _partition(given: Assignment, name: str, side: Side) -> dict[str, Any]:
         "environs": ["builtin"],
         "prepare_cmds": [modules.BEFORE_LOADING],
         "max_jobs": 1 if site.is_local else 1_000_000,
-        # Else ReFrame would go and look, and reboot a node to do it.
-        "processor": {"num_cpus": 1},
+        "processor": processor(),
     }
     if site.is_local:
         return partition

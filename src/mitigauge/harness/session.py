@@ -1,15 +1,17 @@
 """Hands each ReFrame case its order. For the bare command it also opens and closes the campaign."""
 
-import atexit
 import contextlib
-import os
 import subprocess
 import sys
 import traceback
 from functools import cache
+from pathlib import Path
+
+from reframe.core.runtime import runtime
 
 from mitigauge.cluster.tenancy import Tenancy, by_hand
 from mitigauge.errors import InputError, MitigaugeError
+from mitigauge.harness import internals
 from mitigauge.harness.assignment import assignment, complain, give_up
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.harness.spec import Spec
@@ -17,8 +19,7 @@ from mitigauge.plan import admission, orders
 from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
 from mitigauge.plan.plan import Side
 from mitigauge.report.terminal.progress import Progress
-
-_SELECTING = ("-n", "--name", "-t", "--tag")
+from mitigauge.settings.protocols import Size
 
 
 class Session:
@@ -31,8 +32,16 @@ class Session:
         shipped = [] if self.given.step else catalogue(self.given.site)
         self._offered = {entry.check.name: entry.check for entry in shipped}
         self._exact = whole_names(list(self._offered.values()))
-        if not self.given.step and {"-r", "--run"}.intersection(sys.argv):
-            atexit.register(self._close)
+        self._options = options = internals.options()
+        #: Those that run without being among the site's benchmarks: in a file that -c names, or
+        #: all where ReFrame's own filters choose.
+        self._named = set[str]()
+        files = {Path(path).name for path in runtime().get_option("general/0/check_search_path")}
+        for entry in shipped:
+            if options.names or options.tags or options.list_tags or entry.file.name in files:
+                self._named.add(entry.check.name)
+        if not self.given.step and options.run:
+            internals.at_end(self._close)
 
     def benchmarks(self, check: Check) -> list[str]:
         """Those of a check that are asked for."""
@@ -41,27 +50,28 @@ class Session:
         self._offered.setdefault(check.name, check)
         if words := self.given.words:
             return chosen_from(check, words, self._exact)
-        # ReFrame's own filters choose from everything, and a check of the user's is always meant.
-        if check.name not in self._exact or any(word.startswith(_SELECTING) for word in sys.argv):
+        # A check of the user's is always meant.
+        if check.name in self._named or check.name not in self._exact:
             return list(check.variants)
         return chosen_from(check, self.given.site.benchmarks, self._exact)
 
-    def admit(self, check: Check, side: Side, group: int) -> Spec | None:
+    def admit(self, check: Check, side: Side, group: int, sizes: dict[str, Size]) -> Spec | None:
         """None where no node of the group is to be measured."""
         folder, step = self.given.folder, self.given.step
         if step:
             round_, found = step.round, step.orders
         else:
-            usable = self._usable(side)
+            is_dry = self._options.dry_run
+            usable = folder.plan.nodes if is_dry else self._usable(side)
             names = tuple(dict.fromkeys([*folder.plan.benchmarks, *self.benchmarks(check)]))
-            if names != folder.plan.benchmarks:
+            if names != folder.plan.benchmarks and not is_dry:
                 folder.save(folder.plan.model_copy(update={"benchmarks": names}))
             wanted = folder.plan.model_copy(update={"benchmarks": self.benchmarks(check)})
             round_ = folder.plan.rounds
             found = orders.orders(wanted, [check], folder.site.slurm.nodes_per_job, usable)
         for order in found:
             if (order.check, order.group) == (check.name, group):
-                self._specs.append(Spec(folder, side, round_, check, order))
+                self._specs.append(Spec(folder, side, round_, check, order, sizes))
                 return self._specs[-1]
         return None
 
@@ -78,8 +88,7 @@ class Session:
             tenancy = self._tenancy or self._open()
         except (MitigaugeError, OSError) as error:
             self.exit_code = complain(error)
-            self._close()
-            raise
+            internals.exit_now(self._close())
         if not by_hand(folder):
             return list(folder.references())
         return admission.nodes_in(folder, side, tenancy.found.states)
@@ -96,8 +105,8 @@ class Session:
         progress.stage(f"Measuring into {folder.path}")
         return tenancy
 
-    def _close(self) -> None:
-        """ReFrame has no hook at its end, and only _exit can change its exit code from atexit."""
+    def _close(self) -> int:
+        """Returns the exit code."""
         code = 1
         try:
             self._held.close()
@@ -109,11 +118,7 @@ class Session:
             code = 130
         except Exception:
             traceback.print_exc()
-        if code:
-            with contextlib.suppress(OSError):
-                sys.stdout.flush()
-                sys.stderr.flush()
-            os._exit(code)
+        return code
 
     def _conclude(self) -> int:
         if self.exit_code and not self._specs:

@@ -12,7 +12,7 @@ from mitigauge.plan.draft import booted
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.orders import Order
 from mitigauge.plan.plan import Side
-from mitigauge.settings.protocols import size
+from mitigauge.settings.protocols import Size
 
 Json = dict[str, Any]
 #: Time for a job to write its record before Slurm's own limit ends it.
@@ -20,8 +20,17 @@ _SPARE_SECONDS = 15
 
 
 class Spec:
-    def __init__(self, folder: Folder, side: Side, round_: int, check: Check, order: Order):
+    def __init__(
+        self,
+        folder: Folder,
+        side: Side,
+        round_: int,
+        check: Check,
+        order: Order,
+        sizes: dict[str, Size],
+    ):
         self.folder, self.side, self.check, self.order = folder, side, check, order
+        self.sizes = sizes
         self.configuration, plan = booted(folder.site, side), folder.plan
         self.references = folder.references(side.name)
         parts = [f"r{round_:02}", side.kernel, side.name, check.name, secrets.token_hex(4)]
@@ -41,6 +50,16 @@ class Spec:
         #: The job's comment in Slurm. The progress display shows it as far as the #.
         self.purpose = f"{check.name} under {side.label} #group{order.group}."
         self.path = folder.inbox / f"{self.heading['id']}.json"
+        #: From a good record: the seconds of each benchmark's fastest run.
+        self.fastest: dict[str, float] = {}
+        self.is_emulated = False
+
+    def keep_fastest(self, record: Json) -> None:
+        self.is_emulated = record["emulated"]
+        for measurement in record["measurements"]:
+            for run in measurement["runs"]:
+                name, seconds = measurement["benchmark"], run["seconds"]
+                self.fastest[name] = min(seconds, self.fastest.get(name, seconds))
 
     def pointless(self) -> str | None:
         """Why this configuration would be the same as another on these nodes."""
@@ -82,7 +101,7 @@ class Spec:
         }
 
     def _benchmark(self, name: str) -> Json:
-        wanted = size(self.folder.site, self.folder.plan.protocol, self.check.name, name)
+        wanted = self.sizes[name]
         return {
             "benchmark": name,
             "parameters": self.check.variants[name],

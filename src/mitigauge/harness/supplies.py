@@ -1,66 +1,127 @@
-"""Gets a check's programs and data to where nodes can read them, once a campaign."""
+"""Stages a check's programs and data where nodes can read them, once a campaign."""
 
+import ast
 import hashlib
 import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mitigauge import __version__
 from mitigauge.cluster.workspace import copy_once
 from mitigauge.errors import InputError
 from mitigauge.harness import modules
 from mitigauge.harness.catalogue import Entry
 from mitigauge.node.files import write_json
+from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
-from mitigauge.settings.protocols import size
+from mitigauge.settings.protocols import Size, size
+
+_LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
 
 
-def supply(folder: Folder, entry: Entry) -> tuple[Path, dict[str, Any]]:
-    """The copy of the check's program, and its inputs. May raise Skipped."""
-    site, kind, name = folder.site, entry.kind, entry.check.name
-    sources: Path = kind.sources()
-    copy = folder.work / f"src-{_digest(str(sources))}"
-    program = copy / kind.program
-    # A mended site file must take effect when the campaign is resumed.
-    made = folder.work / "inputs" / f"{name}-{_digest(site.model_dump_json())}"
+def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
+    """By benchmark, from the protocol and the site file."""
+    site, protocol = folder.site, folder.plan.protocol
+    return {name: size(site, protocol, check.name, name) for name in check.variants}
+
+
+def supply(folder: Folder, entry: Entry, sizes: dict[str, Size] | None = None) -> dict[str, Any]:
+    """Returns the inputs of the check's program. May raise Skipped."""
+    site, name = folder.site, entry.check.name
+    first, *_ = every = list((sizes or sizes_of(folder, entry.check)).values())
+    for each in every:
+        require_work(entry, each.variables)
+    # A changed site file must take effect when the campaign is resumed.
+    made = folder.work / "inputs" / f"{name}-{_digest(__version__, site, first.sizes)}"
     if not (made / "inputs.json").exists():
-        copy_once(sources, copy)
         made.mkdir(parents=True, exist_ok=True)
-        sizes = size(site, folder.plan.protocol, name).sizes
-        # An instance that ReFrame has not set up: `mitigauge run` asks before it starts ReFrame.
-        inputs = object.__new__(kind).inputs(site, sizes, made)
-        if kind.make_target is not None and (program.parent / "Makefile").exists():
-            _make(program.parent, kind.make_target, name, modules.of_check(site, name))
+        inputs = entry.kind.inputs(site, first.sizes, made)
+        copy_program(entry, folder.work)
+        build(entry, folder.work, modules.of_check(site, name))
         write_json(str(made / "inputs.json"), inputs)
-    return program, json.loads((made / "inputs.json").read_bytes())
+    return dict(json.loads((made / "inputs.json").read_bytes()))
 
 
-def _digest(text: str) -> str:
+def require_work(entry: Entry, variables: dict[str, Any]) -> None:
+    for key, value in variables.items():
+        least = {"warmups": 0, **getattr(entry.kind, "least", {})}.get(key, 1)
+        if not isinstance(value, str) and not value >= least:
+            raise InputError(
+                f"{entry.check.name} has {key} = {value}. Give at least {least}, with -S or under "
+                f"[sizes.{entry.check.name}] in the site file."
+            )
+
+
+def program(entry: Entry, work: Path) -> Path:
+    """Where the nodes find it. Checks with one folder of sources share its copy."""
+    source = _source(entry)
+    name: str = entry.kind.program or f"{entry.file.stem}_runs.py"
+    return work / f"src-{_digest(source.parent)}" / source.name / name
+
+
+def copy_program(entry: Entry, work: Path) -> Path:
+    source, copy = _source(entry), program(entry, work)
+    if entry.kind.sources:
+        copy_once(source, copy.parent)
+        # A campaign keeps its binaries, but its Python follows the mitigauge that resumes it.
+        for path in source.glob("*.py"):
+            shutil.copyfile(path, copy.parent / path.name)
+    if not entry.kind.program:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(_for_nodes(entry), encoding="utf-8")
+    return copy
+
+
+def _source(entry: Entry) -> Path:
+    return entry.file.parent / "src" / str(entry.kind.sources or entry.file.stem)
+
+
+def _for_nodes(entry: Entry) -> str:
+    """The check's file without its class, and without the imports that a node lacks.
+
+    Their lines are left empty, so that a traceback's line numbers hold for the file itself.
+    """
+    text = entry.file.read_text(encoding="utf-8")
+    lines = text.split("\n")
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.ClassDef) and node.name == entry.kind.__name__:
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+        elif _LOGIN_IMPORT.match(lines[node.lineno - 1]):
+            first = node.lineno
+        else:
+            continue
+        lines[first - 1 : node.end_lineno] = [""] * len(lines[first - 1 : node.end_lineno])
+    return "\n".join(lines)
+
+
+def _digest(*values: object) -> str:
+    text = " ".join(map(str, values))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def _make(folder: Path, target: str, check: str, loads: list[str]) -> None:
-    command = ["make", "--silent", *filter(None, [target])]
-    if loads:
-        # `module` is a shell function, which jobs inherit in the same way.
-        line = "".join(f"module load {shlex.quote(name)} && " for name in loads) + 'exec "$@"'
-        command = ["bash", "-c", line, "bash", *command]
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env=os.environ | {"LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        said = "\n  ".join(done.stderr.strip().splitlines()[-20:]) if done.returncode else None
-    except FileNotFoundError:
-        said = "make is not installed."
-    if said is not None:
+def build(entry: Entry, work: Path, loads: Sequence[str] = ()) -> None:
+    folder, target = program(entry, work).parent, entry.kind.make_target
+    if target is None or not (folder / "Makefile").exists():
+        return
+    # `module` is a shell function, which jobs inherit in the same way.
+    steps = [*(f"module load {shlex.quote(name)}" for name in loads), f"make --silent {target}"]
+    done = subprocess.run(
+        ["bash", "-c", " && ".join(steps)],
+        cwd=folder,
+        env=os.environ | {"LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        check, said = entry.check.name, "\n  ".join(done.stderr.strip().splitlines()[-20:])
         raise InputError(
             f"{check} could not be built on this machine:\n  {said}\n  Install what is missing "
             f"(scripts/setup does), or name its module as {check} under [modules.load] in the "

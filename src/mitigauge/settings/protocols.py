@@ -1,6 +1,7 @@
 """Protocols: how large each benchmark is, and how often it runs."""
 
-from dataclasses import dataclass
+import ast
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -27,6 +28,15 @@ class Size:
     #: An allowance for one run when planning. It is never reported as a timing.
     estimate_seconds: float
 
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.sizes | {"runs": self.runs, "warmups": self.warmups}
+
+    def but(self, **variables: Any) -> "Size":
+        """With other values for those of these that it has."""
+        values = {name: variables.get(name, value) for name, value in self.variables.items()}
+        return replace(self, runs=values.pop("runs"), warmups=values.pop("warmups"), sizes=values)
+
 
 @cache
 def protocols() -> dict[str, Protocol]:
@@ -42,12 +52,19 @@ def protocol(name: str) -> Protocol:
 
 @cache
 def size_tables() -> dict[str, dict[str, Any]]:
-    """By check, then by protocol."""
-    return {path.stem: read_toml(path) for path in sorted((DATA / "config/sizes").glob("*.toml"))}
+    """The `protocols` of each shipped check. They are read, since importing ReFrame is slow."""
+    return {
+        path.stem: ast.literal_eval(node.value)
+        for path in sorted((DATA / "checks").glob("*.py"))
+        for check in ast.parse(path.read_bytes()).body
+        if isinstance(check, ast.ClassDef)
+        for node in check.body
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "protocols"
+    }
 
 
 def size(site: Site, name: str, check: str, benchmark: str = "") -> Size:
-    """Later wins: the protocol, the check's file, its table for the benchmark, the site."""
+    """Later wins: the protocol, the check's table, its table for the benchmark, the site."""
     defaults = protocol(name)
     values: dict[str, Any] = {"runs": defaults.runs, "warmups": defaults.warmups}
     if (application := site.application.get(check)) and application.runs:

@@ -1,4 +1,4 @@
-"""Runs the programs built on timed.h, and checks the evidence that they print."""
+"""Runs the programs built on checks/src/micro/timed.h, and checks the evidence that they print."""
 
 import hashlib
 import os
@@ -7,12 +7,6 @@ from typing import Any, Iterator, List, Sequence
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 WORD = 2**64
-
-
-def refuse_empty_work(task: Task) -> None:
-    for key, size in task.sizes.items():
-        if size < 1:
-            raise WorkFailed(f"{key} is {size}. Give a positive number in the site file's [sizes].")
 
 
 def built(task: Task, name: str) -> str:
@@ -50,7 +44,6 @@ def printed(task: Task, argv: Sequence[Any]) -> List[Run]:
 
 def timed_runs(task: Task, name: str, *arguments: Any) -> Iterator[Run]:
     """A new process for each run, so that no one layout of memory decides them all."""
-    refuse_empty_work(task)
     argv = [identified(task, name), chosen_cpu(task), *arguments]
     while True:
         yield printed(task, argv)[-1]
@@ -58,12 +51,18 @@ def timed_runs(task: Task, name: str, *arguments: Any) -> Iterator[Run]:
 
 def expect(what: str, found: Any, expected: Any) -> None:
     if found != expected:
-        raise WorkFailed(f"The work was not done: {what} is {found}, and should be {expected}.")
+        raise WorkFailed(f"The work was not done: {what} is {found!r}, and should be {expected!r}.")
 
 
 def expect_at_least(what: str, found: int, least: int) -> None:
     if found < least:
         raise WorkFailed(f"The work was not done: {what} is {found}, and should reach {least}.")
+
+
+def expect_file(writer: str, path: str, size: int) -> None:
+    written = os.path.getsize(path) if os.path.exists(path) else 0
+    if written != size:
+        raise WorkFailed(f"{writer} wrote {written} of {size} bytes to {path}.")
 
 
 def with_rate(run: Run, event: str, count: int) -> Run:

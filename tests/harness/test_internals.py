@@ -1,0 +1,89 @@
+"""One test for each use of ReFrame's private parts, in a real ReFrame with no campaign."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mitigauge.harness import internals
+
+CHECK = """
+import json, os
+import reframe as rfm
+import reframe.utility.sanity as sn
+from reframe.core.builtins import run_after, sanity_function
+from mitigauge.harness import internals
+
+options, seen = internals.options(), dict(is_reframe=internals.is_reframe())
+seen["options"] = [options.run, not options.dry_run, not options.list_tags]
+seen["filters"] = options.names + options.tags
+seen["started_in"] = internals.started_in()
+internals.at_end(lambda: print("seen", json.dumps(seen)) or 7)
+
+@rfm.simple_test
+class probe(rfm.RunOnlyRegressionTest):
+    valid_systems = valid_prog_environs = ["*"]
+    tags = {"mine"}
+    executable = "sleep 0.5; echo done; exit 3"
+
+    @run_after("setup")
+    def sleep(self):
+        internals.sleep_through(self.job, lambda code: seen.update(code=code))
+
+    @run_after("run")
+    def ask_twice(self):
+        seen["sanity"] = [sn.evaluate(internals.sanity_of(self)) for _ in range(2)]
+
+    @sanity_function
+    def is_done(self):
+        return sn.assert_found("done", os.path.join(self.stagedir, self.job.stdout))
+"""
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("internals") / "with space"
+    (folder / "checks").mkdir(parents=True)
+    (folder / "checks/probe.py").write_text(CHECK)
+    env = {k: v for k, v in os.environ.items() if not k.startswith("RFM_")} | {"HOME": str(folder)}
+    command = [Path(sys.executable).with_name("reframe"), "-c", "checks", "-rn", "pro", "-tmine"]
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert "PASSED" in done.stdout, done.stdout + done.stderr
+    seen = json.loads(done.stdout.rpartition("seen ")[2])
+    return seen | {"exit": done.returncode, "folder": str(folder)}
+
+
+def test_reframe_is_told_from_a_plain_import(probed):
+    code = "import mitigauge.harness as h; print(h.internals.is_reframe())"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"False\n"
+    assert probed["is_reframe"]
+
+
+def test_the_command_line_is_known(probed):
+    assert (probed["options"], probed["filters"]) == ([True] * 3, ["pro", "mine"])
+
+
+def test_the_users_folder_is_known_while_a_check_is_imported(probed):
+    assert probed["started_in"] == probed["folder"]
+
+
+def test_the_exit_code_is_ours(probed):
+    assert probed["exit"] == 7
+
+
+def test_a_sanity_function_can_be_asked_again(probed):
+    assert probed["sanity"] == [True, True]
+
+
+def test_a_local_job_is_slept_through_even_in_a_folder_with_a_space(probed):
+    assert probed["code"] == 3
+
+
+def test_no_other_module_has_such_a_use():
+    private = re.compile(r"\bgc\.|sys\.argv|_rfm_|os\._exit|atexit|f_locals")
+    files = Path(internals.__file__).parent.glob("*.py")
+    assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]
