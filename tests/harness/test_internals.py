@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from reframe.core.schedulers import Job
 
 from mitigauge.harness import internals
 
@@ -83,7 +84,14 @@ def test_a_local_job_is_slept_through_even_in_a_folder_with_a_space(probed):
     assert probed["code"] == 3
 
 
+def test_a_back_end_can_give_a_job_its_id():
+    job = Job("probe")
+    internals.mark_submitted(job, "17")
+    assert job.jobid == "17"
+    assert job.submit_time > 0
+
+
 def test_no_other_module_has_such_a_use():
-    private = re.compile(r"\bgc\.|sys\.argv|_rfm_|os\._exit|atexit|f_locals")
+    private = re.compile(r"\bgc\.|sys\.argv|_rfm_|os\._exit|atexit|f_locals|(?<!self)\._[a-z]")
     files = Path(internals.__file__).parent.glob("*.py")
     assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]

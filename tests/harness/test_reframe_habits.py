@@ -77,6 +77,12 @@ def test_filters_list_what_would_run(reframe, options, names):
     assert listed(reframe("-l", *options)) == names
 
 
+def test_a_tag_runs_its_checks_at_the_sites_sizes(reframe):
+    done = reframe("-r", "-t", "kernel", "-n", "^page", site="[sizes.page_fault]\npasses = 2")
+    (record,) = done.records
+    assert (record["check"], record["measurements"][0]["work"]["passes"]) == ("page_fault", 2)
+
+
 def test_details_and_tags_are_listed(reframe):
     assert "description: A loop around one system call" in reframe("-L", checks=SYSCALL).stdout
     assert "'kernel'" in reframe("--list-tags").stdout

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -54,6 +55,11 @@ def at_end(close: Callable[[], int]) -> None:
 def sanity_of(check: Any) -> Any:
     """A check's sanity expression. ReFrame's check_sanity can be called only once."""
     return check._rfm_sanity() if hasattr(check, "_rfm_sanity") else check.sanity_patterns
+
+
+def mark_submitted(job: Any, number: str) -> None:
+    """A back end must give a job its id and time, and ReFrame has no setter for them."""
+    job._jobid, job._submit_time = number, time.time()
 
 
 def sleep_through(job: Any, when_ended: Callable[[int], None]) -> None:

@@ -22,6 +22,7 @@ from mitigauge.cluster.survey import boot_in_waves
 from mitigauge.cluster.tenancy import queue_of
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import MitigaugeError
+from mitigauge.harness import internals
 from mitigauge.harness.assignment import assignment
 
 NAME = "mitigauge-slurm"
@@ -78,17 +79,17 @@ class _Dispatch:
         numbers, last_turn = [], list[str]()
         for job in batch:
             ticket, script = job.ticket, Path(job.workdir, job.script_filename)
-            job._submit_time = time.time()
             try:
-                job._jobid = self.queue.submit(
+                number = self.queue.submit(
                     script,
                     ticket.nodes,
                     ticket.purpose,
                     after=after + last_turn * ticket.takes_turns,
                 )
             except MitigaugeError as error:
-                job._jobid, ticket.ending = "none", str(error)
+                ticket.ending = str(error)
                 continue
+            internals.mark_submitted(job, number)
             self._live[job.jobid] = job
             numbers.append(job.jobid)
             if ticket.takes_turns:
@@ -112,6 +113,7 @@ class BootOrderScheduler(SlurmJobScheduler):  # type: ignore[misc]
     def submit(self, job: Any) -> None:
         if job.ticket is None:
             raise JobError("a check needs mitigauge.harness.Measured to run on these partitions")
+        internals.mark_submitted(job, "none")
         _dispatch().waiting.append(job)
 
     def poll(self, *jobs: Any) -> None:
@@ -120,7 +122,6 @@ class BootOrderScheduler(SlurmJobScheduler):  # type: ignore[misc]
                 _dispatch().advance(jobs)
             except MitigaugeError as error:
                 for job in jobs:
-                    job._jobid = job.jobid or "none"
                     job.ticket.ending = job.ticket.ending or str(error)
 
     def finished(self, job: Any) -> bool:
@@ -133,5 +134,5 @@ class BootOrderScheduler(SlurmJobScheduler):  # type: ignore[misc]
 
     def cancel(self, job: Any) -> None:
         if not self.finished(job):
-            _dispatch().queue.cancel([job.jobid])
+            _dispatch().queue.cancel({job.jobid} - {"none"})
             job.ticket.ending = "The job was cancelled."
