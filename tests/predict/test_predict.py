@@ -64,6 +64,7 @@ def part(cpu="Xeon", pti=False, emulated=False, **changes):
     state = {"cpu": {"name": cpu, "signature": "6-63-2"}, "kernel": "6.1", "pti": pti}
     state |= {"retpoline": False, "mitigations_on": [], "microcodes": ["0x2e"]}
     return {
+        "of_ranks": 1,
         "node": "n1",
         "exit_code": 0,
         "seconds": 10,

@@ -27,7 +27,7 @@ def state(node, configuration, boot):
         "cpu": {"vendor": "GenuineIntel", "name": "Test CPU", "signature": "6-60-1", "count": 28},
         "flags": ["pcid"],
         "bios": {"vendor": "Test", "version": "1.0", "date": "01/01/2018"},
-        "settings": {"smt": "on", "turbo": True, "governor": "performance"},
+        "settings": {"smt": True, "turbo": True, "governor": "performance"},
         "virtual": False,
         "emulated": False,
     }

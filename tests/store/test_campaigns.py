@@ -55,9 +55,10 @@ def set_time(value):
     [
         (lambda record: record.update(format=2), "format 2 and this mitigauge reads format 1"),
         (lambda record: record.pop("kind"), "not a mitigauge record"),
-        (lambda record: record.pop("configuration"), "no 'configuration'"),
-        (lambda record: record.update(id=[]), "no 'id'"),
-        (lambda record: record.update(round="one"), "its round"),
+        (lambda record: record.pop("configuration"), "names no configuration"),
+        (lambda record: record.update(id=None), "no 'id'"),
+        (lambda record: record.update(round="one"), "round: Input should be a valid integer"),
+        (lambda record: record.update(round=2**40), "its round"),
         (lambda record: record.update(measurements=[1]), "not those of a record"),
         (lambda record: record["measurements"][1].update(node=7), "not those of a record"),
         (lambda record: record["nodes"]["n1"]["before"].update(kernel=6), "not those of a record"),
@@ -91,7 +92,7 @@ def test_stray_and_truncated_files_are_named(campaign):
     study = load([records.parent])
     named = [problem.path.name for problem in study.problems]
     assert named == ["1-0.json", "1-1.json", "folder", "notes.txt", "pipe.json", "journal.jsonl"]
-    assert study.events == ({"event": "resumed"},)
+    assert [event["event"] for event in study.events] == ["resumed"]
 
 
 def test_a_record_that_an_editor_saved_or_a_node_garbled_still_counts(campaign, edit):

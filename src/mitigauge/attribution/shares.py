@@ -58,8 +58,8 @@ class Attribution:
     def as_json(self) -> dict[str, object]:
         found = self.findings.model_dump() if self.findings else {}
         return {
-            "production": found.get("production"),
-            "total": found.get("total"),
+            "production": found["production"],
+            "total": found["total"],
             "parts": found.get("parts", []),
             "notes": found.get("notes", []),
             "benchmarks": to_json(self.benchmarks),
@@ -73,10 +73,10 @@ def excludes_zero(interval: Interval | None) -> bool:
 
 def attribute(study: Study) -> Attribution | None:
     """None unless a source is the folder of an attribution."""
-    plans = [plan for plan in study.plans if plan.get("attribute")]
+    plans = [plan for plan in study.plans if plan["attribute"]]
     if not plans:
         return None
-    if not (plans := [plan for plan in plans if plan.get("findings")]):
+    if not (plans := [plan for plan in plans if plan["findings"]]):
         return _without("The attribution stopped before its switches were all tried. Resume it.")
     try:
         findings, *others = (Findings.model_validate(plan["findings"]) for plan in plans)
@@ -88,7 +88,7 @@ def attribute(study: Study) -> Attribution | None:
             "merged. Give one at a time."
         )
     names = [_PRODUCTION, findings.total.configuration, *(p.configuration for p in findings.parts)]
-    runs = _own_runs(study, [plan.get("id") for plan in plans], names)
+    runs = _own_runs(study, [plan["id"] for plan in plans], names)
     usable, warnings = _usable(runs, names[:2])
     totals = _totals(usable, names[:2])
     breakdowns = [
@@ -107,14 +107,14 @@ def _boots_of(findings: Findings) -> tuple[dict[str, str], Part, tuple[Part, ...
     return findings.production, findings.total, findings.parts
 
 
-def _own_runs(study: Study, campaigns: list[object], names: list[str]) -> pl.DataFrame:
+def _own_runs(study: Study, campaigns: list[str], names: list[str]) -> pl.DataFrame:
     """Another source's `production` was not held to the same state."""
     boots = {
         measurement["boot"]
         for record in study.records
-        if record.get("campaign") in campaigns
-        for measurement in record.get("measurements") or ()
-        if measurement["status"] == "ok" and measurement.get("boot")
+        if record["campaign"] in campaigns
+        for measurement in record["measurements"]
+        if measurement["status"] == "ok" and measurement["boot"]
     }
     is_own = pl.col("boot").is_in(pl.Series(sorted(boots), dtype=pl.String).implode())
     return study.runs.filter(is_own & pl.col("configuration").is_in(names))

@@ -9,7 +9,7 @@ import sys
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
 from mitigauge.node.profile.rank import METHODS, Options
-from mitigauge.predict.profile.document import Json
+from mitigauge.predict.profile.document import Profile
 from mitigauge.predict.profile.profiling import profile
 from mitigauge.report.terminal.profile import profile_lines
 
@@ -81,7 +81,7 @@ def _require_writable(output: str) -> None:
         )
 
 
-def _saved(found: Json, output: str) -> bool:
+def _saved(found: Profile, output: str) -> bool:
     try:
         if os.path.exists(output) and not os.path.isfile(output):
             with open(output, "w") as device:

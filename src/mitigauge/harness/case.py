@@ -22,6 +22,7 @@ from mitigauge.harness.catalogue import Entry
 from mitigauge.harness.session import session
 from mitigauge.harness.spec import Json, Spec
 from mitigauge.node.job.workload import Skipped
+from mitigauge.node.schema import Record
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
 from mitigauge.settings.protocols import Size
@@ -146,20 +147,20 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     def spec(self) -> Spec:
         return _specs[id(self)]
 
-    def read_record(self, *places: Path) -> Json:
+    def read_record(self, *places: Path) -> Record:
         """The job's own word, never Slurm's: it calls a job complete on a wrongly booted node."""
         spec = self.spec()
         ending = self.job.ticket.ending or f"The job exited with {self.job.exitcode}."
         places = places or (spec.path, spec.folder.path / "records" / spec.path.name)
         if (data := await_file(places, ending)) is not None:
-            record: Json = json.loads(data)
+            record: Record = json.loads(data)
             return record
         why = why_silent(ending, Path(self.stagedir, self.job.stderr))
         if "CANCELLED" in ending and spec.follows_wrong_state():
             why = "It was not run, because an earlier job found a node in the wrong state."
         return spec.write_lost(why, None if self.local else self.job.jobid)
 
-    def insist_on(self, record: Json) -> Any:
+    def insist_on(self, record: Record) -> Any:
         if record["status"] == "skipped":
             self.skip(record["reason"])
         if record["status"] != "ok":

@@ -13,6 +13,7 @@ from mitigauge.harness.case import Case
 from mitigauge.harness.spec import Json
 from mitigauge.node.files import write_json
 from mitigauge.node.job.measuring import settle
+from mitigauge.node.schema import Measurement
 from mitigauge.paths import DATA
 
 
@@ -50,14 +51,16 @@ class Measured(Case):
     def _held(self) -> Path:
         return Path(self.stagedir, "mitigauge-record.json")
 
-    def _prove(self, measurement: Json) -> None:
+    def _prove(self, measurement: Measurement) -> None:
         for number, run in enumerate(measurement["warmups"] + measurement["runs"], 1):
             stem = run.pop("output")
             for stream, name in (("out", self.job.stdout), ("err", self.job.stderr)):
                 shutil.copyfile(f"{stem}.{stream}", Path(self.stagedir, name))
             if why := self._insanity():
                 reason = f"Run {number} on {measurement['node']} failed the check's sanity: {why}"
-                measurement.update(status="failed", reason=reason, warmups=[], runs=[])
+                measurement.update(
+                    {"status": "failed", "reason": reason, "warmups": [], "runs": []}
+                )
                 return
 
     def _insanity(self) -> str | None:

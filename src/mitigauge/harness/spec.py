@@ -6,6 +6,7 @@ from typing import Any
 
 from mitigauge.node.files import write_json
 from mitigauge.node.job.record import give_up, new_record
+from mitigauge.node.schema import Heading, Record
 from mitigauge.plan import expectations
 from mitigauge.plan.checks import Check
 from mitigauge.plan.draft import booted
@@ -34,7 +35,7 @@ class Spec:
         self.configuration, plan = booted(folder.site, side), folder.plan
         self.references = folder.references(side.name)
         parts = [f"r{round_:02}", side.kernel, side.name, check.name, secrets.token_hex(4)]
-        self.heading = {
+        self.heading: Heading = {
             "id": "-".join(filter(None, parts)),
             "campaign": plan.id,
             "site": plan.site,
@@ -54,12 +55,12 @@ class Spec:
         self.fastest: dict[str, float] = {}
         self.is_emulated = False
 
-    def keep_fastest(self, record: Json) -> None:
+    def keep_fastest(self, record: Record) -> None:
         self.is_emulated = record["emulated"]
         for measurement in record["measurements"]:
             for run in measurement["runs"]:
                 name, seconds = measurement["benchmark"], run["seconds"]
-                self.fastest[name] = min(seconds, self.fastest.get(name, seconds))
+                self.fastest[name] = min(seconds, self.fastest.get(name, float(seconds)))
 
     def pointless(self) -> str | None:
         """Why this configuration would be the same as another on these nodes."""
@@ -72,9 +73,9 @@ class Spec:
         return None
 
     def follows_wrong_state(self) -> bool:
-        keys = ("kernel", "configuration", "round", "group")
+        keys, own = ("kernel", "configuration", "round", "group"), dict(self.heading)
         return any(
-            record["status"] == "wrong_state" and all(record[k] == self.heading[k] for k in keys)
+            record["status"] == "wrong_state" and all(record[k] == own[k] for k in keys)
             for record in self.folder.records()
         )
 
@@ -112,18 +113,18 @@ class Spec:
             "warmups": wanted.warmups,
         }
 
-    def write_instead(self, status: str, reason: str) -> Json:
+    def write_instead(self, status: str, reason: str) -> Record:
         """For work that was not started, and would end this way again."""
         record = new_record(self.heading) | {"job": None}
         orders = [self._benchmark(name) for name in self.order.units]
         give_up(record, orders, self.folder.plan.controls, status, reason)
         return self._write(record)
 
-    def write_lost(self, reason: str, job: str | None) -> Json:
+    def write_lost(self, reason: str, job: str | None) -> Record:
         """For a job that left no record. With no measurements, it is tried again."""
         return self._write(new_record(self.heading) | {"reason": reason, "job": job})
 
-    def _write(self, record: Json) -> Json:
+    def _write(self, record: Record) -> Record:
         for key in ("emulated", "virtual"):
             record[key] = any(state[key] for state in self.references.values())
         # Under a name of its own: the job's record may yet appear.

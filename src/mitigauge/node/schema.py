@@ -1,7 +1,7 @@
 """The data that passes between the login node and the compute nodes. Each is JSON as it stands."""
 
 import sys
-from typing import Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 if sys.version_info >= (3, 8):
     from typing import TypedDict
@@ -37,29 +37,34 @@ class Settings(TypedDict):
     hugepages: Optional[int]
 
 
-class State(TypedDict):
-    """What a node is running. None or empty means that it cannot be told."""
+class Platform(TypedDict):
+    """The part of a state that nodes of one kind share in one configuration."""
 
+    cpu: Cpu
+    kernel: Optional[str]
     pti: Optional[bool]
     retpoline: Optional[bool]
+    #: The lines that show a mitigation at work, other than PTI and retpolines.
+    mitigations_on: List[str]
     #: None where the CPUs differ; `microcodes` has every revision.
     microcode: Optional[str]
     microcodes: List[str]
-    kernel: Optional[str]
+    emulated: Optional[bool]
+
+
+class State(Platform):
+    """What a node is running. None or empty means that it cannot be told."""
+
     cmdline: Optional[str]
     boot_id: Optional[str]
     hostname: Optional[str]
     architecture: Optional[str]
     #: The text of each file in /sys/devices/system/cpu/vulnerabilities/.
     vulnerabilities: Dict[str, str]
-    #: The lines that show a mitigation at work, other than PTI and retpolines.
-    mitigations_on: List[str]
-    cpu: Cpu
     flags: List[str]
     bios: Bios
     settings: Settings
     virtual: Optional[bool]
-    emulated: Optional[bool]
 
 
 class Changed(TypedDict):
@@ -94,3 +99,103 @@ class Expectation(TypedDict, total=False):
     like: State
     changed: Changed
     no_weaker_than: State
+
+
+#: Values whose names each check chooses: its sizes, its findings, the counters of a run.
+Values = Dict[str, Any]
+
+
+class Measurement(TypedDict):
+    """One benchmark on one node or pair, in one boot."""
+
+    benchmark: str
+    #: "n1+n2" for a pair.
+    node: str
+    nodes: List[str]
+    #: The first node's boot id.
+    boot: Optional[str]
+    control: bool
+    parameters: Values
+    #: "ok", "failed" or "skipped".
+    status: str
+    reason: Optional[str]
+    #: What must agree across a comparison.
+    work: Values
+    facts: Values
+    warnings: List[str]
+    #: Each has `seconds`, `user_seconds` and `system_seconds`.
+    warmups: List[Values]
+    runs: List[Values]
+
+
+class NodeStates(TypedDict):
+    """A node as a job found it and left it."""
+
+    before: State
+    after: Optional[State]
+    faults: List[str]
+    notes: List[str]
+
+
+class Heading(TypedDict):
+    """Whose record it is, and what its job was asked for."""
+
+    id: str
+    campaign: Optional[str]
+    site: Optional[str]
+    protocol: str
+    configuration: str
+    kernel: str
+    flavour: Optional[str]
+    round: Optional[int]
+    check: str
+    group: int
+    benchmarks: List[str]
+
+
+class Record(Heading):
+    """All that one job measured."""
+
+    format: int
+    kind: str
+    mitigauge: str
+    job: Optional[str]
+    started: str
+    seconds: float
+    #: "ok", "failed", "skipped" or "wrong_state".
+    status: str
+    reason: Optional[str]
+    emulated: bool
+    virtual: bool
+    nodes: Dict[str, NodeStates]
+    measurements: List[Measurement]
+
+
+class RankUsage(TypedDict):
+    """What one rank of a profiled command used."""
+
+    rank: int
+    node: str
+    exit_code: int
+    seconds: float
+    user_seconds: float
+    system_seconds: float
+    syscalls: Optional[int]
+    context_switches: int
+    page_faults: int
+    resident_bytes: Optional[int]
+    #: What counting the system calls is thought to have added.
+    counting_seconds: float
+    timings_disturbed: bool
+
+
+class RankProfile(RankUsage):
+    """What the profiler of one rank hands back."""
+
+    of_ranks: int
+    syscalls_reason: Optional[str]
+    method: Optional[str]
+    state: Platform
+    #: A launcher that started work which this profiler could not see.
+    launched_elsewhere_by: Optional[str]
+    warnings: List[str]

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from mitigauge.errors import InputError
+from mitigauge.node.schema import RankUsage
 from mitigauge.predict.model import Demand
-from mitigauge.predict.profile.saved import Profile, Rank
+from mitigauge.predict.profile.document import Profile
 
 #: The largest share of a run under strace that is taken out, rather than asking for true times.
 MOST_DISTURBED = 0.1
@@ -30,18 +31,18 @@ class Demands:
 
 
 def demands(path: str, profile: Profile, timing: Profile | None, seconds: float | None) -> Demands:
-    if profile.syscalls is None:
+    if profile["syscalls"] is None:
         raise InputError(
-            f"{path} has no count of system calls: {profile.syscalls_reason}. Profile the command "
-            "again where tracepoints are allowed or strace is installed."
+            f"{path} has no count of system calls: {profile['syscalls_reason']}. Profile the "
+            "command again where tracepoints are allowed or strace is installed."
         )
-    ranks = _timed_by(profile, timing) if timing else profile.ranks
-    disturbed = any(rank.timings_disturbed for rank in ranks)
+    ranks = _timed_by(profile, timing) if timing else profile["ranks"]
+    disturbed = any(rank["timings_disturbed"] for rank in ranks)
     if seconds:
-        factor = seconds / max(rank.seconds for rank in ranks)
+        factor = seconds / max(rank["seconds"] for rank in ranks)
         given = [_demand(rank, 0).scaled(factor) for rank in ranks]
         return Demands(given, given, given, 0.0, disturbed, disturbed)
-    share = max(rank.counting_seconds / _demand(rank, 0).busy_seconds for rank in ranks)
+    share = max(rank["counting_seconds"] / _demand(rank, 0).busy_seconds for rank in ranks)
     if disturbed and share > MOST_DISTURBED:
         raise InputError(
             f"{path} was counted by strace, which took about {min(share, 1):.0%} of the run, so "
@@ -53,34 +54,34 @@ def demands(path: str, profile: Profile, timing: Profile | None, seconds: float 
     return Demands(likely, shortest, longest, min(share, _MOST_COUNTING), disturbed)
 
 
-def _timed_by(profile: Profile, timing: Profile) -> list[Rank]:
-    if timing.timings_disturbed:
+def _timed_by(profile: Profile, timing: Profile) -> list[RankUsage]:
+    if timing["timings_disturbed"]:
         raise InputError("The --timing profile was disturbed too. Make it with --count none.")
-    if len(timing.ranks) != len(profile.ranks):
+    if len(timing["ranks"]) != len(profile["ranks"]):
         raise InputError(
-            f"The profile has {len(profile.ranks):,} ranks and the --timing one has "
-            f"{len(timing.ranks):,}. Make both from the same job."
+            f"The profile has {len(profile['ranks']):,} ranks and the --timing one has "
+            f"{len(timing['ranks']):,}. Make both from the same job."
         )
-    pairs = zip(timing.ranks, profile.ranks, strict=True)
-    return [timed.model_copy(update={"syscalls": counted.syscalls}) for timed, counted in pairs]
+    pairs = zip(timing["ranks"], profile["ranks"], strict=True)
+    return [{**timed, "syscalls": counted["syscalls"]} for timed, counted in pairs]
 
 
-def _demand(rank: Rank, times: float) -> Demand:
+def _demand(rank: RankUsage, times: float) -> Demand:
     """With `times` the trial's cost of counting taken out. Counting is the kernel's work."""
-    cpu = rank.user_seconds + rank.system_seconds
-    busy = max(rank.seconds, cpu)
-    counting = min(times * rank.counting_seconds, _MOST_COUNTING * busy)
-    calls, switches = rank.syscalls or 0, rank.context_switches
-    if rank.timings_disturbed:
+    cpu = rank["user_seconds"] + rank["system_seconds"]
+    busy = max(rank["seconds"], cpu)
+    counting = min(times * rank["counting_seconds"], _MOST_COUNTING * busy)
+    calls, switches = rank["syscalls"] or 0, rank["context_switches"]
+    if rank["timings_disturbed"]:
         # strace stops a call on its way in and out. The call itself blocks once, if at all.
         switches = min(calls, max(0, switches - 2 * calls))
-    system = max(0.0, rank.system_seconds - counting)
+    system = max(0.0, rank["system_seconds"] - counting)
     return Demand(
-        seconds=rank.seconds * (1 - counting / busy),
-        user_seconds=min(rank.user_seconds, busy - counting),
+        seconds=rank["seconds"] * (1 - counting / busy),
+        user_seconds=min(rank["user_seconds"], busy - counting),
         system_seconds=system,
         syscalls=calls,
-        page_faults=rank.page_faults,
+        page_faults=rank["page_faults"],
         context_switches=switches,
-        resident_bytes=rank.resident_bytes or math.inf,
+        resident_bytes=rank["resident_bytes"] or math.inf,
     )

@@ -11,7 +11,8 @@ from mitigauge.predict.demand import Demands, demands
 from mitigauge.predict.estimate import estimate
 from mitigauge.predict.limits import limits, missing
 from mitigauge.predict.model import Assumptions, working_set
-from mitigauge.predict.profile.saved import Profile, read_profile, unfinished
+from mitigauge.predict.profile.document import Profile
+from mitigauge.predict.profile.saved import read_profile, unfinished
 from mitigauge.predict.result import Forecast, Kind, Note, Prediction
 from mitigauge.stats.caveats import EMULATED
 
@@ -52,7 +53,7 @@ def predict(
     warnings += (Note(Kind.DISTURBED, text) for text in _disturbance(asked))
     warnings += (Note(Kind.PROFILE, text) for text in _doubts(application))
     warnings += (Note(Kind.CAMPAIGN, text) for text in _left_out(runs, known))
-    return Forecast(application.counted.command, emulated, tuple(predictions), tuple(warnings))
+    return Forecast(application.counted["command"], emulated, tuple(predictions), tuple(warnings))
 
 
 def _predict(
@@ -66,7 +67,9 @@ def _predict(
     found = estimate(asked, known, assumed)
     demand = asked.likely[found.rank]
     pages = working_set(demand, known, assumed)
-    unfounded = missing(demand, known) or timed.emulated != known.emulated or asked.split_in_doubt
+    unfounded = (
+        missing(demand, known) or timed["emulated"] != known.emulated or asked.split_in_doubt
+    )
     return Prediction(
         kernel=known.kernel,
         configuration=known.configuration,
@@ -77,7 +80,7 @@ def _predict(
         worst_case=found.worst_case,
         terms=found.terms,
         working_set_bytes=round(pages * PAGE_BYTES),
-        emulated=known.emulated or timed.emulated,
+        emulated=known.emulated or timed["emulated"],
         warnings=(
             *limits(demand, known, found, pages),
             *origin.other_cpu(timed, known),
@@ -104,10 +107,10 @@ def _disturbance(asked: Demands) -> Iterator[str]:
 
 def _doubts(application: Application) -> Iterator[str]:
     path, profile, timed = application.path, application.counted, application.timed
-    yield from dict.fromkeys([*profile.warnings, *timed.warnings])
-    if code := profile.exit_code or timed.exit_code:
+    yield from dict.fromkeys([*profile["warnings"], *timed["warnings"]])
+    if code := profile["exit_code"] or timed["exit_code"]:
         yield f"The command exited with {code}, so it may not have done its usual work."
-    if timed.command != profile.command:
+    if timed["command"] != profile["command"]:
         yield "The --timing profile is of another command. Check that the work is the same."
     if max(demand.busy_seconds for demand in application.demands.likely) < _SHORT_SECONDS:
         yield f"The run took under {_SHORT_SECONDS} s, too short to time well. Use a longer one."

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from mitigauge.node.schema import Platform
 from mitigauge.predict.calibration import Boot, Calibration
 from mitigauge.predict.demand import Demands
 from mitigauge.predict.estimate import estimate, slowdown_of
 from mitigauge.predict.model import Assumptions
-from mitigauge.predict.profile.saved import Profile
+from mitigauge.predict.profile.document import Profile
 from mitigauge.predict.result import Kind, Note
 from mitigauge.store.records import describe_state
 
@@ -16,7 +17,7 @@ _MOST_FACTOR = 20.0
 
 
 def cpus_of(profile: Profile) -> set[str]:
-    return {describe_state(state.model_dump())[0] for state in profile.states}
+    return {describe_state(state)[0] for state in profile["states"]}
 
 
 def for_its_cpu(profile: Profile, known: list[Calibration]) -> list[Calibration]:
@@ -26,8 +27,8 @@ def for_its_cpu(profile: Profile, known: list[Calibration]) -> list[Calibration]
 
 
 def other_cpu(profile: Profile, known: Calibration) -> Iterator[Note]:
-    if profile.emulated != known.emulated:
-        which = "profile" if profile.emulated else "campaign"
+    if profile["emulated"] != known.emulated:
+        which = "profile" if profile["emulated"] else "campaign"
         yield Note(
             Kind.OTHER_CPU,
             f"Only the {which} is from an emulated machine, so the two sets of times do not "
@@ -47,7 +48,7 @@ def in_baseline(
     profile: Profile, demands: Demands, known: Calibration, others: list[Calibration]
 ) -> tuple[Demands, list[Note]]:
     """The times as the baseline would give them, if the profile's boot has a known cost."""
-    boots = {_boot(state.model_dump()) for state in profile.states}
+    boots = {_boot(state) for state in profile["states"]}
     if boots <= known.baseline_boots or not any(b.mitigations for b in known.baseline_boots):
         return demands, []
     for own in others:
@@ -67,7 +68,7 @@ def in_baseline(
     return demands, [Note(Kind.OTHER_BOOT, text)]
 
 
-def _boot(state: dict[str, object]) -> Boot:
+def _boot(state: Platform) -> Boot:
     _, release, mitigations, microcode = describe_state(state)
     return Boot(mitigations, microcode, release)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
 
 FORMAT = 1
 
@@ -56,5 +55,5 @@ class Forecast:
     def exit_code(self) -> int:
         return 0 if all(each.interval for each in self.predictions) else 3
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return {"format": FORMAT, "kind": "mitigauge-prediction", **asdict(self)}

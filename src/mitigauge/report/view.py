@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from mitigauge.attribution.shares import Attribution, attribute
+from mitigauge.node.schema import Measurement, Record, State, Values
 from mitigauge.report import wording
 from mitigauge.report.families import FAMILIES, family_of
 from mitigauge.report.published import paper
 from mitigauge.stats.result import Comparison, Result, Timing
+from mitigauge.store.records import counted, nodes_of, state_of
 from mitigauge.store.study import COLUMNS, Study
 
-Json = dict[str, Any]
 #: One state for each node and boot id.
-Boots = dict[tuple[str, str], Json]
+Boots = dict[tuple[str, str], State]
 
 
 class Side(NamedTuple):
@@ -27,9 +28,9 @@ class Side(NamedTuple):
     configuration: str
 
 
-def side_of(item: Comparison | Timing | Json) -> Side:
+def side_of(item: Comparison | Timing | Record) -> Side:
     if isinstance(item, dict):
-        return Side(item.get("kernel") or "", item["configuration"])
+        return Side(item["kernel"], item["configuration"])
     return Side(item.kernel, item.configuration)
 
 
@@ -127,7 +128,7 @@ class View:
     def guest_notice(self) -> str:
         if self.result.emulated:
             return wording.EMULATED
-        return wording.VIRTUAL if any(r.get("virtual") for r in self.study.records) else ""
+        return wording.VIRTUAL if any(r["virtual"] for r in self.study.records) else ""
 
     @cached_property
     def _comparison_of(self) -> dict[tuple[str, str, Side], Comparison]:
@@ -138,7 +139,7 @@ class View:
 
     @cached_property
     def _flavours(self) -> dict[str, str]:
-        return {side_of(r).kernel: r["flavour"] for r in self.study.records if r.get("flavour")}
+        return {side_of(r).kernel: r["flavour"] for r in self.study.records if r["flavour"]}
 
     def published(self, row: Comparison) -> float | None:
         """The paper's figure, only where this row compares the same two things as the paper."""
@@ -148,9 +149,9 @@ class View:
         return paper().slowdown(row.configuration, row.benchmark, flavour.lower())
 
     @cached_property
-    def measurements(self) -> dict[str, list[tuple[Side, Json]]]:
+    def measurements(self) -> dict[str, list[tuple[Side, Measurement]]]:
         """Those that count, by benchmark."""
-        found: dict[str, list[tuple[Side, Json]]] = {}
+        found: dict[str, list[tuple[Side, Measurement]]] = {}
         for record in self.study.records:
             side = side_of(record)
             for measurement in counted(record):
@@ -169,13 +170,13 @@ class View:
     def _states(self, control: bool) -> dict[Side, Boots]:
         seen: dict[Side, Boots] = {}
         for record in self.study.records:
-            timed = [m for m in counted(record) if bool(m.get("control")) == control]
+            timed = [m for m in counted(record) if m["control"] == control]
             for node in dict.fromkeys(node for m in timed for node in nodes_of(m)):
-                if state := (record.get("nodes") or {}).get(node, {}).get("before"):
-                    seen.setdefault(side_of(record), {})[node, state.get("boot_id") or ""] = state
+                if state := state_of(record, node):
+                    seen.setdefault(side_of(record), {})[node, state["boot_id"] or ""] = state
         return {side: seen[side] for side in sorted(seen, key=self.side_order)}
 
-    def fastest_runs(self, benchmarks: list[str]) -> dict[Timing, tuple[Json, Json]]:
+    def fastest_runs(self, benchmarks: list[str]) -> dict[Timing, tuple[Measurement, Values]]:
         """The measurement and the run behind each timing. A CSV file has neither."""
         wanted = {(t.benchmark, side_of(t), t.fastest_seconds): t for t in self.timings}
         found = {
@@ -186,13 +187,3 @@ class View:
             if (timing := wanted.get((name, side, run["seconds"])))
         }
         return {timing: found[timing] for timing in self.timings if timing in found}
-
-
-def counted(record: Json) -> list[Json]:
-    if record["status"] == "wrong_state":
-        return []
-    return [m for m in record.get("measurements") or [] if m["status"] == "ok"]
-
-
-def nodes_of(measurement: Json) -> list[str]:
-    return list(measurement.get("nodes") or [measurement["node"]])

@@ -4,11 +4,11 @@ import json
 import re
 from contextlib import suppress
 from re import Match
-from typing import Any
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
 from mitigauge.node.state.live import make_state, revisions
+from mitigauge.parsing import Misshapen, parse
 from mitigauge.state.paste import clean, loose
 from mitigauge.state.value import respell
 
@@ -19,7 +19,7 @@ _LSCPU_PAIR = re.compile(rf"{_FIELD}\s*,\s*{_DATA}|{_DATA}\s*,\s*{_FIELD}", re.S
 _OWN = re.compile(r'\{\s*"(?:pti|architecture)"\s*:')
 # A program that passes the JSON on may put any key first.
 _REORDERED = re.compile(r'\{{\s*"(?:{})"\s*:'.format("|".join(make_state({}, [], []))))
-_CURE = "Save it again with: mitigauge state --json"
+_HINT = "Save it again with: mitigauge state --json"
 
 
 def _plain_line(pair: Match[str]) -> str:
@@ -37,41 +37,32 @@ def lscpu_as_lines(text: str) -> str:
     return re.sub(r"\n[\s{},\[\]]*\n", "\n", text) if count else text
 
 
-def _typed(saved: dict[str, Any], key: str, kinds: Any, inner: Any = None) -> Any:
-    value = saved.get(key)
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if not isinstance(value, kinds) or not all(isinstance(item, inner) for item in items):
-        raise InputError(f'its JSON has a missing or wrong "{key}". {_CURE}')
-    return value
-
-
-def _state(saved: dict[str, Any], wrapped: bool) -> State:
+def _state(document: dict[str, object], wrapped: bool) -> State:
     """Draws the conclusions again, so that an edited file cannot pass for what it is not."""
-    nothing = type(None)
-    lines = _typed(saved, "vulnerabilities", dict, str)
+    try:
+        saved = parse(State, {"mitigations_on": [], **document})
+    except Misshapen as error:
+        raise InputError(f'its JSON has a missing or wrong "{error.place[-1]}". {_HINT}') from None
     state = make_state(
-        {name: respell(text) for name, text in lines.items()} if wrapped else lines,
-        _typed(saved, "flags", list, str),
-        revisions(_typed(saved, "microcodes", list, str)),
+        {name: respell(t) if wrapped else t for name, t in saved["vulnerabilities"].items()},
+        saved["flags"],
+        revisions(saved["microcodes"]),
     )
     for text in ("kernel", "cmdline", "boot_id", "hostname", "architecture"):
-        state[text] = _typed(saved, text, (str, nothing))
-    for flag in ("virtual", "emulated"):
-        state[flag] = _typed(saved, flag, (bool, nothing))
-    for part in ("cpu", "bios", "settings"):
-        state[part].update(_typed(saved, part, dict, (str, int, nothing)))
-    _typed(dict(state["cpu"]), "count", (int, nothing))
+        state[text] = saved[text]
+    state["virtual"], state["emulated"] = saved["virtual"], saved["emulated"]
+    state["cpu"], state["bios"], state["settings"] = saved["cpu"], saved["bios"], saved["settings"]
     # An old CPU may have none of the flags that are kept, though its whole list was seen.
-    if state["pti"] is None and not state["flags"] and saved.get("pti") is False:
+    if state["pti"] is None and not state["flags"] and saved["pti"] is False:
         state["pti"] = False
     for key in ("pti", "retpoline", "microcode"):
-        if saved.get(key) != state[key]:
-            said, shown = json.dumps(saved.get(key)), json.dumps(state[key])
-            raise InputError(f'its JSON has "{key}": {said}, but the rest shows {shown}. {_CURE}')
+        if saved[key] != state[key]:
+            said, shown = json.dumps(saved[key]), json.dumps(state[key])
+            raise InputError(f'its JSON has "{key}": {said}, but the rest shows {shown}. {_HINT}')
     return state
 
 
-def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
+def _objects(text: str) -> tuple[list[dict[str, object]], str]:
     objects, outside, done = [], [], 0
     for found in (_REORDERED if '"microcodes"' in text else _OWN).finditer(text):
         if found.start() >= done:
@@ -92,4 +83,4 @@ def own_states(text: str) -> tuple[list[State], str]:
         except (ValueError, RecursionError):
             continue
         return [_state(saved, wrapped) for saved in objects], outside
-    raise InputError(f"its JSON is broken or cut short. {_CURE}")
+    raise InputError(f"its JSON is broken or cut short. {_HINT}")

@@ -1,16 +1,14 @@
 """Reads a campaign folder: its plan, its records and its journal."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.store.documents import parsed, read_bytes, read_document
-from mitigauge.store.records import Record, RunTable
-from mitigauge.store.shapes import check_shape
+from mitigauge.node.schema import Record
+from mitigauge.store.documents import Event, Planned, read_journal, read_planned, read_record
+from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
 
 MAX_RECORDS = 2_000_000
@@ -25,28 +23,29 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
             "Give the folder that `mitigauge run` wrote, or a CSV file."
         )
     problems: list[Problem] = []
-    plans = _plans(plan_path, problems)
+    plan = _plan(plan_path, problems)
     table, records = RunTable(), []
-    for path in _record_paths(records_folder):
+    for name in _record_names(records_folder):
+        path = f"{records_folder}{os.sep}{name}"
         try:
-            record = read_document(path, "record")
-            if _is_new(record, plans[0].get("id") if plans else None, seen):
+            record = read_record(path)
+            if _is_new(record, plan["id"] if plan else "", seen):
                 table.add(record)
                 seen[record["id"]] = record
                 records.append(record)
         except ValueError as error:
             problems.append(Problem(Path(path), f"not used: {error}"))
-    events = tuple(_events(folder / "journal.jsonl", problems))
-    runs = table.frame().with_columns(**_planned(plans[0])) if plans else table.frame()
-    records.sort(key=lambda record: str(record.get("started")))
-    return Study(complete(runs), tuple(records), plans, events, tuple(problems))
+    events = _events(folder / "journal.jsonl", problems)
+    runs = table.frame().with_columns(**_plan_columns(plan)) if plan else table.frame()
+    records.sort(key=lambda record: record["started"])
+    return Study(complete(runs), tuple(records), (plan,) if plan else (), events, tuple(problems))
 
 
-def _is_new(record: Record, campaign: str | None, seen: dict[str, Record]) -> bool:
-    if not isinstance(record.get("id"), str):
+def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:
+    if not record["id"]:
         raise ValueError("it has no 'id'")
     # Its rounds and baseline are those of another plan.
-    if campaign and record.get("campaign") not in (None, campaign):
+    if campaign and record["campaign"] not in (None, campaign):
         raise ValueError(
             f"it belongs to campaign {record['campaign']!r}, and this is {campaign!r}; "
             "move it to that campaign's folder, and give both folders"
@@ -57,7 +56,7 @@ def _is_new(record: Record, campaign: str | None, seen: dict[str, Record]) -> bo
     return record["id"] not in seen
 
 
-def _record_paths(folder: Path) -> list[str]:
+def _record_names(folder: Path) -> list[str]:
     # A record still being written, and what NFS or macOS leaves behind, is hidden or ends in .tmp.
     names = os.listdir(folder) if folder.is_dir() else []
     if len(names) > MAX_RECORDS:
@@ -65,49 +64,30 @@ def _record_paths(folder: Path) -> list[str]:
             f"{folder} holds {len(names):,} files; the limit is {MAX_RECORDS:,}. "
             "Split the campaign."
         )
-    prefix = f"{folder}{os.sep}"
-    return [prefix + n for n in sorted(names) if not n.startswith(".") and not n.endswith(".tmp")]
+    return [n for n in sorted(names) if not n.startswith(".") and not n.endswith(".tmp")]
 
 
-def _plans(path: Path, problems: list[Problem]) -> tuple[dict[str, Any], ...]:
-    if not path.exists():
-        return ()
+def _plan(path: Path, problems: list[Problem]) -> Planned | None:
     try:
-        plan = read_document(path, "campaign")
-        _planned(plan)
+        return read_planned(path) if path.exists() else None
     except ValueError as error:
         problems.append(Problem(path, f"not used: {error}"))
-        return ()
-    return (plan,)
+        return None
 
 
-def _planned(plan: dict[str, Any]) -> dict[str, pl.Expr]:
-    baseline, tolerance = plan.get("baseline") or "", plan.get("tolerance")
-    looks = plan.get("rounds") if plan.get("until_decided") else None
-    if not (
-        isinstance(baseline, str)
-        and (tolerance is None or (isinstance(tolerance, int | float) and 0 <= tolerance < 1e6))
-        and (looks is None or (isinstance(looks, int) and 0 < looks < 1e6))
-    ):
-        raise ValueError("its baseline, tolerance or rounds is not valid")
+def _plan_columns(plan: Planned) -> dict[str, pl.Expr]:
     return {
-        "plan_baseline": pl.lit(baseline),
-        "plan_tolerance": pl.lit(tolerance, pl.Float64),
-        "plan_looks": pl.lit(looks, pl.Int64),
+        "plan_baseline": pl.lit(plan["baseline"]),
+        "plan_tolerance": pl.lit(plan["tolerance"], pl.Float64),
+        "plan_looks": pl.lit(plan["rounds"] if plan["until_decided"] else None, pl.Int64),
     }
 
 
-def _events(path: Path, problems: list[Problem]) -> Iterator[dict[str, Any]]:
+def _events(path: Path, problems: list[Problem]) -> tuple[Event, ...]:
     try:
-        lines = read_bytes(path).splitlines() if path.is_file() else []
+        events, bad = read_journal(path)
+        reasons = [f"line {number} is cut short or not an event" for number in bad]
     except ValueError as error:
-        problems.append(Problem(path, f"not used: {error}", affects_runs=False))
-        return
-    for number, line in enumerate(lines, 1):
-        try:
-            check_shape(event := parsed(line), "event")
-            yield event
-        except ValueError:
-            if line.strip():
-                reason = f"line {number} is cut short or not an event"
-                problems.append(Problem(path, reason, affects_runs=False))
+        events, reasons = [], [f"not used: {error}"]
+    problems += (Problem(path, reason, affects_runs=False) for reason in reasons)
+    return tuple(events)

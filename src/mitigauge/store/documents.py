@@ -1,32 +1,105 @@
-"""Reads one JSON file of a campaign, or says why it cannot be used."""
+"""The one reader of a campaign's files. Each raises ValueError, saying why a file is unusable."""
 
 import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, TypeVar
 
 from pydantic_core import from_json
 
-from mitigauge.store.shapes import check_shape
+from mitigauge.node.schema import Record
+from mitigauge.parsing import Misshapen, parse
 from mitigauge.text import decode
 
 FORMAT = 1
 MAX_FILE_BYTES = 512 * 2**20
 
+T = TypeVar("T")
 
-def read_document(path: str | Path, kind: str) -> dict[str, Any]:
-    """Raises ValueError, saying why the file is not a plan or record that can be read."""
+
+class PlannedConfiguration(TypedDict):
+    name: str
+    kernel: str
+
+
+class Planned(TypedDict):
+    """As much of campaign.json as the analysis reads."""
+
+    id: str
+    created: str
+    mitigauge: str
+    command: str
+    baseline: str
+    tolerance: float | None
+    seed: int | None
+    rounds: int | None
+    until_decided: bool
+    nodes: list[str]
+    controls: list[str]
+    locked: list[str]
+    benchmarks: list[str]
+    configurations: list[PlannedConfiguration]
+    order: list[list[str]]
+    attribute: bool
+    #: Parsed by the attribution, so that damage to them loses only the shares.
+    findings: object | None
+
+
+class Event(TypedDict):
+    """A line of the journal. Most kinds have only some of the details."""
+
+    time: str
+    event: str
+    text: str
+    node: str
+    nodes: list[str]
+    round: int | None
+    configuration: str
+
+
+def read_record(path: str | Path) -> Record:
+    return _document(path, "record", Record)
+
+
+def read_planned(path: Path) -> Planned:
+    plan = _document(path, "campaign", Planned)
+    looks = plan["rounds"] if plan["until_decided"] else None
+    if not 0 <= (plan["tolerance"] or 0) < 1e6 or not (looks is None or 0 < looks < 1e6):
+        raise ValueError("its tolerance or rounds is not valid")
+    if not all(each["name"] for each in plan["configurations"]):
+        raise ValueError("one of its configurations has no name")
+    return plan
+
+
+def read_journal(path: Path) -> tuple[list[Event], list[int]]:
+    """The events, and the numbers of the lines that are cut short or are no event."""
+    events, bad = [], []
+    for number, line in enumerate(read_bytes(path).splitlines() if path.is_file() else [], 1):
+        try:
+            event = parse(Event, parsed(line), fill=True)
+        except ValueError:
+            event = None
+        if event and event["event"]:
+            events.append(event)
+        elif line.strip():
+            bad.append(number)
+    return events, bad
+
+
+def _document(path: str | Path, name: str, kind: type[T]) -> T:
     document = parsed(read_bytes(path))
-    if not isinstance(document, dict) or document.get("kind") != f"mitigauge-{kind}":
-        raise ValueError(f"it is not a mitigauge {kind}")
+    if not isinstance(document, dict) or document.get("kind") != f"mitigauge-{name}":
+        raise ValueError(f"it is not a mitigauge {name}")
     if document.get("format") != FORMAT:
         raise ValueError(
             f"it has format {document.get('format')!r} and this mitigauge reads format {FORMAT}; "
             "a newer mitigauge may read it"
         )
-    check_shape(document, kind)
-    return document
+    try:
+        return parse(kind, document, fill=True)
+    except Misshapen as error:
+        raise ValueError(f"its parts are not those of a {name} ({error})") from None
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -44,7 +117,7 @@ def read_bytes(path: str | Path) -> bytes:
         raise ValueError(f"it cannot be read ({error.strerror})") from None
 
 
-def parsed(data: bytes) -> Any:
+def parsed(data: bytes) -> object:
     try:
         # Records repeat most of their text, and this parser keeps one copy of it.
         return from_json(data)
@@ -52,7 +125,7 @@ def parsed(data: bytes) -> Any:
         return _parsed_leniently(data)
 
 
-def _parsed_leniently(data: bytes) -> Any:
+def _parsed_leniently(data: bytes) -> object:
     """Also takes a BOM and UTF-16, and spells out bytes that a node could not decode."""
     try:
         text = json.dumps(json.loads(decode(data)), ensure_ascii=False)

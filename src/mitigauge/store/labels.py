@@ -3,11 +3,11 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from mitigauge.errors import InputError
+from mitigauge.store.documents import Planned, PlannedConfiguration
 from mitigauge.store.study import Study
 
 
@@ -34,17 +34,15 @@ def relabel(study: Study, label: str, path: Path) -> Study:
             f"{names or 'no runs of its own'}. Give it without a label."
         )
     # The kernel's name goes too, or a kernel update would keep the two sides apart.
-    names_now = {"configuration": label, "kernel": ""}
-    constants = {name: pl.lit(text) for name, text in (names_now | {"plan_baseline": ""}).items()}
+    columns = {"configuration": pl.lit(label), "kernel": pl.lit(""), "plan_baseline": pl.lit("")}
     return replace(
         study,
-        runs=study.runs.with_columns(**constants),
-        records=tuple(record | names_now for record in study.records),
+        runs=study.runs.with_columns(**columns),
+        records=tuple({**each, "configuration": label, "kernel": ""} for each in study.records),
         plans=tuple(_relabel_plan(plan, label) for plan in study.plans),
     )
 
 
-def _relabel_plan(plan: dict[str, Any], label: str) -> dict[str, Any]:
-    names = {"name": label, "label": label, "kernel": ""}
-    configurations = [entry | names for entry in plan.get("configurations", [])[:1]]
-    return plan | {"baseline": None, "configurations": configurations}
+def _relabel_plan(plan: Planned, label: str) -> Planned:
+    only = [PlannedConfiguration(name=label, kernel="")] if plan["configurations"] else []
+    return {**plan, "baseline": "", "configurations": only}

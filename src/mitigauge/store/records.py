@@ -1,15 +1,18 @@
 """Turns records into the table of runs, refusing any record that is not whole."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from mitigauge.node.schema import Measurement, Platform, Record, State, Values
+from mitigauge.parsing import parse
 from mitigauge.store.study import COLUMNS, LONGEST_SECONDS, NO_BREAK_SPACE, SHORTEST_SECONDS
 
-Record = dict[str, Any]
+#: What a record has for a node whose state it does not give.
+_NO_STATE = parse(State, {}, fill=True)
 
 _STATUSES = ("ok", "failed", "skipped", "wrong_state")
 _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
@@ -25,20 +28,14 @@ class RunTable:
     """Gathers the counted runs of many records."""
 
     def __init__(self) -> None:
-        self._measurements: list[tuple[Any, ...]] = []
+        self._measurements: list[tuple[object, ...]] = []
         self._counts: list[int] = []
-        self._runs: list[dict[str, Any]] = []
+        self._runs: list[Values] = []
         self._work: dict[str, str] = {}
 
     def add(self, record: Record) -> None:
         """Adds all of the record's runs, or raises ValueError and adds none."""
-        try:
-            counted = list(self._counted(record))
-        except KeyError as error:
-            raise ValueError(f"it has no {error}") from None
-        except (TypeError, AttributeError, IndexError):
-            raise ValueError("its parts are not those of a record") from None
-        for fields, runs in counted:
+        for fields, runs in list(self._counted(record)):
             self._measurements.append(fields)
             self._counts.append(len(runs))
             self._runs += runs
@@ -56,68 +53,86 @@ class RunTable:
             for name in _OF_RUN
         )
 
-    def _counted(self, record: Record) -> Iterator[tuple[tuple[Any, ...], list[Any]]]:
-        if record["status"] not in _STATUSES:
-            raise ValueError(f"its status is {record['status']!r}")
-        kernel, configuration = record.get("kernel") or "", record["configuration"]
-        number, emulated = record.get("round"), bool(record.get("emulated"))
-        if type(kernel + configuration + record["id"]) is not str or not configuration.strip():
+    def _counted(self, record: Record) -> Iterator[tuple[tuple[object, ...], list[Values]]]:
+        _check_statuses(record)
+        if not record["configuration"].strip():
             raise ValueError("it names no configuration")
-        if number is not None and (type(number) is not int or abs(number) > 2**31):
-            raise ValueError(f"its round is {number!r}")
-        if record["status"] == "ok" and record.get("measurements") is None:
-            raise ValueError("it has no 'measurements'")
+        if abs(record["round"] or 0) > 2**31:
+            raise ValueError(f"its round is {record['round']}")
         states: dict[str, tuple[str, ...]] = {}
-        for measurement in record.get("measurements") or ():
-            benchmark, node = measurement["benchmark"], measurement["node"]
-            if measurement["status"] not in _STATUSES:
-                raise ValueError(f"{benchmark} on {node} has the status {measurement['status']!r}")
-            if measurement["status"] != "ok" or record["status"] == "wrong_state":
-                continue
-            runs, boot = measurement["runs"], measurement["boot"] or "unknown"
-            if not (benchmark.strip() and node.strip() and boot.strip() and runs):
+        for each in counted(record):
+            benchmark, node, boot = each["benchmark"], each["node"], each["boot"] or "unknown"
+            if not (benchmark.strip() and node.strip() and boot.strip() and each["runs"]):
                 raise ValueError("a measurement has no benchmark, node, boot or runs")
-            _check_times(runs, benchmark, node)
+            _check_times(each)
             if node not in states:
-                states[node] = _identity(record, measurement.get("nodes") or [node])
-            flags = bool(measurement.get("control")), emulated
-            work = self._work_text(measurement.get("work") or {})
-            names = kernel, configuration, benchmark, node, boot
-            yield (*names, number, *flags, work, *states[node]), runs
+                states[node] = _identity(record, nodes_of(each))
+            names = record["kernel"], record["configuration"], benchmark, node, boot
+            setting = each["control"], record["emulated"], self._work_text(each["work"])
+            yield (*names, record["round"], *setting, *states[node]), each["runs"]
 
-    def _work_text(self, work: dict[str, Any]) -> str:
+    def _work_text(self, work: Values) -> str:
         key = repr(work)
         if key not in self._work:
             self._work[key] = json.dumps(work, sort_keys=True, separators=(",", ":"))
         return self._work[key]
 
 
-def _check_times(runs: Iterable[dict[str, Any]], benchmark: str, node: str) -> None:
-    for run in runs:
-        seconds = run["seconds"]
+def counted(record: Record) -> list[Measurement]:
+    """The measurements whose runs count."""
+    if record["status"] == "wrong_state":
+        return []
+    return [each for each in record["measurements"] if each["status"] == "ok"]
+
+
+def nodes_of(measurement: Measurement) -> list[str]:
+    return measurement["nodes"] or [measurement["node"]]
+
+
+def state_of(record: Record, node: str) -> State | None:
+    """As the job found the node."""
+    seen = record["nodes"].get(node)
+    return seen["before"] if seen and seen["before"] != _NO_STATE else None
+
+
+def describe_state(state: Platform | None) -> tuple[str, ...]:
+    """Its CPU, kernel release, mitigations and microcode, as the columns of runs have them."""
+    if not state:
+        return "", "", "", ""
+    name, signature = state["cpu"]["name"] or "", state["cpu"]["signature"]
+    mitigations = [key for key in ("pti", "retpoline") if state[key]]
+    return (
+        (f"{name} ({signature})" if signature else name).strip(),
+        (state["kernel"] or "").strip(),
+        " ".join(mitigations + sorted(state["mitigations_on"])) or "none",
+        " ".join(sorted(state["microcodes"] or [state["microcode"] or ""])),
+    )
+
+
+def _check_statuses(record: Record) -> None:
+    if record["status"] not in _STATUSES:
+        raise ValueError(f"its status is {record['status']!r}")
+    if record["status"] == "ok" and not record["measurements"]:
+        raise ValueError("it has no 'measurements'")
+    for each in record["measurements"]:
+        if each["status"] not in _STATUSES or not (each["benchmark"] and each["node"]):
+            raise ValueError(f"{_named(each)} has the status {each['status']!r}")
+
+
+def _check_times(measurement: Measurement) -> None:
+    for run in measurement["runs"]:
+        seconds: Any = run.get("seconds")
         if type(seconds) not in _NUMBER or not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
-            raise ValueError(f"{benchmark} on {node} has a time of {seconds!r} seconds")
+            raise ValueError(f"{_named(measurement)} has a time of {seconds!r} seconds")
+
+
+def _named(measurement: Measurement) -> str:
+    return f"{measurement['benchmark'] or 'no benchmark'} on {measurement['node'] or 'no node'}"
 
 
 def _identity(record: Record, nodes: list[str]) -> tuple[str, ...]:
     """The CPU, kernel release, mitigations and microcode; of both nodes where a pair's differ."""
-    seen = record.get("nodes") or {}
-    each = [describe_state((seen.get(node) or {}).get("before") or {}) for node in nodes]
+    each = [describe_state(state_of(record, node)) for node in nodes]
     if len(each) == 1:
         return each[0]
     return tuple(" + ".join(sorted(set(values))) for values in zip(*each, strict=True))
-
-
-def describe_state(state: dict[str, Any]) -> tuple[str, ...]:
-    """Its CPU, kernel release, mitigations and microcode, as the columns of runs have them."""
-    if not state:
-        return "", "", "", ""
-    cpu = state.get("cpu") or {}
-    name, signature = cpu.get("name") or "", cpu.get("signature")
-    mitigations = [key for key in ("pti", "retpoline") if state.get(key)]
-    return (
-        (f"{name} ({signature})" if signature else name).strip(),
-        (state.get("kernel") or "").strip(),
-        " ".join(mitigations + sorted(state.get("mitigations_on") or ())) or "none",
-        " ".join(sorted(state.get("microcodes") or [state.get("microcode") or ""])),
-    )

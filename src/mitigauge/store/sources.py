@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from mitigauge.errors import InputError
+from mitigauge.node.schema import Record
 from mitigauge.store.campaigns import read_campaign
 from mitigauge.store.csv.reader import read_csv
 from mitigauge.store.labels import relabel, split_label
-from mitigauge.store.records import Record
 from mitigauge.store.study import BOOT_ID, COLUMNS, DEFAULT_BASELINES, UNNAMED, Problem, Study
 
 __all__ = ["COLUMNS", "Problem", "Study", "load"]
@@ -62,12 +62,12 @@ def _no_collection() -> Iterator[None]:
 
 
 def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
-    plans = {str(plan.get("id", id(plan))): plan for study in studies for plan in study.plans}
+    plans = {plan["id"] or id(plan): plan for study in studies for plan in study.plans}
     events = {repr(event): event for study in studies for event in study.events}
     records = (record for study in studies for record in study.records)
     return Study(
         runs=_merge_runs([study.runs for study in studies], own_boots),
-        records=tuple(sorted(records, key=lambda record: str(record.get("started")))),
+        records=tuple(sorted(records, key=lambda record: record["started"])),
         plans=tuple(plans.values()),
         events=tuple(events.values()),
         problems=tuple(problem for study in studies for problem in study.problems),

@@ -6,6 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from mitigauge.node.schema import Record
+from mitigauge.store.documents import Event, Planned
+
 #: The columns of Study.runs. Text that is not known is "", never null.
 COLUMNS: dict[str, type[pl.DataType]] = {
     "kernel": pl.String,  # the site's name for it, such as "mainline"
@@ -97,11 +100,11 @@ class Study:
     #: One row a counted run, in the order measured, with COLUMNS.
     runs: pl.DataFrame
     #: Every readable record, failed and skipped ones too, oldest first. A CSV file has none.
-    records: tuple[dict[str, Any], ...] = ()
+    records: tuple[Record, ...] = ()
     #: The campaign.json of each campaign.
-    plans: tuple[dict[str, Any], ...] = ()
+    plans: tuple[Planned, ...] = ()
     #: The lines of each campaign's journal.
-    events: tuple[dict[str, Any], ...] = ()
+    events: tuple[Event, ...] = ()
     problems: tuple[Problem, ...] = ()
 
     @property

@@ -12,6 +12,7 @@ from typing import Any, Dict, Iterator, List
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
 from mitigauge.node.job.record import give_up, new_record, unmeasured
+from mitigauge.node.schema import Measurement, Record
 from mitigauge.node.state.verify import changes, verify
 
 Json = Dict[str, Any]
@@ -78,7 +79,7 @@ def _cancel_same_boot(spec: Json) -> None:
         subprocess.call([slurm_program(spec, "scancel"), *jobs])
 
 
-def _fill(record: Json, coordinator: Coordinator, spec: Json) -> None:
+def _fill(record: Record, coordinator: Coordinator, spec: Json) -> None:
     nodes = record["nodes"]
     for node, state in sorted(coordinator.ask("state").items()):
         verdict = verify(state, spec["expectations"][node])
@@ -98,29 +99,31 @@ def _fill(record: Json, coordinator: Coordinator, spec: Json) -> None:
         for measurement in _measure(coordinator, spec, index, nodes)
     ]
     for node, state in coordinator.ask("state").items():
-        nodes[node].update(after=state, faults=changes(nodes[node]["before"], state))
+        nodes[node].update({"after": state, "faults": changes(nodes[node]["before"], state)})
     if not _is_wrong(record):
         record["measurements"] = measurements
         settle(record)
 
 
-def settle(record: Json) -> None:
+def settle(record: Record) -> None:
     """Gives a record the status and reason that its measurements amount to."""
     for status in ("failed", "ok", "skipped"):
         reasons = [m["reason"] for m in record["measurements"] if m["status"] == status]
         if reasons:
-            record.update(status=status, reason=reasons[0])
+            record.update({"status": status, "reason": reasons[0]})
             return
 
 
-def _is_wrong(record: Json) -> bool:
+def _is_wrong(record: Record) -> bool:
     faults = [fault for node in record["nodes"].values() for fault in node["faults"]]
     if faults:
-        record.update(status="wrong_state", reason="\n".join(faults))
+        record.update({"status": "wrong_state", "reason": "\n".join(faults)})
     return bool(faults)
 
 
-def _measure(coordinator: Coordinator, spec: Json, index: int, nodes: Json) -> Iterator[Json]:
+def _measure(
+    coordinator: Coordinator, spec: Json, index: int, nodes: Json
+) -> Iterator[Measurement]:
     order, token = spec["orders"][index], os.urandom(16).hex()
     for units in _turns(order["units"], order["placement"] == "turns"):
         peers = [unit[1] for unit in units if len(unit) > 1]
@@ -130,7 +133,8 @@ def _measure(coordinator: Coordinator, spec: Json, index: int, nodes: Json) -> I
         results = coordinator.ask("report")
         for unit in units:
             measurement = unmeasured(order, unit, spec["controls"], "failed", "")
-            measurement.update(results[unit[0]], boot=nodes[unit[0]]["before"]["boot_id"])
+            measurement.update(results[unit[0]])
+            measurement["boot"] = nodes[unit[0]]["before"]["boot_id"]
             for peer in unit[1:]:
                 measurement["warnings"] += results[peer]["warnings"]
             yield measurement

@@ -5,11 +5,12 @@ import time
 from typing import Any, Dict, List, Sequence
 
 from mitigauge import __version__
+from mitigauge.node.schema import Heading, Measurement, Record
 
 FORMAT = 1
 
 
-def new_record(heading: Dict[str, Any]) -> Dict[str, Any]:
+def new_record(heading: Heading) -> Record:
     """`heading` says whose record it is. It counts as failed until the job says otherwise."""
     return {
         "format": FORMAT,
@@ -30,7 +31,7 @@ def new_record(heading: Dict[str, Any]) -> Dict[str, Any]:
 
 def unmeasured(
     order: Dict[str, Any], unit: Sequence[str], controls: Sequence[str], status: str, reason: str
-) -> Dict[str, Any]:
+) -> Measurement:
     """A measurement that has no runs."""
     return {
         "benchmark": order["benchmark"],
@@ -50,7 +51,7 @@ def unmeasured(
 
 
 def give_up(
-    record: Dict[str, Any], orders: List[Any], controls: Sequence[str], status: str, reason: str
+    record: Record, orders: List[Any], controls: Sequence[str], status: str, reason: str
 ) -> None:
     """Says of each thing asked for that it would end this way again."""
     measurements = [
@@ -58,4 +59,4 @@ def give_up(
         for order in orders
         for unit in order["units"]
     ]
-    record.update(status=status, reason=reason, measurements=measurements)
+    record.update({"status": status, "reason": reason, "measurements": measurements})

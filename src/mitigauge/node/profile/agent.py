@@ -26,7 +26,7 @@ def main() -> int:
     except (MitigaugeError, OSError) as error:
         print(f"mitigauge: {os.uname().nodename}: {error}", file=sys.stderr)
         return getattr(error, "exit_code", 2)
-    return int(part["exit_code"])
+    return part["exit_code"]
 
 
 if __name__ == "__main__":

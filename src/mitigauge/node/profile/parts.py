@@ -6,7 +6,7 @@ import zlib
 from typing import List, Mapping, NamedTuple, Optional
 
 from mitigauge.node.files import write_json
-from mitigauge.node.profile.rank import Json
+from mitigauge.node.schema import RankProfile
 
 # A launcher's variables for the rank and their number, and those that tell its launches apart.
 # Slurm comes last: ranks that mpirun starts inside a job have its variables too, and wrongly.
@@ -45,7 +45,7 @@ def part_path(folder: str, name: object) -> str:
     return os.path.join(folder, f"rank-{name}.json")
 
 
-def write_part(path: str, place: Place, part: Json) -> None:
+def write_part(path: str, place: Place, part: RankProfile) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     write_json(path, dict(part, rank=place.rank, of_ranks=place.ranks))
 
@@ -57,9 +57,9 @@ def part_names(folder: str) -> List[str]:
         return []
 
 
-def read_parts(folder: str) -> List[Json]:
-    parts = []
+def read_parts(folder: str) -> List[RankProfile]:
+    parts: List[RankProfile] = []
     for name in part_names(folder):
         with open(os.path.join(folder, name)) as file:
             parts.append(json.load(file))
-    return sorted(parts, key=lambda part: int(part["rank"]))
+    return sorted(parts, key=lambda part: part["rank"])

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
+from typing import List, NamedTuple, Optional, Set, Tuple, cast
 
 from mitigauge.errors import InputError
 from mitigauge.node.profile import waiting
@@ -12,12 +12,10 @@ from mitigauge.node.profile.counter import CannotCount, Counter
 from mitigauge.node.profile.prctl import adopt_orphans
 from mitigauge.node.profile.tracepoints import Tracepoints
 from mitigauge.node.profile.tree import Watch
+from mitigauge.node.schema import Platform, RankProfile
 from mitigauge.node.state import read_state
 
-Json = Dict[str, Any]
-
 METHODS = ("auto", "tracepoints", "strace", "none")
-_STATE = ("cpu", "kernel", "pti", "retpoline", "mitigations_on", "microcodes", "emulated")
 # Names as the kernel keeps them, cut to 15 letters.
 _REMOTE_LAUNCHERS = {"srun", "sbatch", "aprun", "jsrun", "blaunch", "pbsdsh", "pbs_tmrsh", "qrsh"}
 _MPI_LAUNCHERS = {"mpirun", "mpiexec", "orterun", "prterun", "mpiexec.hydra", "mpirun.openmpi"}
@@ -32,7 +30,7 @@ class Options(NamedTuple):
     output_to_errors: bool = False
 
 
-def profile_tree(command: List[str], options: Options) -> Json:
+def profile_tree(command: List[str], options: Options) -> RankProfile:
     """Leaves signals blocked: one that is sent to end the command must not lose its profile."""
     adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -54,18 +52,29 @@ def profile_tree(command: List[str], options: Options) -> Json:
             reason = str(error)
     child.raise_if_not_started()
     names = watch.names | {os.path.basename(command[0])}
-    state = read_state()
+    state = {key: value for key, value in read_state().items() if key in Platform.__annotations__}
+
+    def used(name: str) -> float:
+        total: float = sum(getattr(each, name, 0) for each in (*ending.usages, *ending.left))
+        return round(max(0, total - getattr(child.used_before, name)), 6)
+
     return {
+        "rank": 0,
+        "of_ranks": 1,
         "node": os.environ.get("SLURMD_NODENAME") or os.uname().nodename,
         "exit_code": ending.exit_code,
         "seconds": round(ending.seconds, 6),
-        **_totals(ending, child.used_before, watch.resident_bytes),
+        "user_seconds": used("user_seconds"),
+        "system_seconds": used("system_seconds"),
+        "page_faults": int(used("page_faults")),
+        "context_switches": int(used("context_switches")),
+        "resident_bytes": max(watch.resident_bytes, _peak_bytes(ending, child.used_before)) or None,
         "syscalls": calls,
         "syscalls_reason": reason,
         "method": counter.method if counter else None,
         "timings_disturbed": bool(counter and counter.method == "strace"),
         "counting_seconds": round(counter.seconds_per_call * (calls or 0), 6) if counter else 0.0,
-        "state": {key: value for key, value in state.items() if key in _STATE},
+        "state": cast(Platform, state),
         "launched_elsewhere_by": _launcher(names),
         "warnings": _warnings(ending, names),
     }
@@ -93,16 +102,10 @@ def _counter(pid: int, method: str) -> Tuple[Optional[Counter], Optional[str]]:
     return None, ", and ".join(reasons)
 
 
-def _totals(ending: waiting.Ending, before: Usage, seen_bytes: int) -> Json:
-    totals: Json = {}
-    for name in ("user_seconds", "system_seconds", "page_faults", "context_switches"):
-        used = sum(getattr(each, name, 0) for each in (*ending.usages, *ending.left))
-        totals[name] = round(max(0, used - getattr(before, name)), 6)
+def _peak_bytes(ending: waiting.Ending, before: Usage) -> int:
     # The kernel's peak outlasts an exec, so a small one may be that of the Python before it.
     peak = max(each.resident_bytes for each in ending.usages)
-    own_peak = peak if peak > 1.5 * before.resident_bytes else 0
-    totals["resident_bytes"] = max(seen_bytes, own_peak) or None
-    return totals
+    return peak if peak > 1.5 * before.resident_bytes else 0
 
 
 def _launcher(names: Set[str]) -> Optional[str]:

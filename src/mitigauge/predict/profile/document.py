@@ -2,29 +2,49 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from mitigauge import __version__
-
-Json = dict[str, Any]
+from mitigauge.node.schema import Platform, RankProfile, RankUsage
 
 FORMAT, KIND = 1, "mitigauge-profile"
-#: Summed over the ranks.
-_AMOUNTS = (
-    *("user_seconds", "system_seconds", "syscalls", "context_switches", "page_faults"),
-    *("resident_bytes", "counting_seconds"),
-)
-_OF_A_RANK = ("node", "exit_code", "seconds", *_AMOUNTS, "timings_disturbed")
 
 
-def profile_of(command: list[str], parts: list[Json], launcher: Json | None = None) -> Json:
+class Profile(TypedDict):
+    format: int
+    kind: str
+    mitigauge: str
+    command: list[str]
+    ended: str
+    exit_code: int
+    seconds: float
+    #: These are sums over the ranks, and None when some of the work was not seen.
+    user_seconds: float | None
+    system_seconds: float | None
+    syscalls: int | None
+    context_switches: int | None
+    page_faults: int | None
+    resident_bytes: int | None
+    counting_seconds: float | None
+    syscalls_reason: str | None
+    method: str | None
+    timings_disturbed: bool
+    emulated: bool
+    warnings: list[str]
+    states: list[Platform]
+    ranks: list[RankUsage]
+
+
+def profile_of(
+    command: list[str], parts: list[RankProfile], launcher: RankProfile | None = None
+) -> Profile:
     """`launcher` is the part of the srun or mpirun that started them, whose work is left out."""
-    everyone = parts or [launcher or {}]
+    everyone = parts or list(filter(None, [launcher]))
     unseen = _unseen(parts)
-    totals = {name: None if unseen else _sum(parts, name) for name in _AMOUNTS}
+    seen = [] if unseen else parts
     reasons = [part["syscalls_reason"] for part in parts if part["syscalls"] is None]
     methods = {part["method"] for part in parts}
-    states: list[Json] = []
+    states: list[Platform] = []
     for part in everyone:
         states += [] if part["state"] in states else [part["state"]]
     codes = [part["exit_code"] for part in ([launcher] if launcher else parts)]
@@ -36,33 +56,39 @@ def profile_of(command: list[str], parts: list[Json], launcher: Json | None = No
         "ended": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "exit_code": next(filter(None, codes), 0),
         "seconds": max(part["seconds"] for part in everyone),
-        **totals,
+        "user_seconds": _sum([part["user_seconds"] for part in seen]),
+        "system_seconds": _sum([part["system_seconds"] for part in seen]),
+        "syscalls": _sum([part["syscalls"] for part in seen]),
+        "context_switches": _sum([part["context_switches"] for part in seen]),
+        "page_faults": _sum([part["page_faults"] for part in seen]),
+        "resident_bytes": _sum([part["resident_bytes"] for part in seen]),
+        "counting_seconds": _sum([part["counting_seconds"] for part in seen]),
         "syscalls_reason": unseen or next(iter(reasons), None),
         "method": next((name for name in ("strace", "tracepoints") if name in methods), None),
         "timings_disturbed": any(part["timings_disturbed"] for part in parts),
         "emulated": any(state["emulated"] for state in states),
         "warnings": list(dict.fromkeys(text for part in parts for text in part["warnings"])),
         "states": states,
-        "ranks": [
-            {"rank": part.get("rank", 0), **{name: part[name] for name in _OF_A_RANK}}
-            for part in parts
-        ],
+        "ranks": [_usage(part) for part in parts],
     }
 
 
-def _sum(parts: list[Json], name: str) -> float | None:
-    values = [part[name] for part in parts]
-    return None if None in values else round(sum(values), 6)
+def _sum(amounts: list[Any]) -> Any:
+    return round(sum(amounts), 6) if amounts and None not in amounts else None
 
 
-def _unseen(parts: list[Json]) -> str | None:
+def _usage(part: RankProfile) -> RankUsage:
+    return cast(RankUsage, {key: dict(part)[key] for key in RankUsage.__annotations__})
+
+
+def _unseen(parts: list[RankProfile]) -> str | None:
     """Why the parts are not the whole of the work."""
     if not parts:
         return (
             "no rank left a count. If the ranks did run, give --output a folder that all the "
             "nodes share"
         )
-    if len(parts) < (ranks := max(part.get("of_ranks", 1) for part in parts)):
+    if len(parts) < (ranks := max(part["of_ranks"] for part in parts)):
         return f"only {len(parts):,} of {ranks:,} ranks left a count; the others were killed"
     for part in parts:
         if launcher := part["launched_elsewhere_by"]:

@@ -77,7 +77,7 @@ def installed(folder: str, launch: Launch, options: Options) -> Iterator[None]:
     source = package / "node" / "profile"
     target.mkdir()
     try:
-        for path in (*package.glob("*.py"), *package.glob("node/*.py"), *source.glob("*.py")):
+        for path in (*package.glob("*.py"), *package.glob("node/**/*.py")):
             copy = target / path.relative_to(package.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)

@@ -7,7 +7,7 @@ import sys
 from mitigauge.errors import InputError
 from mitigauge.node.profile import parts
 from mitigauge.node.profile.rank import Options, profile_tree
-from mitigauge.predict.profile.document import Json, profile_of
+from mitigauge.predict.profile.document import Profile, profile_of
 
 _LAUNCHERS = ("srun", "mpirun", "mpiexec", "orterun")
 #: Launchers that tell a rank its number, but not how many there are.
@@ -23,7 +23,7 @@ def parts_prefix(output: str | None) -> str:
 
 def profile(
     command: list[str], options: Options, output: str | None, alone: bool
-) -> tuple[Json | None, int]:
+) -> tuple[Profile | None, int]:
     """The profile and the exit code. Of several ranks, only the last to end has the profile."""
     place = None if alone else parts.place_in(os.environ)
     if place and place.ranks > 1:
@@ -40,7 +40,7 @@ def profile(
     return found, found["exit_code"]
 
 
-def _as_launcher(command: list[str], options: Options, folder: str) -> Json | None:
+def _as_launcher(command: list[str], options: Options, folder: str) -> Profile | None:
     # Slow to import, and a plain command does without it.
     from mitigauge.predict.profile.launchers import installed, with_agent
 
@@ -55,7 +55,7 @@ def _as_launcher(command: list[str], options: Options, folder: str) -> Json | No
 
 def _as_rank(
     command: list[str], options: Options, folder: str, place: parts.Place
-) -> tuple[Json | None, int]:
+) -> tuple[Profile | None, int]:
     _require_room(folder)
     if os.path.exists(path := parts.part_path(folder, place.rank)):
         if place.launch:

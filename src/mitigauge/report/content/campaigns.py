@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from mitigauge.report import wording
-from mitigauge.report.view import Json, View, counted, nodes_of
+from mitigauge.report.view import View
+from mitigauge.store.documents import Planned
+from mitigauge.store.records import counted, nodes_of
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,11 @@ def overview(view: View) -> list[tuple[str, str]]:
     timed = (m for found in view.measurements.values() for _, m in found)
     pairs = {m["node"]: nodes_of(m) for m in timed}
     nodes = {node for name in runs["node"].unique() for node in pairs.get(name, [name])}
-    days = sorted({str(record["started"])[:10] for record in records if record.get("started")})
+    days = sorted({record["started"][:10] for record in records if record["started"]})
     facts = {
-        "Site": wording.listing(r.get("site") or "one machine" for r in records),
+        "Site": wording.listing(r["site"] or "one machine" for r in records),
         "Measured": " to ".join(dict.fromkeys(days[:1] + days[-1:])),
-        "Protocol": wording.listing(r["protocol"] for r in records if r.get("protocol")),
+        "Protocol": wording.listing(r["protocol"] for r in records if r["protocol"]),
         "CPU": wording.listing(sorted(runs.filter(pl.col("cpu") != "")["cpu"].unique()), 2),
         "Nodes": f"{len(nodes):,}",
         "Rounds": wording.listing((_rounds(view, plan) for plan in view.study.plans), 3),
@@ -35,32 +37,31 @@ def overview(view: View) -> list[tuple[str, str]]:
     return [(name, value) for name, value in facts.items() if value]
 
 
-def _rounds(view: View, plan: Json) -> str:
-    own = (r for r in view.study.records if r.get("campaign") == plan.get("id") and counted(r))
-    done, planned = len({record.get("round") for record in own}), plan.get("rounds")
+def _rounds(view: View, plan: Planned) -> str:
+    own = (r for r in view.study.records if r["campaign"] == plan["id"] and counted(r))
+    done, planned = len({record["round"] for record in own}), plan["rounds"]
     if not planned or done >= planned:
         return str(done)
-    return f"{done} of {'at most ' if plan.get('until_decided') else ''}{planned}"
+    return f"{done} of {'at most ' if plan['until_decided'] else ''}{planned}"
 
 
 def recipes(view: View) -> list[Recipe]:
     return [_recipe(plan) for plan in view.study.plans]
 
 
-def _recipe(plan: Json) -> Recipe:
-    command = plan.get("command") or ""
-    rounds = enumerate(plan.get("order") or [], 1)
+def _recipe(plan: Planned) -> Recipe:
+    rounds = enumerate(plan["order"], 1)
     facts = {
-        "Campaign": plan.get("id"),
-        "Planned": plan.get("created"),
-        "mitigauge": plan.get("mitigauge"),
-        "Nodes": wording.node_list(plan.get("nodes") or [], 100),
-        "Control nodes": wording.node_list(plan.get("controls") or [], 100),
-        "Seed": plan.get("seed"),
+        "Campaign": plan["id"],
+        "Planned": plan["created"],
+        "mitigauge": plan["mitigauge"],
+        "Nodes": wording.node_list(plan["nodes"], 100),
+        "Control nodes": wording.node_list(plan["controls"], 100),
+        "Seed": plan["seed"],
         "Order of boots": "\n".join(f"{number}. {', '.join(order)}" for number, order in rounds),
     }
     return Recipe(
-        command if isinstance(command, str) else shlex.join(command),
+        plan["command"],
         [(name, str(value)) for name, value in facts.items() if value not in (None, "")],
     )
 
@@ -73,11 +74,11 @@ def report_command(view: View) -> str:
 
 def locked(view: View) -> str:
     """Mitigations that firmware keeps on, by the site's word or the kernel's."""
-    names = {name for plan in view.study.plans for name in plan.get("locked") or []}
+    names = {name for plan in view.study.plans for name in plan["locked"]}
     for boots in view.states.values():
         for state in boots.values():
-            lines = state.get("vulnerabilities") or {}
-            names.update(name for name, text in lines.items() if "(locked)" in text)
+            lines = state["vulnerabilities"].items()
+            names.update(name for name, text in lines if "(locked)" in text)
     if not names:
         return ""
     return (
@@ -90,7 +91,7 @@ def state_notes(view: View) -> list[str]:
     """What the check of the state let pass with a remark."""
     noted: dict[str, list[str]] = {}
     for record in view.study.records:
-        for node, seen in (record.get("nodes") or {}).items():
-            for note in seen.get("notes") or []:
+        for node, seen in record["nodes"].items():
+            for note in seen["notes"]:
                 noted.setdefault(note.replace(node, "the node"), []).append(node)
     return [f"{wording.node_list(nodes)}: {note}" for note, nodes in list(noted.items())[:20]]

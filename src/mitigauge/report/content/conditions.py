@@ -1,11 +1,12 @@
 """How each benchmark ran: its work, what it found on the node, and its own warnings."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from mitigauge.node.schema import Measurement, Values
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Json, Side, View, nodes_of
+from mitigauge.report.view import Side, View
+from mitigauge.store.records import nodes_of
 
 _FIREWALLS = {
     "own": "went through mitigauge's own small firewall, not a site's User-Based Firewall.",
@@ -14,8 +15,8 @@ _FIREWALLS = {
 _MOST_VALUES = 3
 
 
-def _described(measurement: Json) -> Json:
-    return {**(measurement.get("work") or {}), **(measurement.get("facts") or {})}
+def _described(measurement: Measurement) -> Values:
+    return measurement["work"] | measurement["facts"]
 
 
 def remarks(view: View, benchmarks: Sequence[str] | None = None) -> list[str]:
@@ -28,10 +29,10 @@ def remarks(view: View, benchmarks: Sequence[str] | None = None) -> list[str]:
     return [f"{wording.listing(names, 4)}: {remark}" for remark, names in said.items()]
 
 
-def _remarks(found: list[tuple[Side, Json]]) -> list[str]:
+def _remarks(found: list[tuple[Side, Measurement]]) -> list[str]:
     warned: dict[str, list[str]] = {}
     for _, measurement in found:
-        for warning in measurement.get("warnings") or []:
+        for warning in measurement["warnings"]:
             warned.setdefault(warning, []).extend(nodes_of(measurement))
     shown = list(warned)[:_MOST_VALUES]
     lines = list(dict.fromkeys(line for _, m in found for line in _essentials(m, shown)))
@@ -42,27 +43,20 @@ def _remarks(found: list[tuple[Side, Json]]) -> list[str]:
     return lines
 
 
-def _essentials(measurement: Json, shown: list[str]) -> Iterator[str]:
-    """What changes the meaning of a timing, unless one of its own warnings already says it."""
-    facts = _described(measurement)
-    warnings = [warning for warning in measurement.get("warnings") or [] if warning in shown]
-    if facts.get("loopback") and not _is_said("loopback", warnings):
-        yield "ran over loopback on one node, not across the network."
-    if "data" in facts and not _is_said(wording.value(facts["data"]), warnings):
-        yield f"the data set was {wording.value(facts['data'])}."
+def _essentials(measurement: Measurement, shown: list[str]) -> Iterator[str]:
+    """What changes the meaning of a timing."""
+    facts, warnings = _described(measurement), measurement["warnings"]
+    # The checks warn of loopback and of stand-in data themselves, and once is enough.
+    if not warnings or not set(warnings) <= set(shown):
+        if facts.get("loopback"):
+            yield "ran over loopback on one node, not across the network."
+        if "data" in facts:
+            yield f"the data set was {wording.value(facts['data'])}."
     if firewall := _FIREWALLS.get(str(facts.get("firewall"))):
         yield firewall
     if "stripe_count" in facts and "stripe_size" in facts:
         stripes = wording.count(facts["stripe_count"], "stripe")
         yield f"the Lustre layout was {stripes} of {facts['stripe_size'] / 2**20:g} MiB."
-
-
-def _is_said(fact: str, warnings: list[str]) -> bool:
-    return any(set() < _words(fact) <= _words(warning) for warning in warnings)
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+(?:,\d+)*", text.replace("'s ", " ")))
 
 
 def conditions_table(view: View, benchmarks: list[str]) -> Table:
@@ -75,7 +69,7 @@ def conditions_table(view: View, benchmarks: list[str]) -> Table:
     return make_table("The work, and what it ran on", ["Benchmark", "What", "Value"], rows)
 
 
-def _facts(view: View, found: list[tuple[Side, Json]]) -> list[tuple[str, str]]:
+def _facts(view: View, found: list[tuple[Side, Measurement]]) -> list[tuple[str, str]]:
     seen: dict[str, list[tuple[Side, object]]] = {}
     for side, measurement in found:
         for key, value in _described(measurement).items():

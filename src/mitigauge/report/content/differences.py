@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator
 
+from mitigauge.node.schema import State
 from mitigauge.report import wording
 from mitigauge.report.content.states import microcode, switch
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Boots, Json, View, baseline_of, side_of
+from mitigauge.report.view import Boots, View, baseline_of, side_of
 
-_Reader = Callable[[Json], Json]
+_Reader = Callable[[State], dict[str, object]]
 _SETTINGS = {
     "smt": "SMT",
     "turbo": "Turbo",
@@ -23,15 +24,15 @@ _MOST_CHANGES = 5
 _OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
 
 
-def _machine(state: Json) -> Json:
-    bios, cpu = state.get("bios") or {}, state.get("cpu") or {}
-    settings = state.get("settings") or {}
+def _machine(state: State) -> dict[str, object]:
+    bios, cpu = state["bios"], state["cpu"]
+    settings = state["settings"]
     return {
-        "Kernel": state.get("kernel"),
+        "Kernel": state["kernel"],
         **{f"BIOS {key}": bios.get(key) for key in ("vendor", "version", "date")},
-        "CPU": cpu.get("name"),
-        "CPU count": cpu.get("count"),
-        **{_SETTINGS.get(key, key): _said(settings.get(key)) for key in {**_SETTINGS, **settings}},
+        "CPU": cpu["name"],
+        "CPU count": cpu["count"],
+        **{_SETTINGS.get(key, key): _said(value) for key, value in settings.items()},
     }
 
 
@@ -39,9 +40,9 @@ def _said(setting: object) -> object:
     return switch(setting) if isinstance(setting, bool) else setting
 
 
-def _reported(state: Json) -> Json:
-    flags = " ".join(sorted(state.get("flags") or []))
-    return {**(state.get("vulnerabilities") or {}), "CPU flags": flags}
+def _reported(state: State) -> dict[str, object]:
+    flags = " ".join(sorted(state["flags"]))
+    return {**state["vulnerabilities"], "CPU flags": flags}
 
 
 def machine_table(view: View) -> Table:
@@ -59,8 +60,8 @@ def unchanged(view: View, differed: Table) -> str:
         return ""
     known = {key for state in states for key, value in _machine(state).items() if value is not None}
     changed = {row.cells[1] for row in differed.rows}
-    same = [key for key in _machine({}) if key in known - changed]
-    unknown = [key for key in _machine({}) if key not in known]
+    same = [key for key in _machine(states[0]) if key in known - changed]
+    unknown = [key for key in _machine(states[0]) if key not in known]
     parts = (("The same on both sides", same), ("Not reported by the nodes", unknown))
     return " ".join(f"{words}: {'; '.join(keys)}." for words, keys in parts if keys)
 
@@ -81,12 +82,12 @@ def same_state(view: View) -> list[str]:
 def _looks(boots: Boots) -> set[tuple[str, ...]]:
     looks: set[tuple[str, ...]] = set()
     # Nearly every state is like the one before it, and need not be described again.
-    for _, alike in itertools.groupby(boots.values(), lambda state: state | _OWN_TO_A_BOOT):
+    for _, alike in itertools.groupby(boots.values(), lambda state: {**state, **_OWN_TO_A_BOOT}):
         states = list(alike)
         first = states[0]
-        mitigations = first.get("pti"), first.get("retpoline"), microcode(first)
+        mitigations = first["pti"], first["retpoline"], microcode(first)
         look = repr((_machine(first), _reported(first), mitigations))
-        for line in {state.get("cmdline") or "" for state in states}:
+        for line in {state["cmdline"] or "" for state in states}:
             # The label that names the configuration is on the command line, and changes nothing.
             looks.add((look, *(word for word in line.split() if "mitigauge=" not in word)))
     return looks

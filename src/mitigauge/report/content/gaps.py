@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mitigauge.node.schema import Record
 from mitigauge.report import wording
-from mitigauge.report.view import Json, Side, View, benchmark_order, counted, nodes_of, side_of
+from mitigauge.report.view import Side, View, benchmark_order, side_of
+from mitigauge.store.records import counted, nodes_of
 
 WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, RETRIED = _KINDS = (
     "Wrong state",
@@ -47,7 +49,7 @@ def find_gaps(view: View) -> list[Gap]:
 
 
 def _recorded_losses(view: View) -> Iterator[_Loss]:
-    jobs: dict[object, list[Json]] = {}
+    jobs: dict[object, list[Record]] = {}
     for record in view.study.records:
         jobs.setdefault(_slot(record), []).append(record)
     for attempts in jobs.values():
@@ -55,7 +57,7 @@ def _recorded_losses(view: View) -> Iterator[_Loss]:
             yield from _after_retries(record, attempts)
 
 
-def _after_retries(record: Json, attempts: list[Json]) -> Iterator[_Loss]:
+def _after_retries(record: Record, attempts: list[Record]) -> Iterator[_Loss]:
     losses = list(_losses(record))
     others = [other for other in attempts if other is not record] if losses else []
     done = _measured(others)
@@ -66,7 +68,7 @@ def _after_retries(record: Json, attempts: list[Json]) -> Iterator[_Loss]:
         yield loss._replace(kind=RETRIED) if made_up and loss.kind != SKIPPED else loss
 
 
-def _measured(records: Iterable[Json]) -> dict[str, set[str]]:
+def _measured(records: Iterable[Record]) -> dict[str, set[str]]:
     """The nodes with a timing, by benchmark."""
     done: dict[str, set[str]] = {}
     for measurement in (m for record in records for m in counted(record)):
@@ -74,24 +76,26 @@ def _measured(records: Iterable[Json]) -> dict[str, set[str]]:
     return done
 
 
-def _slot(record: Json) -> object:
-    return record.get("campaign"), record.get("round"), side_of(record), record.get("check")
+def _slot(record: Record) -> object:
+    return record["campaign"], record["round"], side_of(record), record["check"]
 
 
-def _losses(record: Json) -> Iterator[_Loss]:
+def _losses(record: Record) -> Iterator[_Loss]:
     side, status = side_of(record), record["status"]
-    nodes, measurements = record.get("nodes") or {}, record.get("measurements") or []
-    asked = record.get("benchmarks") or [record.get("check") or "unknown"]
-    reason = record.get("reason") or "No reason was recorded."
+    nodes, measurements = record["nodes"], record["measurements"]
+    asked = record["benchmarks"] or [record["check"] or "unknown"]
+    reason = record["reason"] or "No reason was recorded."
     if status == "wrong_state":
-        faults = {(name,): "\n".join(n["faults"]) for name, n in nodes.items() if n.get("faults")}
+        faults: dict[tuple[str, ...], str] = {
+            (name,): "\n".join(seen["faults"]) for name, seen in nodes.items() if seen["faults"]
+        }
         for where, fault in (faults or {tuple(nodes): reason}).items():
             yield from (_Loss(WRONG_STATE, name, side, where, fault) for name in asked)
         return
     lost = [m for m in measurements if m["status"] != "ok"]
     for m in lost:
         kind = SKIPPED if m["status"] == "skipped" else FAILED
-        yield _Loss(kind, m["benchmark"], side, tuple(nodes_of(m)), m.get("reason") or reason)
+        yield _Loss(kind, m["benchmark"], side, tuple(nodes_of(m)), m["reason"] or reason)
     if status != "ok":
         kind = SKIPPED if status == "skipped" else FAILED
         reached = {m["benchmark"] for m in measurements}
@@ -107,10 +111,10 @@ def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known = {(loss.benchmark, loss.side) for loss in losses}
     known |= {(timing.benchmark, side_of(timing)) for timing in view.timings}
     planned = dict.fromkeys(
-        (benchmark, Side(configuration.get("kernel") or "", configuration["name"]))
+        (benchmark, Side(configuration["kernel"], configuration["name"]))
         for plan in view.study.plans
-        for configuration in plan.get("configurations") or []
-        for benchmark in plan.get("benchmarks") or []
+        for configuration in plan["configurations"]
+        for benchmark in plan["benchmarks"]
     )
     reason = "It is in the plan, but has no record."
     return [_Loss(MISSING, *pair, (), reason) for pair in planned if pair not in known]

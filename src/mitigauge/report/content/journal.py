@@ -8,8 +8,8 @@ def _restoration(view: View) -> dict[str, bool]:
     """Each node's last word: a later `restored` cancels an earlier failure."""
     restored: dict[str, bool] = {}
     for event in view.study.events:
-        if event.get("event") in ("restored", "not_restored"):
-            restored.update(dict.fromkeys(event.get("nodes") or [], event["event"] == "restored"))
+        if event["event"] in ("restored", "not_restored"):
+            restored.update(dict.fromkeys(event["nodes"], event["event"] == "restored"))
     return restored
 
 
@@ -28,7 +28,7 @@ def left_out(view: View) -> list[str]:
     return [
         event["node"]
         for event in view.study.events
-        if event.get("event") == "left_out" and event.get("node")
+        if event["event"] == "left_out" and event["node"]
     ]
 
 
@@ -37,12 +37,12 @@ def history(view: View) -> list[str]:
     occasions: dict[str, list[str]] = {}
     lines = []
     for event in view.study.events:
-        if event.get("event") == "left_out" and event.get("node"):
+        if event["event"] == "left_out" and event["node"]:
             when = f"round {event.get('round', '?')} of {event.get('configuration', '?')}"
-            why = str(event.get("text") or "").replace(event["node"], "the node")
+            why = str(event["text"] or "").replace(event["node"], "the node")
             occasions.setdefault(f"{when}: {why}".rstrip(": "), []).append(event["node"])
-        elif event.get("event") in ("resumed", "stopped", "not_restored"):
-            what = event.get("text") or event["event"].replace("_", " ").capitalize()
+        elif event["event"] in ("resumed", "stopped", "not_restored"):
+            what = event["text"] or event["event"].replace("_", " ").capitalize()
             lines.append(f"{event.get('time', '')} {what}".strip())
     absent = [f"{wording.node_list(nodes)} left out in {why}" for why, nodes in occasions.items()]
     if len(absent) > 20:

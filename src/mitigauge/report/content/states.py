@@ -2,32 +2,33 @@
 
 from collections.abc import Iterable
 
+from mitigauge.node.schema import State
 from mitigauge.report import wording
 from mitigauge.report.published import paper
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Boots, Json, Side, View
+from mitigauge.report.view import Boots, Side, View
 
 
 def switch(on: bool | None) -> str:
     return "unknown" if on is None else "on" if on else "off"
 
 
-def microcode(state: Json) -> str:
-    return "/".join(state.get("microcodes") or []) or state.get("microcode") or "unknown"
+def microcode(state: State) -> str:
+    return "/".join(state["microcodes"]) or state["microcode"] or "unknown"
 
 
-def brief(states: Iterable[Json]) -> str:
+def brief(states: Iterable[State]) -> str:
     """Such as "PTI+RP 0x3c". States that differ are all given."""
     return " or ".join(sorted({_brief(state) for state in states}))
 
 
-def _brief(state: Json) -> str:
+def _brief(state: State) -> str:
     parts = [
-        name + ("" if state.get(key) else "?")
-        for key, name in (("pti", "PTI"), ("retpoline", "RP"))
-        if state.get(key) is not False
+        name + ("" if is_on else "?")
+        for is_on, name in ((state["pti"], "PTI"), (state["retpoline"], "RP"))
+        if is_on is not False
     ]
-    if others := len(state.get("mitigations_on") or []):
+    if others := len(state["mitigations_on"]):
         parts.append(str(others) if parts else wording.count(others, "other"))
     return f"{'+'.join(parts) or 'none'} {microcode(state).replace('unknown', '?')}"
 
@@ -56,11 +57,11 @@ def _rows(label: str, side: Side, boots: Boots) -> list[Row]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for (node, _), state in boots.items():
         cells = (
-            wording.value(state.get("kernel")),
-            switch(state.get("pti")),
-            switch(state.get("retpoline")),
+            wording.value(state["kernel"]),
+            switch(state["pti"]),
+            switch(state["retpoline"]),
             microcode(state),
-            ", ".join(state.get("mitigations_on") or []) or "none",
+            ", ".join(state["mitigations_on"]) or "none",
         )
         alike.setdefault(cells, []).append(node)
     in_paper = paper().rows.get(side.configuration, "")

@@ -2,7 +2,8 @@
 
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Side, View, nodes_of, side_of
+from mitigauge.report.view import Side, View, side_of
+from mitigauge.store.records import nodes_of
 
 PAGES = {"4k": "4 KiB pages", "huge": "huge pages"}
 _FLUSHES = {"none": ">No flush", "page": ">One-page flush", "full": ">Full flush"}
@@ -15,7 +16,7 @@ def tlb_tables(view: View, benchmarks: list[str]) -> list[Table]:
 def _net_table(view: View, benchmarks: list[str]) -> Table:
     walks: dict[tuple[Side, str, str], dict[str, str]] = {}
     for timing, (measurement, run) in view.fastest_runs(benchmarks).items():
-        variant = measurement.get("parameters") or {}
+        variant = measurement["parameters"]
         if {"flush", "pages", "net_ns_per_pass"} <= {*variant, *run}:
             row = walks.setdefault((side_of(timing), timing.group, variant["pages"]), {})
             net = run["net_ns_per_pass"]
@@ -45,8 +46,8 @@ def _net_table(view: View, benchmarks: list[str]) -> Table:
 def _fracturing_table(view: View) -> Table:
     findings: dict[tuple[Side, str, str, str], list[str]] = {}
     for record in view.study.records:
-        for measurement in record.get("measurements") or []:
-            facts = measurement.get("facts") or {}
+        for measurement in record["measurements"]:
+            facts = measurement["facts"]
             ours = measurement["benchmark"].startswith("tlb_flush")
             if ours and "fracturing" in facts and record["status"] != "wrong_state":
                 shown = {True: "yes", False: "no", None: "cannot tell"}[facts["fracturing"]]

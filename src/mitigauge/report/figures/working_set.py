@@ -42,8 +42,7 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
     points = [
         _Point(variant["mib"], variant["pages"], run["ns_per_pass"] / 1e9, timing)
         for timing, (measurement, run) in view.fastest_runs(benchmarks).items()
-        if {"mib", "pages", "ns_per_pass"}
-        <= {*(variant := measurement.get("parameters") or {}), *run}
+        if {"mib", "pages", "ns_per_pass"} <= {*(variant := measurement["parameters"]), *run}
     ]
     points.sort(key=lambda point: point.mib)
     if not points:

@@ -22,14 +22,14 @@ class _Verbatim(str):
     """Markdown that is already safe."""
 
 
-def render_page(pictures: list[Picture], **parts: Any) -> str:
+def render_page(pictures: list[Picture], **parts: object) -> str:
     too_large = sum(len(picture.svg) for picture in pictures) > _MOST_SVG_BYTES
     environment = _environment(autoescape=True, finalize=_html_text)
     environment.filters["data_url"] = _small_png_url if too_large else _svg_url
     return environment.get_template("report.html").render(parts)
 
 
-def render_markdown(**parts: Any) -> str:
+def render_markdown(**parts: object) -> str:
     environment = _environment(finalize=_markdown_text)
     environment.filters["code"] = _markdown_code
     return environment.get_template("summary.md").render(parts)

@@ -2,13 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from mitigauge import __version__
 from mitigauge.report.content import attribution, campaigns, differences, journal, noise, slowdowns
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.conditions import remarks
-from mitigauge.report.content.gaps import find_gaps
+from mitigauge.report.content.gaps import Gap, find_gaps
 from mitigauge.report.content.states import state_table
 from mitigauge.report.figures.fastest import draw_fastest
 from mitigauge.report.figures.shares import draw_shares
@@ -27,12 +26,11 @@ def write_report(study: Study, result: Result, folder: Path) -> Path:
     """Returns the path of the page."""
     view, page = View(study, result), folder / "report.html"
     folder.mkdir(parents=True, exist_ok=True)
-    parts = _parts(view)
+    gaps = find_gaps(view)
+    parts = _parts(view, gaps)
     with house_style():
-        figures = [
-            (figure, draw_fastest(view, figure, parts["gaps"])) for figure in paper().figures
-        ]
-        families = sections(view, parts["gaps"], len(view.comparisons) > _MOST_ROWS_ON_TOP)
+        figures = [(figure, draw_fastest(view, figure, gaps)) for figure in paper().figures]
+        families = sections(view, gaps, len(view.comparisons) > _MOST_ROWS_ON_TOP)
         share_pictures = draw_shares(view)
     pictures = [*share_pictures, *(picture for _, picture in figures if picture)]
     pictures += [picture for family in families for picture in family.pictures]
@@ -54,8 +52,8 @@ def write_report(study: Study, result: Result, folder: Path) -> Path:
     return page
 
 
-def _parts(view: View) -> dict[str, Any]:
-    gaps, settings = find_gaps(view), differences.machine_table(view)
+def _parts(view: View, gaps: list[Gap]) -> dict[str, object]:
+    settings = differences.machine_table(view)
     return {
         "version": __version__,
         "mark": view.mark,

@@ -1,6 +1,6 @@
 """A profile in the terminal. It imports little, since its start counts against the command."""
 
-from typing import Any
+from mitigauge.predict.profile.document import Profile
 
 _DISTURBED = (
     "strace stopped the command at every call, so the times and context switches are disturbed. "
@@ -8,7 +8,7 @@ _DISTURBED = (
 )
 
 
-def profile_lines(profile: dict[str, Any], figures: bool) -> list[str]:
+def profile_lines(profile: Profile, figures: bool) -> list[str]:
     notes = list(profile["warnings"])
     if profile["timings_disturbed"]:
         notes.append(_DISTURBED)
@@ -21,7 +21,7 @@ def profile_lines(profile: dict[str, Any], figures: bool) -> list[str]:
     return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
 
 
-def _figures(profile: dict[str, Any]) -> list[str]:
+def _figures(profile: Profile) -> list[str]:
     ranks, nodes = len(profile["ranks"]), len({rank["node"] for rank in profile["ranks"]})
     where = f", over {ranks:,} ranks on {nodes:,} node{'s' * (nodes > 1)}" if ranks > 1 else ""
     disturbed = "disturbed" if profile["timings_disturbed"] else ""
