@@ -12,4 +12,4 @@ def decode(data: bytes) -> str:
     from bs4.dammit import UnicodeDammit
 
     encodings = [json.detect_encoding(data), "windows-1252", "latin-1"]
-    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    return (UnicodeDammit(data, user_encodings=encodings).unicode_markup or "") if data else ""

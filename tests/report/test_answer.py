@@ -5,7 +5,7 @@ import pytest
 from mitigauge.report import wording
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.gaps import RETRIED, find_gaps
-from mitigauge.report.content.journal import history, not_restored
+from mitigauge.report.content.journal import alarms, history, left_drained
 from mitigauge.report.view import View
 
 HARMLESS = {"production": 0, "production_microcode": 0}
@@ -93,13 +93,35 @@ def test_a_node_restored_later_raises_no_alarm(campaign):
         {"event": "not_restored", "nodes": ["n1", "n2"]},
         {"event": "restored", "nodes": ["n1"]},
     ]
-    assert not_restored(View(*made.analyse())).startswith("Not restored to production: n2.")
+    (alarm,) = alarms(View(*made.analyse()))
+    assert alarm.startswith("Not restored to production: n2.")
 
 
 def test_a_journal_that_breaks_off_does_not_pass_for_a_restored_one(campaign):
     made = campaign(HARMLESS)
     made.events = [{"event": "restored", "nodes": ["n1", "n2"]}, {"event": "step"}]
-    assert "ends without a return" in history(View(*made.analyse()))[-1]
+    view = View(*made.analyse())
+    assert alarms(view)[0].startswith("Not verified back in production: n[1-2].")
+    assert history(view) == []
+
+
+def test_a_node_that_someone_else_drained_is_named_until_it_is_verified(campaign):
+    made = campaign(HARMLESS)
+    made.events = [
+        {"event": "step"},
+        {"event": "not_restored", "nodes": ["n1", "n2"]},
+        {"event": "restored", "nodes": ["n1"]},
+        {"event": "left_drained", "nodes": ["n2"], "text": "n2 stays drained: bad DIMM"},
+    ]
+    view = View(*made.analyse())
+    assert alarms(view) == []
+    assert "left drained and not verified: n2." in left_drained(view)
+    assert history(view)[-2:] == [
+        "2026-01-05T11:00:00Z n2 stays drained: bad DIMM",
+        "Restored to production and verified: n1.",
+    ]
+    made.events.append({"event": "restored", "nodes": ["n2"]})
+    assert left_drained(View(*made.analyse())) == ""
 
 
 @pytest.mark.parametrize(

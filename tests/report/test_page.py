@@ -82,6 +82,7 @@ def test_a_flash_shows_controls_and_what_else_changed(campaign):
     made.events = [
         {"event": "left_out", "node": "n6", "round": 2, "configuration": "after"},
         {"event": "not_restored", "nodes": ["n6"]},
+        {"event": "left_drained", "nodes": ["n5"]},
     ]
     page = page_of(made)
 
@@ -95,8 +96,9 @@ def test_a_flash_shows_controls_and_what_else_changed(campaign):
     assert "no pair" not in text_of(page, "family-other")
     assert "Locked on by firmware: gather_data_sampling" in text_of(page, "state")
     assert "n6 left out in round 2 of after" in text_of(page, "gaps")
-    assert "Not restored to production: n6" in page.find(".//header").text_content()
-    assert "Not restored to production: n6" in (made.folder / "summary.md").read_text()
+    for text in page.find(".//header").text_content(), (made.folder / "summary.md").read_text():
+        assert "Not restored to production: n6" in text
+        assert "left drained and not verified: n5" in text
 
 
 def test_the_noise_floor_and_an_odd_node(campaign):

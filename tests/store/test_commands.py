@@ -79,3 +79,34 @@ def test_each_command_names_every_unusable_file(mitigauge, campaign, edit, comma
 def test_an_unusable_plan_is_named(mitigauge, campaign, change):
     done = mitigauge("compare", campaign(factors={"baseline": 1, "a": 1}, **change))
     assert done.returncode == 2 and "campaign.json: not used" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["compare", "report", "export"])
+def test_records_that_a_dead_campaign_left_in_paths_work_count_once(
+    mitigauge, campaign, tmp_path, command
+):
+    folder, work = campaign(), tmp_path / "shared work/campaign/records"
+    (folder / "site.toml").write_text(f'[paths]\nwork = "{work.parents[1]}"\n')
+    work.mkdir(parents=True)
+    whole = mitigauge(command, folder)
+    assert "not collected" not in whole.stderr
+    for name in "2-0.json", "3-1.json":
+        shutil.move(folder / "records" / name, work)
+    # mitigauge may die between copying a record and removing it.
+    shutil.copy(folder / "records/1-0.json", work)
+    shutil.copy(folder / "records/1-1.json", work / "again.json")
+    (work / ".3-2.json.part").write_text("{")
+    done = mitigauge(command, folder, shutil.copytree(folder, tmp_path / "copy"), cwd=tmp_path)
+    assert (done.stdout, done.returncode) == (whole.stdout, whole.returncode)
+    assert done.stderr.count(f"not collected from {work} were used too: 2.") == 1
+    if command == "report":
+        for name in "report.html", "summary.md":
+            assert "were used too: 2." in (tmp_path / "report" / name).read_text()
+
+
+@pytest.mark.parametrize("site", ["", "paths = 1", "[paths]\nwork = 1", "[", 'paths.work = "/no"'])
+def test_a_campaign_needs_no_work_folder(mitigauge, campaign, site):
+    folder = campaign()
+    (folder / "site.toml").write_text(site)
+    done = mitigauge("export", folder)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -38,6 +38,8 @@ def warn_of_gaps(study: Study) -> int:
     lines = [*map(str, study.problems), *failed[:_FAILURES_SHOWN]]
     if len(failed) > _FAILURES_SHOWN:
         lines.append(f"{len(failed) - _FAILURES_SHOWN:,} more jobs failed; the report lists them")
+    for note in study.notes:
+        print(f"mitigauge: {note}", file=sys.stderr)
     for line in lines:
         print(f"mitigauge: warning: {line}", file=sys.stderr)
     if any(problem.affects_runs for problem in study.problems):

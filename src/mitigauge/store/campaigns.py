@@ -1,6 +1,7 @@
 """Reads a campaign folder: its plan, its records and its journal."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ from mitigauge.node.schema import Record
 from mitigauge.store.documents import Event, Planned, read_journal, read_planned, read_record
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
+from mitigauge.store.uncollected import work_records
 
 MAX_RECORDS = 2_000_000
 
@@ -25,20 +27,27 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
     problems: list[Problem] = []
     plan = _plan(plan_path, problems)
     table, records = RunTable(), []
-    for name in _record_names(records_folder):
-        path = f"{records_folder}{os.sep}{name}"
+    work = work_records(folder, plan["id"]) if plan else None
+    uncollected = 0
+    for path, is_in_work in _record_paths(records_folder, work):
         try:
             record = read_record(path)
             if _is_new(record, plan["id"] if plan else "", seen):
                 table.add(record)
                 seen[record["id"]] = record
                 records.append(record)
+                uncollected += is_in_work
         except ValueError as error:
             problems.append(Problem(Path(path), f"not used: {error}"))
     events = _events(folder / "journal.jsonl", problems)
     runs = table.frame().with_columns(**_plan_columns(plan)) if plan else table.frame()
     records.sort(key=lambda record: record["started"])
-    return Study(complete(runs), tuple(records), (plan,) if plan else (), events, tuple(problems))
+    note = (
+        f"Records that the campaign has not collected from {work} were used too: {uncollected:,}. "
+        f"To keep them, copy them to {records_folder}."
+    )
+    plans, notes = (plan,) if plan else (), (note,) if uncollected else ()
+    return Study(complete(runs), tuple(records), plans, events, tuple(problems), notes)
 
 
 def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:
@@ -56,6 +65,15 @@ def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:
     return record["id"] not in seen
 
 
+def _record_paths(home: Path, work: Path | None) -> Iterator[tuple[str, bool]]:
+    """A running campaign moves records from `work` to `home`, so `work` is listed first."""
+    waiting = set(_record_names(work)) if work else set()
+    collected = set(_record_names(home))
+    for name in sorted(waiting | collected):
+        is_in_work = name not in collected and os.path.exists(f"{work}{os.sep}{name}")
+        yield f"{work if is_in_work else home}{os.sep}{name}", is_in_work
+
+
 def _record_names(folder: Path) -> list[str]:
     # A record still being written, and what NFS or macOS leaves behind, is hidden or ends in .tmp.
     names = os.listdir(folder) if folder.is_dir() else []
@@ -64,7 +82,7 @@ def _record_names(folder: Path) -> list[str]:
             f"{folder} holds {len(names):,} files; the limit is {MAX_RECORDS:,}. "
             "Split the campaign."
         )
-    return [n for n in sorted(names) if not n.startswith(".") and not n.endswith(".tmp")]
+    return [n for n in names if not n.startswith(".") and not n.endswith(".tmp")]
 
 
 def _plan(path: Path, problems: list[Problem]) -> Planned | None:

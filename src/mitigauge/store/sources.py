@@ -71,6 +71,7 @@ def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
         plans=tuple(plans.values()),
         events=tuple(events.values()),
         problems=tuple(problem for study in studies for problem in study.problems),
+        notes=tuple(note for study in studies for note in study.notes),
     )
 
 

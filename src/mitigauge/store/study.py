@@ -106,6 +106,8 @@ class Study:
     #: The lines of each campaign's journal.
     events: tuple[Event, ...] = ()
     problems: tuple[Problem, ...] = ()
+    #: What a reader should know of where the records were found.
+    notes: tuple[str, ...] = ()
 
     @property
     def baseline(self) -> str | None:

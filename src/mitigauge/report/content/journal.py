@@ -3,33 +3,51 @@
 from mitigauge.report import wording
 from mitigauge.report.view import View
 
-
-def _restoration(view: View) -> dict[str, bool]:
-    """Each node's last word: a later `restored` cancels an earlier failure."""
-    restored: dict[str, bool] = {}
-    for event in view.study.events:
-        if event["event"] in ("restored", "not_restored"):
-            restored.update(dict.fromkeys(event["nodes"], event["event"] == "restored"))
-    return restored
+_ENDINGS = ("restored", "left_drained", "not_restored")
+_TOLD = ("resumed", "stopped", "left_drained", "not_restored")
+_MOST_LINES = 20
 
 
-def not_restored(view: View) -> str:
-    """An alarm that names every such node, or ""."""
-    nodes = [node for node, restored in _restoration(view).items() if not restored]
-    if not nodes:
-        return ""
-    return (
-        f"Not restored to production: {wording.node_list(nodes, most=None)}. Mitigations may "
-        "still be off there. Run: mitigauge restore"
+def _ended_as(view: View, ending: str) -> str:
+    """The nodes whose last word this is: a later `restored` cancels an earlier failure."""
+    events = [event for event in view.study.events if event["event"] in _ENDINGS]
+    last = {node: event["event"] for event in events for node in event["nodes"]}
+    return wording.node_list((node for node in last if last[node] == ending), most=None)
+
+
+def _breaks_off(view: View) -> bool:
+    turns = [each["event"] for each in view.study.events if each["event"] in ("step", *_ENDINGS)]
+    return turns[-1:] == ["step"]
+
+
+def alarms(view: View) -> list[str]:
+    """Names every node that is not verified back in production."""
+    found = []
+    if nodes := _ended_as(view, "not_restored"):
+        found.append(
+            f"Not restored to production: {nodes}. Mitigations may still be off there. "
+            "Run: mitigauge restore"
+        )
+    if _breaks_off(view):
+        nodes = wording.node_list((n for plan in view.study.plans for n in plan["nodes"]), None)
+        found.append(
+            f"Not verified back in production: {nodes or 'its nodes'}. The journal ends in a test "
+            "boot, so the campaign is still running or was killed. If it has ended, run: "
+            "mitigauge restore"
+        )
+    return found
+
+
+def left_drained(view: View) -> str:
+    nodes = _ended_as(view, "left_drained")
+    return nodes and (
+        f"Rebooted into production, but left drained and not verified: {nodes}. The drain is "
+        "someone else's. Once it is lifted, run: mitigauge restore"
     )
 
 
 def left_out(view: View) -> list[str]:
-    return [
-        event["node"]
-        for event in view.study.events
-        if event["event"] == "left_out" and event["node"]
-    ]
+    return [e["node"] for e in view.study.events if e["event"] == "left_out" and e["node"]]
 
 
 def history(view: View) -> list[str]:
@@ -38,21 +56,16 @@ def history(view: View) -> list[str]:
     lines = []
     for event in view.study.events:
         if event["event"] == "left_out" and event["node"]:
-            when = f"round {event.get('round', '?')} of {event.get('configuration', '?')}"
-            why = str(event["text"] or "").replace(event["node"], "the node")
+            when = f"round {event['round'] or '?'} of {event['configuration'] or '?'}"
+            why = event["text"].replace(event["node"], "the node")
             occasions.setdefault(f"{when}: {why}".rstrip(": "), []).append(event["node"])
-        elif event["event"] in ("resumed", "stopped", "not_restored"):
+        elif event["event"] in _TOLD:
             what = event["text"] or event["event"].replace("_", " ").capitalize()
-            lines.append(f"{event.get('time', '')} {what}".strip())
+            lines.append(f"{event['time']} {what}".strip())
     absent = [f"{wording.node_list(nodes)} left out in {why}" for why, nodes in occasions.items()]
-    if len(absent) > 20:
-        absent[20:] = [f"In all, these were left out: {wording.node_list(left_out(view), 100)}"]
-    turns = [e for e in view.study.events if e["event"] in ("step", "restored", "not_restored")]
-    if turns and turns[-1]["event"] == "step":
-        lines.append(
-            "The journal ends without a return to production, so the campaign was still running "
-            "or was killed. To be sure of the nodes, run: mitigauge restore"
-        )
-    elif back := [node for node, restored in _restoration(view).items() if restored]:
-        lines.append(f"Restored to production and verified: {wording.node_list(back)}.")
+    if absent[_MOST_LINES:]:
+        everyone = wording.node_list(left_out(view), 100)
+        absent[_MOST_LINES:] = [f"In all, these were left out: {everyone}"]
+    if (back := _ended_as(view, "restored")) and not _breaks_off(view):
+        lines.append(f"Restored to production and verified: {back}.")
     return absent + lines

@@ -53,7 +53,9 @@ def _print_ending(console: Console, view: View) -> None:
         print_paragraphs(console, [view.guest_notice])
     found = answer(view, gaps)
     say(console, f"{found.label}. {found.sentence}", style="bold", hanging="")
-    if alarm := journal.not_restored(view):
+    if drained := journal.left_drained(view):
+        say(console, drained)
+    for alarm in journal.alarms(view):
         say(console, alarm, style="bold red")
 
 
