@@ -1,7 +1,6 @@
 """Scouting when boots go wrong. Saved states stand in for Slurm and the nodes."""
 
 import time
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -12,6 +11,7 @@ from mitigauge.cluster.survey import Survey
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.plan.draft import Wishes, draft
 from mitigauge.plan.folder import Folder, read_plan
+from mitigauge.slurm.replies import Node
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def cluster(site, site_file, node, tmp_path, monkeypatch):
     guest = node("haswell_server")
     folder = Folder(tmp_path, site, draft(site, Wishes(site=site_file(), attribute=True), []))
     folder.save_references("", dict.fromkeys(["n1", "n2"], guest.state()))
-    known = SimpleNamespace(available=set(features(site)), is_lost=False)
+    known = Node("n1", frozenset(["IDLE"]), available=set(features(site)))
     tenancy = Mock(folder=folder, stale=set(), booted=[], available=known.available)
     tenancy.queue.nodes = lambda names: dict.fromkeys(names, known)
 

@@ -1,8 +1,8 @@
-"""guard and expire: what holds when no driver is alive."""
+"""The guard, which keeps other users off a weakened boot."""
 
 import pytest
 
-from mitigauge.boot.helper import expire, guard
+from mitigauge.boot.helper import guard
 from mitigauge.boot.helper.failure import BootError
 
 WEAK = "mitigauge=mg_mainline_baseline_a"
@@ -41,45 +41,3 @@ def test_guard(node, monkeypatch, line, user, uid, expected):
 def test_guard_without_its_file_closes_only_a_labelled_boot(node, monkeypatch):
     assert admitted(node, monkeypatch, "ro", "bob", "1001")
     assert not admitted(node, monkeypatch, "mitigauge=mg_production_a", "ada", "1000")
-
-
-@pytest.fixture
-def controller(node):
-    node.install()
-    node.provide("scontrol")
-    node.provide("sinfo")
-    rows = ["n1 ib,mg_mainline_pti_a"] * 2 + ["n2 mg_normal", "n3 mg_unknown", "n4 (null)"]
-    node.write("sinfo.says", "\n".join(rows))
-    return node
-
-
-def test_expire_reboots_the_labelled_nodes_of_that_reservation(controller):
-    controller.write(
-        "scontrol.says",
-        "ReservationName=night2 StartTime=x Nodes=m1 NodeCnt=1\n"
-        "ReservationName=night StartTime=x Nodes=n[1-4] NodeCnt=4",
-    )
-    expire.main(controller.folder, ["night"])
-    _, listing, reboot = (call["argv"] for call in controller.calls())
-    assert "--nodes=n[1-4]" in listing
-    assert reboot == ["scontrol", "reboot", "ASAP", "n1,n3"]
-
-
-@pytest.mark.parametrize(
-    ("others", "reboots"),
-    [
-        ("No reservations in the system", True),
-        ("ReservationName=later StartTime=x Nodes=n[1-4] State=INACTIVE", True),
-        ("ReservationName=running StartTime=x Nodes=n[1-4] State=ACTIVE", False),
-    ],
-)
-def test_expire_after_a_purge_spares_only_reserved_nodes(controller, others, reboots):
-    controller.write("scontrol.says", others)
-    expire.main(controller.folder, ["purged"])
-    assert (controller.calls()[-1]["argv"] == ["scontrol", "reboot", "ASAP", "n1,n3"]) == reboots
-
-
-def test_expire_leaves_a_reservation_of_licences_alone(controller):
-    controller.write("scontrol.says", "ReservationName=window StartTime=x Nodes=(null) NodeCnt=0")
-    expire.main(controller.folder, ["window"])
-    assert len(controller.calls()) == 1

@@ -2,17 +2,30 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+import tomli_w
+
+from mitigauge.lab.sitefile import merged
 
 COMMAND = Path(sys.executable).with_name("mitigauge")
+TOP = Path(__file__).resolve().parents[2]
+BARE = [COMMAND.with_name("reframe"), "-C", "reframe_settings.py", "-c", "checks/", "-r"]
+DAEMONS = [sys.executable, Path(__file__).with_name("daemons") / "lab.py"]
+QUICK_SITE = """
+paths = { local_scratch = "/run/scratch" }
+limits = { boot_minutes = 1, restore_minutes = 0.4, job_minutes = 5, queue_minutes = 2 }
+"""
+QUICK_SLURM = "SlurmdTimeout=20\nMinJobAge=3600\n"
 
 
 class Lab:
@@ -22,18 +35,20 @@ class Lab:
         #: Nodes can write here, and so can every user.
         self.work = folder / "share" / "work"
         self.environment = os.environ | {"MITIGAUGE_LAB": str(folder)}
+        #: Set it to keep the folder, with its logs, when the lab goes down.
+        self.is_kept = "MITIGAUGE_KEEP_LABS" in os.environ
 
-    def mitigauge(self, *arguments, timeout=1800, **options):
+    def mitigauge(self, *arguments, timeout=1800, program=(COMMAND,), **options):
         """Runs the command with `--site lab` meaning this lab; returns the finished process."""
         options.setdefault("env", self.environment)
-        command = [COMMAND, *map(str, arguments)]
+        command = [*program, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
-    def do(self, *arguments):
+    def do(self, *arguments, **options):
         """A `mitigauge lab` action that must succeed, as in do("fault", "n1", "wrong-boot")."""
-        done = self.mitigauge("lab", *arguments)
+        done = self.mitigauge("lab", *arguments, **options)
         assert done.returncode == 0, done.stderr
         return done
 
@@ -43,10 +58,18 @@ class Lab:
         options.setdefault("cwd", self.work)
         return self.mitigauge("lab", "run", *who, "--", *command, **options)
 
+    def start(self, *arguments):
+        """The command in the background, with all that it says on its standard output."""
+        pipe = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen([COMMAND, *map(str, arguments)], env=self.environment, **pipe)
+
+    def run_slurm(self, client, *arguments):
+        command = [self.folder / "bin" / client, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=self.work)
+
     def slurm(self, client, *arguments):
         """The output of a Slurm client that must succeed."""
-        command = [self.folder / "bin" / client, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=self.work)
+        done = self.run_slurm(client, *arguments)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -60,6 +83,17 @@ class Lab:
         """A node's entry in `lab status --json`."""
         nodes = json.loads(self.do("status", "--json").stdout)["nodes"]
         return next(node for node in nodes if node["name"] == name)
+
+    def health(self):
+        """What Slurm says of each node: its state, its features and the reason."""
+        rows = self.slurm(
+            "sinfo", "-hN", "-O", "NodeHost:0|,StateComplete:0|,features_act:0|,Reason:0"
+        )
+        lines = re.sub(r"\+(reserved|planned)", "", rows).splitlines()
+        return {row[0]: tuple(row[1:]) for row in (line.split("|") for line in lines)}
+
+    def is_back(self):
+        return set(self.health().values()) == {("idle", "mg_normal", "none")}
 
     def wait_until(self, condition, seconds=900):
         deadline = time.monotonic() + seconds
@@ -77,21 +111,30 @@ def _unstarted():
         yield lab
     finally:
         lab.do("down")
-        shutil.rmtree(lab.folder)
+        if not lab.is_kept:
+            shutil.rmtree(lab.folder)
 
 
 @pytest.fixture(scope="session")
-def running_lab(tmp_path_factory):
-    """For a fixture of any scope: `with running_lab("--nodes", 1, settings=TOML) as lab: ...`"""
+def running_lab():
+    """For a fixture of any scope: `with running_lab("--nodes", 1, settings=TOML) as lab: ...`
+
+    With `guests=False` the nodes are slurmd daemons on this machine: see daemons/lab.py.
+    """
 
     @contextmanager
-    def running(*options, settings=None):
-        if settings is not None:
-            file = tmp_path_factory.mktemp("lab") / "settings.toml"
-            file.write_text(settings)
-            options = (*options, "--settings", file)
-        with _unstarted() as lab:
-            lab.do("up", *options)
+    def running(*options, settings="", slurm_conf="", guests=True):
+        if not guests:
+            if os.geteuid():
+                pytest.skip("only root can run slurmd")
+            settings = tomli_w.dumps(merged(tomllib.loads(QUICK_SITE), tomllib.loads(settings)))
+            options, slurm_conf = (*options, "--accelerator", "tcg"), QUICK_SLURM + slurm_conf
+        with tempfile.TemporaryDirectory() as folder, _unstarted() as lab:
+            for flag, text in (("--settings", settings), ("--slurm-conf", slurm_conf)):
+                if text:
+                    Path(folder, flag).write_text(text.replace("$LAB", str(lab.folder)))
+                    options = (*options, flag, Path(folder, flag))
+            lab.do("up", *options, program=[COMMAND] if guests else DAEMONS)
             yield lab
 
     return running
@@ -123,17 +166,33 @@ class Campaign:
         return self.lab.mitigauge("run", "--resume", self.path, *options)
 
     @contextmanager
-    def running(self, *options):
-        """The driver in the background. `said()` is its progress so far."""
-        command = [COMMAND, "run", "--site", "lab", "--output", self.path, *map(str, options)]
+    def running(self, *options, user=None, site="lab", resume=False):
+        """`mitigauge run` in the background. `said()` is its progress so far."""
+        where = ["--resume", self.path] if resume else ["--site", site, "--output", self.path]
+        become = [COMMAND, "lab", "run", "--user", user, "--"] if user else []
+        with self._started([*become, COMMAND, "run", *where, *options], self.lab.environment) as it:
+            yield it
+
+    def running_reframe(self, **variables):
+        """The bare command in the background."""
+        return self._started(BARE, self._environment(variables))
+
+    @contextmanager
+    def _started(self, command, environment):
+        """In a process group of its own, as a shell would start it."""
+        how = {"env": environment, "cwd": TOP, "process_group": 0, "stdin": subprocess.DEVNULL}
         with (
             self.path.with_suffix(".log").open("w") as log,
-            subprocess.Popen(command, env=self.lab.environment, stdout=log, stderr=log) as driver,
+            subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **how) as process,
         ):
             try:
-                yield driver
+                yield process
             finally:
-                driver.kill()
+                process.kill()
+
+    def _environment(self, variables):
+        named = {"site": "lab", "output": str(self.path)} | variables
+        return self.lab.environment | {f"MITIGAUGE_{k.upper()}": v for k, v in named.items()}
 
     def said(self):
         return self.path.with_suffix(".log").read_text()
@@ -144,11 +203,8 @@ class Campaign:
 
     def reframe(self, **variables):
         """The bare command."""
-        named = {"site": "lab", "output": str(self.path)} | variables
-        env = self.lab.environment | {f"MITIGAUGE_{k.upper()}": v for k, v in named.items()}
-        command = [COMMAND.with_name("reframe"), "-C", "reframe_settings.py", "-c", "checks/", "-r"]
-        top = Path(__file__).resolve().parents[2]
-        return subprocess.run(command, cwd=top, env=env, capture_output=True, text=True)
+        env = self._environment(variables)
+        return subprocess.run(BARE, cwd=TOP, env=env, capture_output=True, text=True)
 
     def records(self, status=None):
         found = (json.loads(path.read_text()) for path in self.path.glob("records/*.json"))
@@ -179,6 +235,12 @@ class Campaign:
     def comparisons(self):
         rows = json.loads(self.lab.mitigauge("compare", self.path, "--json").stdout)["comparisons"]
         return {(row["benchmark"], row["kernel"], row["configuration"]): row for row in rows}
+
+
+@pytest.fixture(scope="session")
+def shared_campaign_on():
+    """In the lab's own folder, which every user can write."""
+    return lambda lab, name="campaign": Campaign(lab, lab.work / name)
 
 
 @pytest.fixture

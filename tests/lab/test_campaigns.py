@@ -97,7 +97,7 @@ def test_a_killed_campaign_is_resumed_with_nothing_lost_or_measured_twice(lab, c
     lab.do("restart-controller")
     done = campaign.resume()
     assert done.returncode == 0, done.stderr
-    assert "jobs of the earlier driver" in done.stderr
+    assert "jobs of the earlier sitting" in done.stderr
     assert campaign.measured() == [
         (number, "pti", benchmark, node)
         for number in (1, 2)

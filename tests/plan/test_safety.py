@@ -2,13 +2,13 @@
 
 import pytest
 
-from mitigauge.node import restore
+from mitigauge.cluster.restoring import faults_in, make_order
+from mitigauge.cluster.workspace import Workspace
 from mitigauge.node.state import read_state
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission
 from mitigauge.plan.draft import Wishes, draft
 from mitigauge.plan.folder import Folder
-from mitigauge.settings.kernels import weakening_arguments
 from mitigauge.settings.site import load_site
 
 NODES = "[slurm]\nnodes = 'n1'\n"
@@ -146,9 +146,10 @@ def test_new_microcode_is_not_charged_with_another_change(change, told):
         ({"vulnerabilities": {"meltdown": "Vulnerable"}}, "PTI is off"),
     ],
 )
-def test_with_no_earlier_state_a_weakened_node_is_not_verified(change, told):
-    spec = {"expectations": {}, "weakening": weakening_arguments(), "normally_protected": True}
+def test_with_no_earlier_state_a_weakened_node_is_not_verified(change, told, tmp_path):
+    site = load_site("txgreen")
+    faults = faults_in(site, make_order(Workspace(site, tmp_path), ["x"], ["n1"], {}))
     protected = NORMAL | {"mitigations_on": ["mds"], "vulnerabilities": {}}
-    assert restore.faults("n1", protected, spec) == []
-    (fault,) = restore.faults("n1", protected | change, spec)
+    assert faults("n1", protected) == []
+    (fault,) = faults("n1", protected | change)
     assert told in fault

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.boot.helper import boots, digest, label
+from mitigauge.boot.helper.digest import PROGRAMS
 from mitigauge.errors import InputError
 from mitigauge.settings.configurations import Configuration, bootable, displaced
 from mitigauge.settings.site import Site
 
-PROGRAMS = ("helper", "reboot", "guard", "expire", "inspect")
+_PACKAGE = Path(__file__).parents[1]
 _SOURCE = Path(__file__).with_name("helper")
 _LAUNCHER = "launcher.py"
 
@@ -17,7 +18,7 @@ _LAUNCHER = "launcher.py"
 def write_bundle(site: Site, folder: Path | str) -> None:
     folder = Path(folder)
     files = _files(site)
-    for place in (folder, folder / digest.PACKAGE):
+    for place in sorted({(folder / name).parent for name in files}):
         place.mkdir(parents=True, exist_ok=True)
         place.chmod(0o755)
     for name, content in files.items():
@@ -26,9 +27,8 @@ def write_bundle(site: Site, folder: Path | str) -> None:
         partial.write_bytes(content)
         partial.chmod(0o755 if name in PROGRAMS else 0o644)
         partial.replace(folder / name)
-    for module in (folder / digest.PACKAGE).glob("*.py"):
-        if f"{digest.PACKAGE}/{module.name}" not in files:
-            module.unlink()
+    for name in set(digest.names_in(str(folder))) - set(files):
+        (folder / name).unlink()
 
 
 def bundle_digest(site: Site) -> str:
@@ -47,7 +47,12 @@ def _files(site: Site) -> dict[str, bytes]:
         for module in _SOURCE.glob("*.py")
         if module.name != _LAUNCHER
     }
-    files["boots.json"] = json.dumps(_description(site), indent=1).encode() + b"\n"
+    shared = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py", *_PACKAGE.glob("slurm/*.py")]
+    files |= {f"{digest.SHARED}/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in shared}
+    for program, paths in (("guard", site.boot.prolog), ("expire", site.boot.resv_epilog)):
+        if paths:
+            files[f"{program}.next"] = "".join(f"{path}\n" for path in paths).encode()
+    files["boots.json"] = json.dumps(description(site), indent=1).encode() + b"\n"
     files["features"] = "".join(f"{feature}\n" for feature in features(site)).encode()
     launcher = _first_line(site).encode() + (_SOURCE / _LAUNCHER).read_bytes()
     return files | dict.fromkeys(PROGRAMS, launcher)
@@ -64,7 +69,8 @@ def _first_line(site: Site) -> str:
     return f"#!{python} -ISB\n"
 
 
-def _description(site: Site) -> dict[str, Any]:
+def description(site: Site) -> dict[str, Any]:
+    """The contents of boots.json."""
     return {
         "format": boots.FORMAT,
         "method": site.boot.method,
@@ -72,6 +78,7 @@ def _description(site: Site) -> dict[str, Any]:
         "reboot_command": list(site.boot.reboot_command or ["reboot"]),
         "users": list(site.boot.users),
         "slurm_bin": site.slurm.bin,
+        "restore_minutes": site.limits.restore_minutes,
         "lustre": bool(site.paths.lustre_scratch),
         "revisions": {
             entry.cpu: {"old": int(entry.old, 16), "new": int(entry.new, 16)}

@@ -14,7 +14,7 @@ _LONGEST_LINE = 1000  # helpers.conf(5) allows 1024
 def slurm_conf(site: Site) -> str:
     guard = [
         "# Keeps other users' jobs off a weakened boot. Slurm runs it on every node, so install",
-        "# the bundle everywhere first. If you have a Prolog, make it run this and fail with it.",
+        "# the bundle everywhere first. It then runs your own Prolog, if boot.prolog names it.",
         f"Prolog={_program(site, 'guard')}",
         "# Start no job until every one of its nodes has passed. Add to any flags that you have.",
         "PrologFlags=Alloc,DeferBatch",
@@ -27,11 +27,13 @@ def slurm_conf(site: Site) -> str:
         [
             "# Lets a job's constraint choose the boot. Keep the mg_ features out of Features=.",
             "NodeFeaturesPlugins=node_features/helpers",
-            "# Boots what a job asked for; any other reboot gives the normal boot.",
+            "# Boots what a job asked for; any other reboot gives production. Name your own",
+            "# RebootProgram in boot.reboot_command.",
             f"RebootProgram={_program(site, 'reboot')}",
             "# limits.boot_minutes. Keep your own value if it is larger.",
             f"ResumeTimeout={_boot_seconds(site)}",
-            "# On the controller: reboots the nodes that a reservation leaves in one of our boots.",
+            "# On the controller: reboots the nodes that a reservation leaves in a test boot.",
+            "# It then runs your own ResvEpilog, if boot.resv_epilog names it.",
             f"ResvEpilog={_program(site, 'expire')}",
             *guard,
         ]

@@ -47,14 +47,14 @@ def drive(campaign: Campaign, observer: Observer, deadline: float | None) -> boo
             "When before has its boots: apply the update, reboot, and run: "
             f"mitigauge run --flash after --resume {_quoted(campaign)}"
         )
-    return is_whole and not tenancy.restoration.failed
+    return is_whole and tenancy.is_restored
 
 
 def _complete_plan(campaign: Campaign, tenancy: Tenancy, deadline: float | None) -> bool:
     folder = campaign.folder
     if not folder.plan.needs_scouting:
         return True
-    # A boot is begun only if it and the way back still fit.
+    # A boot is begun only if it and the final reboot still fit.
     spare = 2 * estimate(folder.site, folder.plan, campaign.checks).boot_seconds
     return scout(tenancy, None if deadline is None else deadline - spare)
 
@@ -68,7 +68,7 @@ def refuse_if_late(campaign: Campaign, deadline: float) -> None:
     needed = planned.scouting_seconds + 1.1 * planned.round_seconds + planned.boot_seconds
     if needed > (left := deadline - time.time()):
         raise InputError(
-            f"One round and the way back need about {needed / 60:.0f} minutes, and the deadline "
-            f"is in {left / 60:.0f}. Choose fewer configurations or benchmarks, a smaller "
-            "--protocol, or a later --deadline."
+            f"One round and the final reboot need about {needed / 60:.0f} minutes, and the "
+            f"deadline is in {left / 60:.0f}. Choose fewer configurations or benchmarks, a "
+            "smaller --protocol, or a later --deadline."
         )

@@ -7,17 +7,17 @@ from typing import Any, cast
 
 from mitigauge.attribution import switches
 from mitigauge.attribution.nodes import why_not_attributable
-from mitigauge.boot.bundle import bundle_digest
+from mitigauge.boot.bundle import bundle_digest, description
 from mitigauge.campaign import opening
 from mitigauge.campaign.driver import drive
 from mitigauge.campaign.opening import Campaign
 from mitigauge.cluster import readiness
 from mitigauge.cluster.finding import Finding
 from mitigauge.cluster.queue import Queue
-from mitigauge.cluster.recall import passing_workspace
 from mitigauge.cluster.slurm import without_idle_reservation
 from mitigauge.cluster.survey import Survey, survey
 from mitigauge.cluster.watch import Observer
+from mitigauge.cluster.workspace import passing_workspace
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.node.schema import State
 from mitigauge.plan import admission
@@ -72,7 +72,7 @@ def _inspection(site: Site) -> dict[str, Any]:
     folders = site.paths.model_dump(include={"local_scratch", "lustre_scratch"}, exclude_none=True)
     is_needed = site.reboots or not site.slurm.dedicated
     command = [f"{site.boot.directory}/inspect", bundle_digest(site)] if is_needed else []
-    return {"folders": folders, "bundle": command}
+    return {"folders": folders, "bundle": command, "description": description(site)}
 
 
 def _on_nodes(folder: Folder, seen: Survey) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
+from mitigauge.slurm.drains import is_lost
 
 _ATTEMPTS = 2
 
@@ -53,10 +54,9 @@ def _state_in(tenancy: Tenancy, boot: str, references: dict[str, State]) -> Stat
     able = [name for name, n in known.items() if n.available.issuperset(configuration.features)]
     if not able:
         raise InputError(f"Slurm has no feature {configuration.features[0]}. {SLURM_CONFIG}")
-    able = [name for name in able if not known[name].is_lost] or able
+    able = [name for name in able if not is_lost(known[name])] or able
     for attempt in range(_ATTEMPTS):
         node = able[attempt % len(able)]
-        tenancy.keep_way_back()
         found = survey(tenancy.queue, tenancy.space, [node], configuration.features[attempt])
         if (state := found.states.get(node)) is None:
             troubles.append(f"{node}: {found.silent[node]}")

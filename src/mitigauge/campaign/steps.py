@@ -52,35 +52,42 @@ def measure(
         return bool(gone)
 
     if outstanding(campaign, round_, side, usable):
-        leave_out(_lost(tenancy, usable, or_late=False))
+        leave_out(_lost(tenancy, usable))
     while wanted := outstanding(campaign, round_, side, usable, failed):
         campaign.folder.require_space()
-        tenancy.keep_way_back()
+        if reboot and tenancy.queue.has_reservation_ended():
+            raise MeasurementError(
+                f"Reservation {campaign.folder.site.slurm.reservation} has ended. In the next "
+                f"one, carry on with: mitigauge run --resume {campaign.folder.path}"
+            )
         if reboot and not feature:
             feature = _feature(campaign, tenancy, round_, side, usable)
         step = Step(round=round_, label=side.label, feature=feature, orders=wanted)
         records = _launch(campaign, tenancy, step, until)
         failed |= cells(records, "failed")
-        wrong = {
-            node: "\n".join(seen["faults"])
-            for record in records
-            for node, seen in record["nodes"].items()
-            if seen["faults"]
-        }
+        wrong = _wrongly_booted(records)
         is_whole = all(record["measurements"] for record in records)
-        if not leave_out(wrong | ({} if is_whole else _lost(tenancy, usable, or_late=True))):
+        if not leave_out(wrong | ({} if is_whole else _lost(tenancy, usable))):
             if not retries:
                 return
             retries -= 1
 
 
-def _lost(tenancy: Tenancy, nodes: Collection[str], or_late: bool) -> dict[str, str]:
+def _wrongly_booted(records: list[Json]) -> dict[str, str]:
+    return {
+        node: "\n".join(seen["faults"])
+        for record in records
+        for node, seen in record["nodes"].items()
+        if seen["faults"]
+    }
+
+
+def _lost(tenancy: Tenancy, nodes: Collection[str]) -> dict[str, str]:
     if tenancy.folder.site.is_local or not nodes:
         return {}
     return {
         name: f"Slurm has it as {node.condition}."
-        for name, node in tenancy.queue.health().items()
-        if name in nodes and (node.is_lost or (or_late and node.is_booting))
+        for name, node in tenancy.queue.unusable(nodes).items()
     }
 
 
@@ -90,10 +97,14 @@ def _feature(
     """The one that makes Slurm reboot; or, for a step that was cut short, the one it had."""
     folder = campaign.folder
     last = (folder.events("step") or [{}])[-1]
-    if (last.get("round"), last.get("configuration")) == (round_, side.label):
+    wrong = _wrongly_booted(records_of(campaign, round_, side))
+    if not wrong and (last.get("round"), last.get("configuration")) == (round_, side.label):
         return str(last["feature"])
-    active = Counter(f for n in tenancy.queue.settled_nodes(list(nodes)).values() for f in n.active)
-    feature = min(booted(folder.site, side).features, key=active.__getitem__)
+    known = tenancy.queue.settled_nodes(list(nodes)).values()
+    active = Counter(feature for node in known for feature in node.active)
+    # A boot that failed its state check would only fail it again.
+    failed = {feature for node in known if node.name in wrong for feature in node.active}
+    feature = min(booted(folder.site, side).features, key=lambda f: (f in failed, active[f]))
     text = f"Round {round_} of {side.label} began."
     folder.log("step", text, round=round_, configuration=side.label, feature=feature)
     return feature

@@ -5,7 +5,8 @@ import contextlib
 from pathlib import Path
 
 from mitigauge.cli.options import add_site
-from mitigauge.cluster.recall import recall
+from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cluster.restore_command import restore
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
 
@@ -23,6 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     site = load_site(arguments.site)
+    interrupt_on_signals()
     with contextlib.closing(Progress()) as progress:
-        result = recall(site, arguments.nodes, arguments.campaign, progress)
-    return int(bool(result.failed))
+        return int(not restore(site, arguments.site, arguments.nodes, arguments.campaign, progress))

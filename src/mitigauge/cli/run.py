@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import signal
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ from mitigauge.campaign.deadline import read_deadline
 from mitigauge.campaign.driver import drive, refuse_if_late
 from mitigauge.cli.compare import percentage
 from mitigauge.cli.options import add_plan_options, add_site, wishes_of
+from mitigauge.cli.signals import interrupt_on_signals
 from mitigauge.errors import InputError
 from mitigauge.plan.draft import FLASH_SIDES, Wishes, refuse_unsafe
 from mitigauge.plan.estimate import estimate
@@ -51,11 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         if deadline is not None and not campaign.is_resumed:
             refuse_if_late(campaign, deadline)
         return 0
-    # SIGINT too, because polars has put in a handler under which a wait is never interrupted.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup a lost login is no reason to stop.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    interrupt_on_signals()
     with contextlib.closing(Progress()) as progress:
         is_whole = drive(campaign, progress, deadline)
     # Imported late: the figures take a while to load, and a dry run has none.

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mitigauge.cluster.slurm import Slurm
+from mitigauge.cluster.controller import setting
 from mitigauge.errors import InputError
 from mitigauge.node.job.scratch import mounts
-from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.slurm.client import Slurm
 
 #: Enough for a verdict, and little harm done if the file is used as it is.
 _NODES_TO_START_WITH = 4
@@ -21,7 +21,7 @@ _NODES_TO_START_WITH = 4
 
 def draft_site(partition: str | None, nodes: str | None) -> tuple[str, str]:
     """The cluster's name, and the text of its site file."""
-    slurm = Slurm(Site())
+    slurm = Slurm(None)
     config, user = slurm.config(), getpass.getuser()
     partition, members = _partition(slurm, partition)
     reservation = _reservation(slurm, user, members)
@@ -59,7 +59,17 @@ def draft_site(partition: str | None, nodes: str | None) -> tuple[str, str]:
         lustre=_lustre(user),
         local=config.get("TmpFS", "/tmp"),
         users=[user],
+        reboot_command=_own_programs(config, "RebootProgram", "reboot"),
+        prolog=_own_programs(config, "Prolog", "guard"),
+        resv_epilog=_own_programs(config, "ResvEpilog", "expire"),
     )
+
+
+def _own_programs(config: dict[str, str], key: str, ours: str) -> list[str]:
+    """The site's value of a setting that the bundle takes over, unless it has already."""
+    words = setting(config, key).split()
+    is_ours = any(Path(w).name == ours and Path(w).with_name("boots.json").exists() for w in words)
+    return [] if is_ours or f"/etc/mitigauge/{ours}" in words else words
 
 
 def _partition(slurm: Slurm, wanted: str | None) -> tuple[str, list[str]]:
@@ -68,7 +78,7 @@ def _partition(slurm: Slurm, wanted: str | None) -> tuple[str, list[str]]:
     for line in slurm.call("sinfo", "--noheader", "--format=%P %N").splitlines():
         name, _, nodes = line.strip().partition(" ")
         default = name[:-1] if name.endswith("*") else default
-        if nodes.strip():
+        if re.fullmatch(r"[\w.,\[\]-]+", nodes.strip()):
             members.setdefault(name.rstrip("*"), []).extend(expand_nodes(nodes))
     chosen = wanted or (default if default in members else next(iter(members), ""))
     if chosen not in members:
@@ -79,7 +89,7 @@ def _partition(slurm: Slurm, wanted: str | None) -> tuple[str, list[str]]:
 
 
 def _reservation(slurm: Slurm, user: str, members: list[str]) -> dict[str, str]:
-    for row in slurm.show("reservation"):
+    for row in slurm.show("reservation").values():
         is_ours = user in row.get("Users", "").split(",") and row["Nodes"] != "(null)"
         if is_ours and set(expand_nodes(row["Nodes"])) <= set(members):
             return row

@@ -7,16 +7,19 @@ from datetime import datetime, timedelta
 from mitigauge.cluster import controller
 from mitigauge.cluster.finding import SLURM_CONFIG, Finding
 from mitigauge.cluster.queue import Queue
-from mitigauge.cluster.slurm import Node, Slurm, SlurmRefused, SlurmSilent, access
+from mitigauge.cluster.restore_job import rival
+from mitigauge.cluster.slurm import access
 from mitigauge.errors import InputError
 from mitigauge.plan.draft import booted
 from mitigauge.plan.plan import Plan
-from mitigauge.settings.configurations import NORMAL_FEATURE
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.slurm.client import QueueFull, Slurm, SlurmRefused, SlurmSilent
+from mitigauge.slurm.drains import is_lost
+from mitigauge.slurm.replies import PRODUCTION_FEATURE, Node
 
 
-def insist(site: Site, plan: Plan, queue: Queue, seconds: float) -> list[Finding]:
+def require(site: Site, plan: Plan, queue: Queue, seconds: float) -> list[Finding]:
     """Returns the warnings."""
     found = findings(site, plan, queue, seconds, is_starting=True)
     if errors := [each for each in found if each.level == "error"]:
@@ -41,20 +44,24 @@ def findings(
         return [Finding("error", f"Slurm says: {said}.", "Mend slurm.nodes in the site file.")]
     wanted = [booted(site, side) for side in plan.configurations]
     features = [feature for each in wanted for feature in each.features]
-    features = [NORMAL_FEATURE, *features] if features and site.reboots else []
+    features = [PRODUCTION_FEATURE, *features] if features and site.reboots else []
     found = [*_nodes(site, nodes, features), *_reservation(site, plan, slurm, seconds, is_starting)]
     is_weakened = any(each.weakened for each in wanted)
-    found += controller.findings(site, slurm.config(), bool(features), is_weakened)
+    config, partitions = slurm.config(), slurm.show("partition")
+    found += controller.findings(site, config, bool(features), is_weakened)
+    found += controller.partition_findings(site, config, partitions, nodes, bool(features))
+    if text := rival(queue, plan.nodes):
+        found.append(Finding("error", text))
     # Slurm's trial fails on a node that is only booting.
-    up = [node for node in nodes.values() if not (node.is_lost or node.is_booting)]
+    up = [node for node in nodes.values() if not (node.is_out_of_service or node.is_booting)]
     if up and not any(each.level == "error" for each in found):
         found += _trial(site, slurm, up, features)
     return found
 
 
 def _nodes(site: Site, nodes: dict[str, Node], features: Sequence[str]) -> Iterator[Finding]:
-    up = [node for node in nodes.values() if not node.is_lost]
-    if lost := [name for name, node in nodes.items() if node.is_lost]:
+    up = [node for node in nodes.values() if not is_lost(node)]
+    if lost := [name for name, node in nodes.items() if is_lost(node)]:
         yield Finding(
             "warning" if up else "error",
             f"{fold_nodes(lost)} cannot take jobs: {lost[0]} is {nodes[lost[0]].condition}.",
@@ -70,6 +77,10 @@ def _nodes(site: Site, nodes: dict[str, Node], features: Sequence[str]) -> Itera
         missing = next(each for each in features if each not in lacking[0].available)
         names = fold_nodes([node.name for node in lacking])
         yield Finding("error", f"Slurm has no feature {missing} for {names}.", SLURM_CONFIG)
+    own = {feature for each in site.slurm.constraints for feature in each.split("&")}
+    if unlike := [node.name for node in up if not node.available.issuperset(own)]:
+        found = f"{fold_nodes(unlike)} does not meet the constraint {'&'.join(sorted(own))}."
+        yield Finding("error", found, "Correct slurm.options or slurm.nodes.")
     if mixed := [n.name for n in up if sum(f.startswith("mg_") for f in n.active) > 1]:
         yield Finding(
             "error",
@@ -85,8 +96,7 @@ def _reservation(
 ) -> Iterator[Finding]:
     if not (name := site.slurm.reservation):
         return
-    rows = [row for row in slurm.show("reservation") if row.get("ReservationName") == name]
-    if not rows:
+    if not (row := slurm.show("reservation").get(name)):
         yield Finding(
             "error",
             f"There is no reservation {name}, or it has ended.",
@@ -94,7 +104,7 @@ def _reservation(
             f"Duration=8:00:00 Nodes={site.slurm.nodes} Users={getpass.getuser()}",
         )
         return
-    row, now = rows[0], datetime.now()
+    now = datetime.now()
     held = expand_nodes(row["Nodes"]) if row["Nodes"] != "(null)" else []
     if outside := sorted(set(plan.nodes) - set(held)):
         cure = "Add them to it, or take them out of slurm.nodes."
@@ -105,7 +115,7 @@ def _reservation(
             f"Reservation {name} admits more than the users who may boot its nodes.",
             "Give it Users= alone, with no accounts, groups or MAGNETIC flag.",
         )
-    start, end = (datetime.fromisoformat(row[key]) for key in ("StartTime", "EndTime"))
+    start, end = (datetime.fromtimestamp(int(row[key])) for key in ("StartTime", "EndTime"))
     if start > now:
         # Fine for a preflight the day before; a campaign's jobs would only wait.
         level = "error" if is_starting else "warning"
@@ -130,9 +140,11 @@ def _others(site: Site, row: dict[str, str]) -> bool:
 def _trial(site: Site, slurm: Slurm, up: list[Node], features: Sequence[str]) -> Iterator[Finding]:
     """Slurm's own word on the account, QOS, reservation, time limit and AllowUserBoot."""
     job = [f"--nodelist={up[0].name}", f"--time={round(site.limits.job_minutes) or 1}"]
-    job += [f"--constraint={feature}" for feature in features[-1:]]
+    job += access(site, features[-1] if features else None)
     try:
-        slurm.call("sbatch", "--test-only", *access(site), *job, "--exclusive", "--wrap=true")
+        slurm.call("sbatch", "--test-only", *job, "--exclusive", "--wrap=true")
+    except QueueFull:
+        yield Finding("warning", "This user's jobs are at MaxSubmitJobs.", "Two must fit.")
     except SlurmRefused as error:
         yield Finding(
             "error",

@@ -11,12 +11,12 @@ from typing import Any
 
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.workspace import Workspace, answer_of
+from mitigauge.node.restore.jobs import NFS_SECONDS
 from mitigauge.node.state import read_state
 from mitigauge.plan import layout
+from mitigauge.slurm.drains import is_lost
 
 Json = dict[str, Any]
-#: How long NFS may go on denying a file that another host has written.
-_NFS_SECONDS = 65
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Survey:
 
 def await_file(places: Sequence[Path], ending: str) -> bytes | None:
     """What a job wrote. One that completed has written it, even if it does not show yet."""
-    limit = time.monotonic() + _NFS_SECONDS * ("COMPLETED" in ending)
+    limit = time.monotonic() + NFS_SECONDS * ("COMPLETED" in ending)
     while True:
         for path in places:
             with contextlib.suppress(FileNotFoundError):
@@ -63,7 +63,9 @@ def boot_in_waves(
         for start in range(0, len(nodes), most):
             wave = list(nodes[start : start + most])
             script = space.script("survey", wave, {})
-            chain.append(queue.errand(script, wave, "boot", feature, after=chain[-1:] or after))
+            chain.append(
+                queue.service_job(script, wave, "boot", feature, after=chain[-1:] or after)
+            )
     return chain
 
 
@@ -78,7 +80,7 @@ def survey(
         return Survey(states={nodes[0]: dict(read_state())})
     found, known = Survey(), queue.nodes(nodes)
     found.silent = {
-        name: f"Slurm has it as {n.condition}." for name, n in known.items() if n.is_lost
+        name: f"Slurm has it as {n.condition}." for name, n in known.items() if is_lost(n)
     }
     nodes = [node for node in nodes if node not in found.silent]
     if feature:
@@ -106,7 +108,7 @@ def _ask(
 ) -> list[list[str]]:
     scripts = [space.script("survey", group, {"inspect": inspect}) for group in groups]
     jobs = [
-        queue.errand(script, group, "reading the state", feature)
+        queue.service_job(script, group, "reading the state", feature)
         for script, group in zip(scripts, groups, strict=True)
     ]
     queue.wait(jobs)

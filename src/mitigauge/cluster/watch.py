@@ -1,12 +1,14 @@
-"""A thread that keeps a campaign's nodes in view, and shows that its driver is alive."""
+"""A thread that keeps a campaign's nodes in view, and shows that mitigauge is alive."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from mitigauge.cluster.slurm import Slurm
+from mitigauge.cluster.slurm import node_names
 from mitigauge.errors import MitigaugeError
+from mitigauge.slurm.drains import is_lost
+from mitigauge.slurm.replies import Job, Node
 
 _SECONDS = 2
 
@@ -22,19 +24,27 @@ class Observer(Protocol):
         """The nodes, by what they are doing."""
 
 
-def activity(slurm: Slurm, names: Sequence[str], nodes: Sequence[str]) -> dict[str, list[str]]:
+def activity(
+    jobs: Iterable[Job], known: Mapping[str, Node], nodes: Sequence[str]
+) -> dict[str, list[str]]:
     doing: dict[str, str] = {}
-    for job in slurm.jobs(*names).values():
+    for job in jobs:
         if job.state in ("CONFIGURING", "RUNNING"):
             purpose = job.comment.partition(" #")[0]
             text = purpose if job.state == "RUNNING" else f"booting for {purpose}"
-            doing |= dict.fromkeys(job.nodes, text)
+            doing |= dict.fromkeys(node_names(job.nodelist), text)
     grouped: dict[str, list[str]] = {}
-    health = slurm.health()
     for name in nodes:
-        otherwise = node.condition if (node := health.get(name)) and node.is_lost else "waiting"
-        grouped.setdefault(doing.get(name, otherwise), []).append(name)
+        grouped.setdefault(doing.get(name) or _without_job(known.get(name)), []).append(name)
     return grouped
+
+
+def _without_job(node: Node | None) -> str:
+    if node and is_lost(node):
+        return node.condition
+    if node and node.is_rebooting:
+        return "rebooting into production"
+    return "booting" if node and node.is_booting else "waiting"
 
 
 def attend(chores: Sequence[Callable[[], None]]) -> None:

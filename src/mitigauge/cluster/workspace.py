@@ -1,15 +1,32 @@
 """The folder that nodes read: a copy of mitigauge's node code, and each job's instructions."""
 
+import contextlib
+import hashlib
+import os
 import secrets
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import mitigauge
+from mitigauge.cluster.queue import Queue
 from mitigauge.node.files import write_json
+from mitigauge.node.restore.order import DUE, FOLDER
 from mitigauge.settings.site import Site
+
+_PACKAGE = Path(mitigauge.__file__).parent
+_ON_NODES = ("node", "slurm")
+
+
+@cache
+def _code_version() -> str:
+    """By its contents, so that a campaign resumed after an upgrade gets today's code."""
+    files = sorted(path for name in _ON_NODES for path in (_PACKAGE / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
 def copy_once(source: Path, target: Path) -> None:
@@ -25,28 +42,30 @@ def copy_once(source: Path, target: Path) -> None:
 class Workspace:
     def __init__(self, site: Site, path: Path):
         self.site, self.path = site, path
-        self._code = path / f"node-{mitigauge.__version__}"
+        self._code = path / f"node-{_code_version()}"
+        python = sys.executable if site.is_local else site.paths.python
+        #: Starts mitigauge's code on a node.
+        self.python = [python, "-E", "-S", str(self._code)]
 
     def install(self) -> None:
         """Compute nodes have none of the login node's packages."""
-        package = Path(mitigauge.__file__).parent
         if not (self._code / "__main__.py").exists():
-            copy_once(package / "node", self._code / "mitigauge" / "node")
+            for name in _ON_NODES:
+                copy_once(_PACKAGE / name, self._code / "mitigauge" / name)
             for name in ("__init__.py", "errors.py"):
-                shutil.copyfile(package / name, self._code / "mitigauge" / name)
-            shutil.copyfile(package / "node" / "entry.py", self._code / "__main__.py")
+                shutil.copyfile(_PACKAGE / name, self._code / "mitigauge" / name)
+            shutil.copyfile(_PACKAGE / "node" / "entry.py", self._code / "__main__.py")
 
     def command(self, kind: str, file: Path, nodes: list[str], spec: dict[str, Any]) -> list[str]:
         """Writes a job's instructions, and gives the command that carries them out."""
         site = self.site
         place = {"nodes": nodes, "local": site.is_local, "slurm_bin": site.slurm.bin}
-        write_json(str(file), spec | place)
-        python = sys.executable if site.is_local else site.paths.python
-        return [python, "-E", "-S", str(self._code), kind, str(file)]
+        write_json(str(file), spec | place | {"restore": str(self.path / FOLDER / DUE)})
+        return [*self.python, kind, str(file)]
 
     def script(self, kind: str, nodes: list[str], spec: dict[str, Any]) -> Path:
         """A job script. What the job finds goes beside it, to `answer_of`."""
-        script = self.path / "errands" / f"{kind}-{secrets.token_hex(4)}.sh"
+        script = self.path / "service-jobs" / f"{kind}-{secrets.token_hex(4)}.sh"
         script.parent.mkdir(exist_ok=True)
         spec = spec | {"answer": str(answer_of(script))}
         command = self.command(kind, script.with_suffix(".json"), nodes, spec)
@@ -56,3 +75,14 @@ class Workspace:
 
 def answer_of(script: Path) -> Path:
     return script.with_suffix(".answer")
+
+
+@contextlib.contextmanager
+def passing_workspace(site: Site) -> Iterator[tuple[Queue, Workspace]]:
+    """For jobs that belong to no campaign. It is kept if they outlive this process."""
+    name = f"mitigauge-{secrets.token_hex(4)}"
+    space = Workspace(site, Path(site.paths.work or os.getcwd(), f".{name}"))
+    space.path.mkdir(parents=True)
+    space.install()
+    yield Queue(site, name), space
+    shutil.rmtree(space.path, ignore_errors=True)

@@ -54,8 +54,7 @@ def _partition(given: Assignment, name: str, side: Side) -> dict[str, Any]:
     }
     if site.is_local:
         return partition
-    constraint = [f"--constraint={feature}"] if feature else []
     return partition | {
-        "access": [*access(site), *constraint],
+        "access": access(site, feature),
         "time_limit": f"{math.ceil(site.limits.job_minutes)}m",
     }

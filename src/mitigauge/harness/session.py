@@ -114,7 +114,7 @@ class Session:
         except (MitigaugeError, OSError) as error:
             code = complain(error)
         except KeyboardInterrupt:
-            print("mitigauge: interrupted; the restoring jobs stay in Slurm.", file=sys.stderr)
+            print("mitigauge: interrupted", file=sys.stderr)
             code = 130
         except Exception:
             traceback.print_exc()
@@ -137,7 +137,7 @@ class Session:
             spec.order.cells <= orders.cells(orders.of_side(ours, spec.side), "ok", "skipped")
             for spec in self._specs
         )
-        is_good = is_whole and orders.cells(ours, "ok") and not self._tenancy.restoration.failed
+        is_good = is_whole and orders.cells(ours, "ok") and self._tenancy.is_restored
         return int(bool(unreported) or not is_good)
 
 

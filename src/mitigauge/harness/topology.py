@@ -5,10 +5,10 @@ from typing import Any
 
 from reframe.utility.cpuinfo import cpuinfo
 
-from mitigauge.cluster.slurm import Slurm
 from mitigauge.errors import InputError
 from mitigauge.harness.assignment import assignment
 from mitigauge.settings.values import expand_nodes
+from mitigauge.slurm.client import Slurm
 
 
 @cache
@@ -18,7 +18,9 @@ def processor() -> dict[str, Any]:
     if folder.site.is_local:
         return dict(cpuinfo())
     try:
-        listed = Slurm(folder.site).call("sinfo", "--noheader", "--all", "--exact", "-o%N %X %Y %Z")
+        listed = Slurm(folder.site.slurm.bin).call(
+            "sinfo", "--noheader", "--all", "--exact", "-o%N %X %Y %Z"
+        )
     except InputError:  # Listing the checks needs no Slurm, and a run reports this by itself.
         return {}
     rows, ours = map(str.split, listed.splitlines()), set(folder.plan.nodes)

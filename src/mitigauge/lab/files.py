@@ -25,6 +25,7 @@ _CLIENTS = (
     *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol"),
     *("sdiag", "sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat", "strigger"),
 )
+_SLURM_SCRIPTS = ("head.sh", "await-nodes.sh", "ask-once.sh", "epilog.sh")
 _GUEST_SCRIPTS = ("mount-root.sh", "node.sh", "set-next-boot.sh", "reboot.sh", "lustre.sh")
 
 
@@ -94,7 +95,7 @@ def _write_scripts(lab: Lab, plan: Plan, site: Site) -> None:
     lines = (f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
     (lab.etc / "settings.sh").write_text("".join(lines))
     copies = {lab.bin / client: "enter.sh" for client in _CLIENTS}
-    copies |= {lab.etc / name: name for name in ("head.sh", "await-nodes.sh", "ask-once.sh")}
+    copies |= {lab.etc / name: name for name in _SLURM_SCRIPTS}
     for copy, script in copies.items():
         shutil.copyfile(programs.SCRIPTS / script, copy)
         copy.chmod(0o755)

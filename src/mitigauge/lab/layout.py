@@ -37,6 +37,8 @@ class Plan:
     initrd: str
     arguments: tuple[str, ...]
     attribute: bool = False
+    #: More lines for slurm.conf.
+    slurm_settings: str = ""
 
     @property
     def signature(self) -> str:

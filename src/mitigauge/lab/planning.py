@@ -12,6 +12,7 @@ from mitigauge.lab.initramfs import initramfs_for
 from mitigauge.lab.kernels import Kernel
 from mitigauge.lab.layout import Lab, Plan
 from mitigauge.lab.lustre import lustre_kit
+from mitigauge.settings.tables import read_text
 
 Progress = Callable[[str], None]
 
@@ -29,6 +30,7 @@ class Options:
     accounting: bool = False
     lustre: Path | None = None
     attribute: bool = False
+    slurm_conf: Path | None = None
 
 
 def prepare(packages: Sequence[str], progress: Progress) -> list[Kernel]:
@@ -61,6 +63,7 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
         initrd=str(initramfs_for(found[0])),
         arguments=qemu.base_arguments(kvm=uses_kvm),
         attribute=options.attribute,
+        slurm_settings=read_text(options.slurm_conf) if options.slurm_conf else "",
     )
     values = sitefile.lab_values(lab, plan, _named(found) if options.packages else {})
     return plan, sitefile.with_settings(values, options.settings) if options.settings else values

@@ -23,7 +23,6 @@ from mitigauge.settings.schema import Build, Kernel, Recipe, Site
 from mitigauge.settings.tables import choices, read_table, read_toml
 
 #: The Slurm feature of a node in its site's untouched boot.
-NORMAL_FEATURE = "mg_normal"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mitigauge.settings.schema import Build, Site
 from mitigauge.settings.tables import Fault, Place, choices
 
 _BUILDS = ("baseline", "pti", "pti_retpoline")
-_SET_BY_MITIGAUGE = ("--constraint", "--nodelist", "--nodes", "--job-name", "--dependency")
+_SET_BY_MITIGAUGE = ("--nodelist", "--nodes", "--job-name", "--dependency")
 _KEYS_OF_THEIR_OWN = ("--partition", "--account", "--qos", "--reservation")
 #: Any other size of 0 would time no work, or prove none.
 _OPTIONAL = ("warmups", "test_digits")
@@ -39,6 +39,15 @@ def _slurm(site: Site) -> Iterator[Fault]:
             yield Fault(("slurm", "options"), f"mitigauge sets {option} itself. Remove it.")
         elif (flag := option.partition("=")[0]) in _KEYS_OF_THEIR_OWN:
             yield Fault(("slurm", "options"), f"give {option} as the key slurm.{flag[2:]}.")
+    for constraint in site.slurm.constraints:
+        if "mg_" in constraint:
+            yield Fault(("slurm", "options"), "mitigauge asks for the mg_ features. Remove them.")
+        elif not re.fullmatch(r"[\w.:=-]+(&[\w.:=-]+)*", constraint):
+            yield Fault(
+                ("slurm", "options"),
+                f"Slurm cannot reboot nodes under --constraint={constraint}. Join features with & "
+                "alone, and choose the nodes in slurm.nodes.",
+            )
 
 
 def _kernels(site: Site) -> Iterator[Fault]:

@@ -1,10 +1,9 @@
 """Kernel flavours: how each switches its mitigations."""
 
-from collections.abc import Iterable
 from functools import cache
 
 from mitigauge.paths import DATA
-from mitigauge.settings.mitigations import others_off, rules, switching_off, weakening
+from mitigauge.settings.mitigations import others_off
 from mitigauge.settings.tables import Table, read_table, read_toml
 from mitigauge.settings.values import Word
 
@@ -34,14 +33,3 @@ def flavours() -> dict[str, Flavour]:
         path.parent.name: read_table(Flavour, read_toml(path), path)
         for path in sorted((DATA / "kernels").glob("*/kernel.toml"))
     }
-
-
-def weakening_arguments() -> frozenset[str]:
-    """The usual spellings of the boot arguments that switch a mitigation off."""
-    endings = ("=off", "=0", "=force-off", "=never")
-    words = (name + end for name, safe in rules().items() for end in (endings if safe else [""]))
-    return frozenset(switching_off(words))
-
-
-def may_weaken(arguments: Iterable[str]) -> bool:
-    return bool(weakening(arguments))

@@ -32,6 +32,12 @@ class Slurm(Table):
     bin: FullPath | None = None
     options: tuple[Option, ...] = ()
 
+    @property
+    def constraints(self) -> list[str]:
+        """The site's own, from `options`."""
+        given = (each.partition("=") for each in self.options)
+        return [value.replace(",", "&") for flag, _, value in given if flag == "--constraint"]
+
 
 class Limits(Table):
     boot_minutes: Minutes = 15
@@ -64,6 +70,8 @@ class Boot(Table):
     method: Literal["grub", "kexec", "command", "manual"] = "grub"
     command: tuple[str, ...] = ()
     reboot_command: tuple[str, ...] = ()
+    prolog: tuple[FullPath, ...] = ()
+    resv_epilog: tuple[FullPath, ...] = ()
     base_arguments: tuple[Word, ...] = ()
     users: tuple[Word, ...] = ()
     microcode_image: FullPath | None = None

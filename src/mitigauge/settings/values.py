@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from ClusterShell.NodeSet import NodeSet, NodeSetException
@@ -28,8 +28,13 @@ def expand_nodes(text: str) -> list[str]:
     return list(nodes)
 
 
-def fold_nodes(nodes: list[str] | tuple[str, ...]) -> str:
-    return str(NodeSet.fromlist(nodes))
+def fold_nodes(nodes: Iterable[str]) -> str:
+    """In a form that every Slurm takes: 22.05 rejects text after a name's last bracket."""
+    nodes = list(nodes)
+    numbered = NodeSet.fromlist([name for name in nodes if name[-1:].isdigit()])
+    numbered.fold_axis = [-1]
+    others = sorted({name for name in nodes if not name[-1:].isdigit()})
+    return ",".join(filter(None, [str(numbered), *others]))
 
 
 def _nodes(value: Any) -> Any:

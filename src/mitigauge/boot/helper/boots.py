@@ -33,6 +33,7 @@ class Bundle(NamedTuple):
     reboot_command: List[str]
     users: List[str]
     slurm_bin: Optional[str]
+    restore_minutes: float
     lustre: bool
     revisions: Dict[str, Dict[str, int]]  # by CPU signature, then "old" and "new"
     boots: Dict[str, Boot]

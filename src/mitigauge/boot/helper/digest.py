@@ -5,7 +5,9 @@ import os
 from typing import Dict, List
 
 PACKAGE = "mitigauge_boot"
-_TOP = ("boots.json", "features", "helper", "reboot", "guard", "expire", "inspect")
+#: The code for Slurm's commands, which mitigauge itself uses too.
+SHARED = "mitigauge"
+PROGRAMS = ("helper", "reboot", "guard", "expire", "last-resort", "inspect")
 
 
 def of_files(files: Dict[str, bytes]) -> str:
@@ -16,8 +18,15 @@ def of_files(files: Dict[str, bytes]) -> str:
 
 
 def names_in(folder: str) -> List[str]:
-    modules = os.listdir(os.path.join(folder, PACKAGE))
-    return [*_TOP, *(PACKAGE + "/" + name for name in modules if name.endswith(".py"))]
+    modules = [
+        os.path.relpath(os.path.join(place, name), folder)
+        for package in (PACKAGE, SHARED)
+        for place, _, names in os.walk(os.path.join(folder, package))
+        for name in names
+        if name.endswith(".py")
+    ]
+    chained = [name for name in os.listdir(folder) if name in ("guard.next", "expire.next")]
+    return ["boots.json", "features", *PROGRAMS, *chained, *modules]
 
 
 def of_folder(folder: str) -> str:

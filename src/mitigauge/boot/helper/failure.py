@@ -2,6 +2,8 @@
 
 import sys
 
+from mitigauge.errors import MitigaugeError
+
 
 class BootError(Exception):
     """Its text says what was found and what to do."""
@@ -11,7 +13,7 @@ def complain(program: str, error: Exception) -> None:
     # Slurm throws a helper's output away, so the system log gets a copy.
     import syslog
 
-    expected = isinstance(error, (BootError, OSError))
+    expected = isinstance(error, (BootError, MitigaugeError, OSError))
     text = "mitigauge {}: {}".format(program, error if expected else repr(error))
     sys.stderr.write(text + "\n")
     syslog.syslog(syslog.LOG_DAEMON | syslog.LOG_ERR, ascii(text)[1:-1])

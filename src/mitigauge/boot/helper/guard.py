@@ -6,26 +6,29 @@ and on a labelled boot every failure to decide ends that way.
 
 import os
 
-from . import label
+from . import chain, label
 from .failure import BootError
 
 
 def main(folder: str, arguments: "list[str]") -> int:
+    _admit(folder)
+    return chain.run_sites_own(folder, "guard", arguments)
+
+
+def _admit(folder: str) -> None:
     running = label.running()
     if running == label.NORMAL:
-        return 0
+        return
     from . import boots
 
     bundle = boots.load(folder)
     boot = bundle.boots.get(running)
     if boot is not None and not boot.weakened:
-        return 0
+        return
     name, uid = os.environ.get("SLURM_JOB_USER"), os.environ.get("SLURM_JOB_UID")
     if uid == "0" or name in bundle.users or uid in bundle.users:
-        return 0
+        return
     raise BootError(
         "refused job {} of user {}: this node is booted as {}, which may have mitigations off. "
-        "Run mitigauge restore, or reboot the node, and then resume it.".format(
-            os.environ.get("SLURM_JOB_ID"), name or uid, running
-        )
+        "Run mitigauge restore.".format(os.environ.get("SLURM_JOB_ID"), name or uid, running)
     )

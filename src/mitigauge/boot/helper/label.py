@@ -4,6 +4,8 @@ NORMAL = "mg_normal"
 #: A label that this bundle does not know: never the normal boot, and never to be asked for.
 UNKNOWN = "mg_unknown"
 PREFIX = "mitigauge="
+#: Holds the process id of this boot's last resort, and is locked while that runs.
+LAST_RESORT = "/run/mitigauge.last-resort"
 
 
 def command_line() -> str:

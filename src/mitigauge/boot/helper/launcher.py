@@ -6,7 +6,7 @@ import sys
 if __name__ == "__main__":
     folder, program = os.path.split(os.path.realpath(__file__))
     sys.path.insert(0, folder)
-    module = {"helper": "feature", "inspect": "preflight"}.get(program, program)
+    module = {"helper": "feature", "inspect": "preflight"}.get(program, program.replace("-", "_"))
     main = __import__("mitigauge_boot." + module, fromlist=["main"]).main
     try:
         sys.exit(main(folder, sys.argv[1:]))

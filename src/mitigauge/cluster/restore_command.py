@@ -1,0 +1,99 @@
+"""`mitigauge restore`: ends any campaign on a site's nodes, and runs the restore loop."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from mitigauge.cluster import restoring
+from mitigauge.cluster.restore_job import jobs_on
+from mitigauge.cluster.slurm import health, node_names
+from mitigauge.cluster.watch import Observer, Watch, activity
+from mitigauge.cluster.workspace import passing_workspace
+from mitigauge.errors import InputError
+from mitigauge.node.restore.loop import RestoreLoop
+from mitigauge.node.restore.order import FOLDER, RestoreFolder
+from mitigauge.plan.draft import site_nodes
+from mitigauge.plan.folder import Folder, read_plan
+from mitigauge.settings.site import Site
+from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.slurm import names
+from mitigauge.slurm.client import SlurmRefused
+from mitigauge.slurm.drains import Drain
+from mitigauge.slurm.replies import Job
+
+
+def restore(
+    site: Site, site_file: str | None, only: str | None, campaign: Path | None, observer: Observer
+) -> bool:
+    """Whether every node is back."""
+    if site.is_local:
+        raise InputError(f"Site {site.name} has no [slurm] table. Reboot this machine as usual.")
+    nodes = _chosen(site, only)
+    folder = Folder(campaign, site, read_plan(campaign)) if campaign else None
+    references = (folder.references("after") or folder.references()) if folder else {}
+    command = restoring.finishing_command(site_file, campaign)
+    with passing_workspace(site) as (queue, space):
+        slurm = queue.slurm
+        try:
+            jobs = queue.retry(lambda: jobs_on(slurm, nodes))
+        except (SlurmRefused, KeyboardInterrupt):
+            observer.say(f"NOT VERIFIED: {fold_nodes(nodes)}\n  To finish the job, run: {command}")
+            raise
+        job_names = {queue.name: None} | dict.fromkeys(map(names.campaign_name, jobs))
+        touched, drains = set(references), dict[str, Drain]()
+        unfinished = _unfinished_campaigns(site, nodes, jobs, folder)
+        for each, (its_names, its_nodes) in unfinished.items():
+            each.stop_campaign()
+            job_names |= dict.fromkeys(its_names)
+            touched |= its_nodes
+            drains |= each.drains()
+        order = restoring.make_order(space, list(job_names), touched, references)
+        faults = restoring.faults_in(site, order)
+        loop = RestoreLoop(slurm, order, str(space.path), nodes, faults, drains)
+
+        def show() -> None:
+            running = slurm.own_jobs(f"{queue.name}-verify").values()
+            observer.show(activity(running, health(slurm), nodes))
+
+        # The loop cancels this user's jobs again and again. An administrator may end others' too.
+        with contextlib.suppress(SlurmRefused):
+            slurm.cancel(job.id for job in jobs if not names.is_restore_job(job))
+        with contextlib.closing(Watch([show])):
+            is_back = restoring.run_and_tell(loop, observer, folder, command)
+        with contextlib.suppress(SlurmRefused):
+            slurm.cancel(
+                job.id
+                for job in jobs_on(slurm, nodes)
+                if names.is_restore_job(job)
+                and set(nodes).issuperset(node_names(names.nodelist_of(job)))
+            )
+        for each, (_, its_nodes) in unfinished.items():
+            if is_back and its_nodes.issubset(nodes):
+                each.close()
+        return is_back
+
+
+def _unfinished_campaigns(
+    site: Site, nodes: list[str], jobs: list[Job], folder: Folder | None
+) -> dict[RestoreFolder, tuple[list[str], set[str]]]:
+    """Those that have not given these nodes back, each with its jobs' names and its nodes."""
+    paths = {job.folder for job in jobs if names.is_restore_job(job)}
+    if folder:
+        paths.add(str(folder.work / FOLDER))
+    if site.paths.work:
+        paths.update(map(str, Path(site.paths.work).glob(f"*/{FOLDER}")))
+    return {
+        each: (order.job_names, set(order.touched))
+        for each in map(RestoreFolder, set(map(os.path.realpath, paths)))
+        if (order := each.order()) and not set(nodes).isdisjoint(order.touched)
+    }
+
+
+def _chosen(site: Site, only: str | None) -> list[str]:
+    try:
+        nodes = expand_nodes(only) if only else site_nodes(site)
+    except ValueError as error:
+        raise InputError(f"--nodes: {error}") from None
+    if strangers := sorted(set(nodes) - set(site_nodes(site))):
+        raise InputError(f"--nodes: {fold_nodes(strangers)} is not among {site.slurm.nodes}.")
+    return nodes

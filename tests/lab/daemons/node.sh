@@ -1,0 +1,40 @@
+# Usage: node.sh LAB NODE ADDRESS
+# One boot of a node, as the first process of its own namespaces. Its end ends the others, and the
+# firmware starts it again. Nothing here can reboot the host.
+set -e
+lab=$1 node=$2 kernel=$1/run/$2/kernel
+if [ $$ != 1 ]; then
+    ip link delete "to-$node" 2> /dev/null || true
+    # With an uptime of its own, slurmd reports a true boot time.
+    exec unshare --mount --net --uts --ipc --pid --mount-proc --fork --kill-child \
+        --time --boottime="-$(cut -d . -f 1 /proc/uptime)" sh "$0" "$@" 9< /proc/self/ns/net
+fi
+head=/proc/1/fd/9
+ip link add eth0 address "52:54:00:4d:47:0${3##*.}" type veth peer name "to-$node" netns $head
+nsenter --net=$head ip link set "to-$node" master lab up
+ip address add "$3/24" dev eth0
+ip link set eth0 up
+ip link set lo up
+mount --no-mtab --bind /usr/bin "$lab/bin"
+hostname "$node"
+mount --no-mtab -t tmpfs -o mode=755 run /run
+mount --no-mtab --bind "$kernel/cmdline" /proc/cmdline
+mount --no-mtab --bind "$kernel/cpuinfo" /proc/cpuinfo
+mount --no-mtab --bind "$kernel/boot_id" /proc/sys/kernel/random/boot_id
+mount --no-mtab --bind "$kernel/vulnerabilities" /sys/devices/system/cpu/vulnerabilities
+mkdir /run/lab /run/slurmd
+mkdir -m 1777 /run/scratch
+cp "$lab/etc/settings.sh" /run/lab
+mkfifo -m 600 /run/lab/power
+printf '#!/bin/sh\necho > /run/lab/power\n' > /run/lab/reboot.sh
+printf '#!/bin/sh\nexec cat > %s\n' "$lab/share/boot/$node/next.json" > /run/lab/set-next-boot.sh
+chmod 755 /run/lab/*.sh
+
+# Long enough for a fault to strike during the boot.
+sleep 3
+slurmd -D -N "$node" 2>&1 | while read -r line; do
+    case $line in *"Adding new feature"*) continue ;; esac
+    echo "$line"
+    case $line in *" CPUs="*) : > "$lab/share/boot/$node/booted" ;; esac
+done &
+read -r _ < /run/lab/power
