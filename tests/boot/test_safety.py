@@ -1,4 +1,7 @@
-"""The guard, which keeps other users off a weakened boot."""
+"""guard and expire, which Slurm runs whether or not mitigauge is alive."""
+
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -41,3 +44,23 @@ def test_guard(node, monkeypatch, line, user, uid, expected):
 def test_guard_without_its_file_closes_only_a_labelled_boot(node, monkeypatch):
     assert admitted(node, monkeypatch, "ro", "bob", "1001")
     assert not admitted(node, monkeypatch, "mitigauge=mg_production_a", "ada", "1000")
+
+
+def test_the_sites_own_prologs_run_in_slurms_order_until_one_fails(node, monkeypatch):
+    for name, code in [("a", 0), ("b", 3), ("c", 0)]:
+        node.write(f"own/{name}", f"#!/bin/sh\necho {name} >> {node.root}/ran\nexit {code}", 0o755)
+    node.install(prolog=[f"{node.root}/own/*"])
+    assert not admitted(node, monkeypatch, WEAK, "bob", "1001")
+    assert not (node.root / "ran").exists()
+    node.boot("ro")
+    assert guard.main(node.folder, []) == 3
+    assert (node.root / "ran").read_text().split() == ["c", "b"]
+
+
+def test_expire_uses_the_slurm_that_started_it(node):
+    node.install()
+    opt = node.root / "opt/slurm"
+    node.write("opt/slurm/bin/scontrol", f'#!/bin/sh\necho "$*" >> {opt}/calls', 0o755)
+    slurmctld = node.write("opt/slurm/sbin/slurmctld", Path("/bin/sh").read_bytes(), 0o755)
+    subprocess.run([slurmctld, "-c", f"{node.folder}/expire night; exit $?"], env={}, check=True)
+    assert "show reservation" in (opt / "calls").read_text()

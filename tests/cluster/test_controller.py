@@ -1,7 +1,8 @@
 import pytest
 
 from mitigauge.cluster import controller
-from mitigauge.settings.site import load_site
+from mitigauge.settings.site import Site, load_site
+from mitigauge.slurm.replies import Node
 
 READY = {
     "SLURM_VERSION": "22.05.8",
@@ -51,3 +52,21 @@ def test_each_fault_of_the_controller_is_found(changes, told):
 def test_what_may_bypass_the_bundle_is_a_warning(key, value):
     found = controller.findings(load_site("txgreen"), READY | {key: value}, True, True)
     assert [f.level for f in found if f.found.startswith(key.removesuffix("[0]"))] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("partition", "told"),
+    [
+        ({}, None),
+        ({"OverSubscribe": "FORCE:1", "ResumeTimeout": "GLOBAL", "SuspendTime": "INFINITE"}, None),
+        ({"ResumeTimeout": "60"}, "ResumeTimeout of partition normal is 60 s"),
+        ({"SuspendTime": "300"}, "SuspendTime of partition normal switches power saving on"),
+        ({"OverSubscribe": "FORCE:2"}, "overrides --exclusive"),
+    ],
+)
+def test_a_partitions_own_settings_count(partition, told):
+    site = Site.model_validate({"slurm": {"nodes": "n1", "partition": "normal"}})
+    nodes = {"n1": Node("n1", frozenset(["IDLE"]), partitions=frozenset(["normal"]))}
+    config = READY | POWER_SAVING | {"SuspendTime": "NONE"}
+    found = controller.partition_findings(site, config, {"normal": partition}, nodes, True)
+    assert [told in each.found for each in found] == [True] * bool(told)

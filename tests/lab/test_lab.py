@@ -244,6 +244,8 @@ def test_a_node_that_never_returned_comes_back_flashed_and_in_its_normal_boot(st
     lab.wait_until(lambda: lab.node("n1")["power"] == "off")
     lab.slurm("scancel", number)
     lab.do("fault", "n1", "clear")
+    lab.wait_until((lab.folder / "share/boot/n1/booted").exists)
+    assert lab.mitigauge("restore", "--site", "lab").returncode == 0
     command_line, bios, microcode = lab.job(IDENTITY).splitlines()
     assert "mitigauge=" not in command_line
     assert (bios, microcode.split()[-1]) == ("2.0", "0x3c")
