@@ -124,7 +124,7 @@ def main() -> int:
             call(BIN / "mitigauge", "lab", "up", "--nodes", 1, *settings)
             kind = "Emulated" if "emulated" in (lab / "site.toml").read_text() else "KVM"
             print(f"{kind} node, {len(CONFIGURATIONS)} configurations, 3 checks")
-            with counted("mitigauge, with the way back and the report", lab):
+            with counted("mitigauge, with restoring and the report", lab):
                 whole, booting, waiting = ours(lab)
             with counted("plain ReFrame, which leaves the node weakened", lab):
                 plain(lab)

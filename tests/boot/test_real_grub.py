@@ -204,7 +204,7 @@ def test_kexec_refuses_to_lower_the_microcode(guest):
     assert "cannot lower the microcode from 0x2e to 0x20" in guest[0][4]["lower"]
 
 
-def test_the_way_back_from_kexec_is_through_the_firmware(guest):
+def test_the_return_from_kexec_is_through_the_firmware(guest):
     boots, _ = guest
     assert_normal(boots[6], boots[0])
 

@@ -21,7 +21,7 @@ from mitigauge.settings.site import Site, site_path
 from mitigauge.store.documents import MAX_FILE_BYTES
 
 Json = dict[str, Any]
-#: Room for one more step's records and for the way back: a base, a part for each node, a cap.
+#: Room for one more step's records and for restoring: a base, a part for each node, a cap.
 _ROOM, _ROOM_A_NODE, _MOST_ROOM = 1 << 20, 1 << 15, 1 << 24
 
 

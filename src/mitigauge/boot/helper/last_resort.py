@@ -30,10 +30,8 @@ _UNHEARD_SECONDS = 60
 Signs = FrozenSet[Tuple[str, int]]
 
 
-def has_job() -> bool:
-    """Without asking Slurm, so that next to nothing runs beside a benchmark."""
-    titles = map(machine.text_of, glob.glob(f"{machine.PROC}/[0-9]*/cmdline"))
-    return any(title.startswith("slurmstepd: [") for title in titles)
+def _is_job(cmdline: str) -> bool:
+    return machine.text_of(cmdline).startswith("slurmstepd: [")
 
 
 class LastResort:
@@ -43,15 +41,22 @@ class LastResort:
         self._signs: Optional[Signs] = None
         self._quiet_since = time.monotonic()
         self._issued_since: Optional[float] = None
+        self._job = ""
 
     def look(self) -> None:
         try:
-            if not has_job():
+            if not self._has_job():
                 self._look()
         except (MitigaugeError, BootError, OSError) as error:
             # While slurmctld is away, a healthy campaign cannot give a sign either.
             self._signs = None
             complain("last-resort", error)
+
+    def _has_job(self) -> bool:
+        """Without asking Slurm, so that next to nothing runs beside a benchmark."""
+        if not (self._job and _is_job(self._job)):
+            self._job = next(filter(_is_job, glob.glob(f"{machine.PROC}/[0-9]*/cmdline")), "")
+        return bool(self._job)
 
     def _look(self) -> None:
         aliases = self._slurm.call("scontrol", "show", "aliases").split("\n")
