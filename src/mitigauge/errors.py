@@ -1,4 +1,4 @@
-"""The errors that a user can cure. Anything else is a fault in mitigauge."""
+"""The errors that a user can fix. Anything else is a fault in mitigauge."""
 
 
 class MitigaugeError(Exception):

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def prose(text):
 def test_the_table_gives_time_slowdown_n_state_and_the_published_figure(campaign, printed):
     text = printed(campaign(FIVE, nodes=1, rounds=1, noise=0))
     row = line_of(text, "pti_retpoline_microcode")
-    assert row[-7:] == ["1.500", "s", "+50.0%", "2", "PTI+RP", "0x3c", "+50%"]
+    assert row[-8:] == ["1.500", "s", "+50.0%", "2", "PTI,", "retpolines", "0x3c", "+50%"]
     assert line_of(text, "pti")[-4:] == ["+30.0%", "2", "PTI", "0x2e"]
     assert "Verdicts" not in text
     assert "boot each node about 4 more times" in prose(text)
@@ -48,7 +49,7 @@ def test_each_flavour_has_its_own_published_figure_and_all_fits_80_columns(campa
     ten = {f"{kernel}/{n}": s for kernel in ("mainline", "grsecurity") for n, s in FIVE.items()}
     made = campaign(ten, ["netcat_ubf"], noise=0.01)
     text = printed(made)
-    rows = [line.split() for line in text.splitlines() if "PTI+RP 0x3c" in line]
+    rows = [line.split() for line in text.splitlines() if re.search("PTI, retpolines +0x3c", line)]
     assert [row[-1] for row in rows] == ["+21%", "+67%"]
     assert max(map(len, text.splitlines())) <= 80
     assert "Paper" not in printed(made, "pti")
@@ -178,5 +179,5 @@ def test_a_row_is_no_control_for_what_it_is_called(campaign, printed):
     for record in made.records:
         record["nodes"]["n2"]["before"]["cpu"] = {"name": "Xeon of the control nodes"}
     text = printed(made)
-    assert text.count("none 0x2e") == 4
+    assert prose(text).count("none 0x2e") == 4
     assert "unverified" not in text

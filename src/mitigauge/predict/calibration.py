@@ -16,7 +16,7 @@ from mitigauge.stats.result import Caveat, Comparison, Kind
 
 #: What a campaign must measure, as words for `mitigauge run --benchmark`.
 CHECKS = ("syscall", "syscall_files", "working_set_4k", "context_switch", "page_fault", "cpu")
-CURE = f"mitigauge run --benchmark {','.join(CHECKS)},gather,indirect_branch"
+HINT = f"mitigauge run --benchmark {','.join(CHECKS)},gather,indirect_branch"
 #: The model does not use these, but says when they slow down more than its compute term.
 SPECIAL_CODE = ("gather_avx2", "gather_avx512", "indirect_branch_plain")
 COMPUTE = tuple(f"cpu_{k}" for k in ("integer", "float", "compression", "encryption", "nbody"))
@@ -84,7 +84,7 @@ def calibrate(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
         raise InputError(
             "A prediction needs the benchmark syscall in the baseline and in another "
             f"configuration, and these runs have it in: {', '.join(measured) or 'none'}. "
-            f"Measure with: {CURE}\nTwo plain runs are given as: before=SOURCE after=SOURCE"
+            f"Measure with: {HINT}\nTwo plain runs are given as: before=SOURCE after=SOURCE"
         )
     return found
 

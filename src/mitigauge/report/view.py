@@ -21,21 +21,21 @@ from mitigauge.store.study import COLUMNS, Study
 Boots = dict[tuple[str, str], State]
 
 
-class Side(NamedTuple):
-    """What was booted."""
+class Configuration(NamedTuple):
+    """A configuration of one kernel."""
 
     kernel: str
-    configuration: str
+    name: str
 
 
-def side_of(item: Comparison | Timing | Record) -> Side:
+def configuration_of(item: Comparison | Timing | Record) -> Configuration:
     if isinstance(item, dict):
-        return Side(item["kernel"], item["configuration"])
-    return Side(item.kernel, item.configuration)
+        return Configuration(item["kernel"], item["configuration"])
+    return Configuration(item.kernel, item.configuration)
 
 
-def baseline_of(row: Comparison) -> Side:
-    return Side(row.baseline_kernel, row.baseline)
+def baseline_of(row: Comparison) -> Configuration:
+    return Configuration(row.baseline_kernel, row.baseline)
 
 
 def benchmark_order(name: str) -> tuple[Any, ...]:
@@ -61,24 +61,26 @@ class View:
     def attribution(self) -> Attribution | None:
         return attribute(self.study)
 
-    def side_order(self, side: Side) -> tuple[Any, ...]:
+    def order_of(self, config: Configuration) -> tuple[Any, ...]:
         first = [self.result.baseline.rpartition("/")[2], *paper().rows]
-        name = side.configuration
-        return side.kernel != "mainline", side.kernel, _rank(name, first), wording.natural(name)
+        name = config.name
+        return config.kernel != "mainline", config.kernel, _rank(name, first), wording.natural(name)
 
     def _row_order(self, row: Comparison | Timing) -> tuple[Any, ...]:
-        return benchmark_order(row.benchmark), row.group, self.side_order(side_of(row))
+        return benchmark_order(row.benchmark), row.group, self.order_of(configuration_of(row))
 
     @cached_property
     def timings(self) -> list[Timing]:
         """A timing that is compared with a baseline in several states is here once for each."""
-        groups: dict[tuple[str, Side, str], list[str]] = {}
+        groups: dict[tuple[str, Configuration, str], list[str]] = {}
         for row in self.comparisons:
-            groups.setdefault((row.benchmark, side_of(row), row.timing_group), []).append(row.group)
+            groups.setdefault((row.benchmark, configuration_of(row), row.timing_group), []).append(
+                row.group
+            )
         lines = [
             replace(t, group=group)
             for t in self.result.timings
-            for group in groups.get((t.benchmark, side_of(t), t.group), [t.group])
+            for group in groups.get((t.benchmark, configuration_of(t), t.group), [t.group])
         ]
         return sorted(lines, key=self._row_order)
 
@@ -87,9 +89,9 @@ class View:
         return sorted(self.result.comparisons, key=self._row_order)
 
     @cached_property
-    def sides(self) -> list[Side]:
+    def configurations(self) -> list[Configuration]:
         """Those with a timing."""
-        return sorted({side_of(timing) for timing in self.timings}, key=self.side_order)
+        return sorted({configuration_of(timing) for timing in self.timings}, key=self.order_of)
 
     @cached_property
     def benchmarks(self) -> list[str]:
@@ -98,13 +100,13 @@ class View:
 
     @cached_property
     def several_kernels(self) -> bool:
-        sides = [*self.sides, *map(side_of, self.study.records)]
-        return len({side.kernel for side in sides}) > 1
+        configs = [*self.configurations, *map(configuration_of, self.study.records)]
+        return len({config.kernel for config in configs}) > 1
 
-    def label(self, side: Side) -> str:
-        if self.several_kernels and side.kernel:
-            return f"{side.kernel}/{side.configuration}"
-        return side.configuration
+    def label(self, config: Configuration) -> str:
+        if self.several_kernels and config.kernel:
+            return f"{config.kernel}/{config.name}"
+        return config.name
 
     def subject(self, row: Comparison | Timing, with_kernel: bool = False) -> str:
         """The benchmark, and whatever sets this row apart from others of the same name."""
@@ -131,15 +133,17 @@ class View:
         return wording.VIRTUAL if any(r["virtual"] for r in self.study.records) else ""
 
     @cached_property
-    def _comparison_of(self) -> dict[tuple[str, str, Side], Comparison]:
-        return {(c.benchmark, c.group, side_of(c)): c for c in self.comparisons}
+    def _comparison_of(self) -> dict[tuple[str, str, Configuration], Comparison]:
+        return {(c.benchmark, c.group, configuration_of(c)): c for c in self.comparisons}
 
     def comparison(self, timing: Timing) -> Comparison | None:
-        return self._comparison_of.get((timing.benchmark, timing.group, side_of(timing)))
+        return self._comparison_of.get((timing.benchmark, timing.group, configuration_of(timing)))
 
     @cached_property
     def _flavours(self) -> dict[str, str]:
-        return {side_of(r).kernel: r["flavour"] for r in self.study.records if r["flavour"]}
+        return {
+            configuration_of(r).kernel: r["flavour"] for r in self.study.records if r["flavour"]
+        }
 
     def published(self, row: Comparison) -> float | None:
         """The paper's figure, only where this row compares the same two things as the paper."""
@@ -149,41 +153,43 @@ class View:
         return paper().slowdown(row.configuration, row.benchmark, flavour.lower())
 
     @cached_property
-    def measurements(self) -> dict[str, list[tuple[Side, Measurement]]]:
+    def measurements(self) -> dict[str, list[tuple[Configuration, Measurement]]]:
         """Those that count, by benchmark."""
-        found: dict[str, list[tuple[Side, Measurement]]] = {}
+        found: dict[str, list[tuple[Configuration, Measurement]]] = {}
         for record in self.study.records:
-            side = side_of(record)
+            config = configuration_of(record)
             for measurement in counted(record):
-                found.setdefault(measurement["benchmark"], []).append((side, measurement))
+                found.setdefault(measurement["benchmark"], []).append((config, measurement))
         return {name: found[name] for name in sorted(found, key=benchmark_order)}
 
     @cached_property
-    def states(self) -> dict[Side, Boots]:
+    def states(self) -> dict[Configuration, Boots]:
         """Only those behind timings that count, and not the control nodes'."""
         return self._states(control=False)
 
     @cached_property
-    def control_states(self) -> dict[Side, Boots]:
+    def control_states(self) -> dict[Configuration, Boots]:
         return self._states(control=True)
 
-    def _states(self, control: bool) -> dict[Side, Boots]:
-        seen: dict[Side, Boots] = {}
+    def _states(self, control: bool) -> dict[Configuration, Boots]:
+        seen: dict[Configuration, Boots] = {}
         for record in self.study.records:
             timed = [m for m in counted(record) if m["control"] == control]
             for node in dict.fromkeys(node for m in timed for node in nodes_of(m)):
                 if state := state_of(record, node):
-                    seen.setdefault(side_of(record), {})[node, state["boot_id"] or ""] = state
-        return {side: seen[side] for side in sorted(seen, key=self.side_order)}
+                    seen.setdefault(configuration_of(record), {})[node, state["boot_id"] or ""] = (
+                        state
+                    )
+        return {config: seen[config] for config in sorted(seen, key=self.order_of)}
 
     def fastest_runs(self, benchmarks: list[str]) -> dict[Timing, tuple[Measurement, Values]]:
         """The measurement and the run behind each timing. A CSV file has neither."""
-        wanted = {(t.benchmark, side_of(t), t.fastest_seconds): t for t in self.timings}
+        wanted = {(t.benchmark, configuration_of(t), t.fastest_seconds): t for t in self.timings}
         found = {
             timing: (measurement, run)
             for name in benchmarks
-            for side, measurement in self.measurements.get(name, [])
+            for config, measurement in self.measurements.get(name, [])
             for run in measurement["runs"]
-            if (timing := wanted.get((name, side, run["seconds"])))
+            if (timing := wanted.get((name, config, run["seconds"])))
         }
         return {timing: found[timing] for timing in self.timings if timing in found}

@@ -21,7 +21,7 @@ def releases(text: str) -> list[str]:
 
 
 def command_line(text: str) -> str | None:
-    """The first one, unwrapped as far as the layout tells. It explains, and is never judged."""
+    """The first one, unwrapped as far as the layout tells. It explains, and is never verified."""
     lines = text.split("\n")
     for place, line in enumerate(lines):
         asked = place and lines[place - 1].rstrip().endswith("cat /proc/cmdline")

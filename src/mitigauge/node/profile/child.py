@@ -15,8 +15,8 @@ _USAGE = struct.Struct("=ddqqq")
 
 class NotStarted(InputError):
     def __init__(self, program: str, code: int) -> None:
-        cure = "Check its name and PATH" if code == errno.ENOENT else "Check the file and its mode"
-        super().__init__(f"{program!r} cannot be run: {os.strerror(code)}. {cure}.")
+        hint = "Check its name and PATH" if code == errno.ENOENT else "Check the file and its mode"
+        super().__init__(f"{program!r} cannot be run: {os.strerror(code)}. {hint}.")
         # As shells, env and time do.
         self.exit_code = 127 if code == errno.ENOENT else 126
 

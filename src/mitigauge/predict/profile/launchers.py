@@ -18,7 +18,7 @@ from mitigauge.node.profile.rank import Options
 _FORK_AGENT = "OMPI_MCA_orte_fork_agent"
 #: With these, srun's program is not simply a word that the nodes run.
 _OTHER_PROGRAMS = ("--multi-prog", "--bcast", "--container")
-_CURE = "Put mitigauge after srun's options: srun OPTIONS mitigauge profile -- PROGRAM"
+_HINT = "Put mitigauge after srun's options: srun OPTIONS mitigauge profile -- PROGRAM"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def srun_program(command: list[str], usage: str) -> int:
         if word == "--":
             break
         if word.partition("=")[0] in _OTHER_PROGRAMS:
-            raise InputError(f"The ranks cannot be counted from outside with {word}. {_CURE}")
+            raise InputError(f"The ranks cannot be counted from outside with {word}. {_HINT}")
         if word.startswith("--"):
             meant = (
                 [word] if word in takes_value else [n for n in takes_value if n.startswith(word)]
@@ -64,9 +64,9 @@ def srun_program(command: list[str], usage: str) -> int:
             at += next((i for i, c in enumerate(word) if c in letters), 0) == len(word) - 1
     program = command[at] if at < len(command) else ""
     if ":" in command[at:]:
-        raise InputError(f"A step of several parts (:) cannot be counted from outside. {_CURE}")
+        raise InputError(f"A step of several parts (:) cannot be counted from outside. {_HINT}")
     if not (shutil.which(program) or os.path.isfile(program) or "/" in program):
-        raise InputError(f"srun's program seems to be {program!r}, which is not found. {_CURE}")
+        raise InputError(f"srun's program seems to be {program!r}, which is not found. {_HINT}")
     return at
 
 

@@ -11,13 +11,13 @@ from mitigauge.predict.profile.document import FORMAT, KIND, Profile
 from mitigauge.text import decode
 
 _MOST_BYTES = 256 * 2**20
-_AGAIN = "Make one with: mitigauge profile --output FILE -- COMMAND"
+_HINT = "Make one with: mitigauge profile --output FILE -- COMMAND"
 
 
 def read_profile(path: str) -> Profile:
     document = _document(path)
     if not isinstance(document, dict) or document.get("kind") != KIND:
-        raise InputError(f"{path} is not a mitigauge profile. {_AGAIN}")
+        raise InputError(f"{path} is not a mitigauge profile. {_HINT}")
     if document.get("format") != FORMAT:
         raise InputError(
             f"{path} has format {document.get('format')!r}, and this mitigauge reads format "
@@ -27,12 +27,12 @@ def read_profile(path: str) -> Profile:
         profile = parse(Profile, document)
         _check_values(profile)
     except Misshapen as error:
-        raise InputError(f"{path} is damaged at {error}. {_AGAIN}") from None
+        raise InputError(f"{path} is damaged at {error}. {_HINT}") from None
     if profile["user_seconds"] is None or not profile["ranks"]:
         raise InputError(f"{path} does not cover all of the work: {profile['syscalls_reason']}.")
     calls = [rank["syscalls"] for rank in profile["ranks"]]
     if profile["syscalls"] != (None if None in calls else sum(filter(None, calls))):
-        raise InputError(f"{path} is damaged: syscalls is not the sum over its ranks. {_AGAIN}")
+        raise InputError(f"{path} is damaged: syscalls is not the sum over its ranks. {_HINT}")
     return profile
 
 
@@ -63,12 +63,12 @@ def _document(path: str) -> object:
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. The profile comes first, and then the campaign.")
     if not os.path.exists(path):
-        raise InputError(f"{path} does not exist. {unfinished(path) or _AGAIN}")
+        raise InputError(f"{path} does not exist. {unfinished(path) or _HINT}")
     with open(path, "rb") as file:
         data = file.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
-        raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so no profile. {_AGAIN}")
+        raise InputError(f"{path} is over {_MOST_BYTES >> 20} MiB, so no profile. {_HINT}")
     try:
         return json.loads(decode(data))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is cut short or is not JSON ({error}). {_AGAIN}") from None
+        raise InputError(f"{path} is cut short or is not JSON ({error}). {_HINT}") from None

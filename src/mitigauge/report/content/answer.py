@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mitigauge.report import wording
 from mitigauge.report.content import attribution, gaps, journal
-from mitigauge.report.view import View, side_of
+from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Verdict
 
@@ -41,24 +41,25 @@ def answer(view: View, found: list[gaps.Gap]) -> Answer:
 def _nothing_compared(view: View) -> str:
     if not view.timings:
         return "nothing was measured"
-    if len(view.sides) == 1:
-        return f"only {view.label(view.sides[0])} was measured, so there is no slowdown to give"
+    if len(view.configurations) == 1:
+        only = view.label(view.configurations[0])
+        return f"only {only} was measured, so there is no slowdown to give"
     if view.comparisons:
         return f"only {view.result.baseline} and its copy were compared, which shows the noise"
     return f"no benchmark could be compared with {view.result.baseline}"
 
 
-def _versus(view: View, side: str) -> str:
-    if (view.result.baseline, side) == ("before", "after"):
+def _versus(view: View, config: str) -> str:
+    if (view.result.baseline, config) == ("before", "after"):
         return "after the update than before it"
-    return f"under {side} than under {view.result.baseline}"
+    return f"under {config} than under {view.result.baseline}"
 
 
 def _cost(view: View, row: Comparison) -> str:
     ends = " and ".join(wording.percent(end, "-") for end in row.interval or ())
     return (
         f"{view.subject(row)} takes {wording.percent(row.slowdown, '-')} longer "
-        f"{_versus(view, view.label(side_of(row)))} (between {ends})"
+        f"{_versus(view, view.label(configuration_of(row)))} (between {ends})"
     )
 
 
@@ -77,10 +78,10 @@ def _slower(view: View, rows: list[Comparison]) -> str:
 
 
 def _subjects(view: View, rows: list[Comparison]) -> tuple[list[str], str]:
-    sides = list(dict.fromkeys(view.label(side_of(row)) for row in rows))
-    under = wording.listing(sides, last="or")
-    if len(sides) > 2:
-        under = f"any of {len(sides)} configurations"
+    configs = list(dict.fromkeys(view.label(configuration_of(row)) for row in rows))
+    under = wording.listing(configs, last="or")
+    if len(configs) > 2:
+        under = f"any of {len(configs)} configurations"
     limit = wording.tolerance(view.result.tolerance)
     claim = f"more than {limit} slower {_versus(view, under)}"
     return list(dict.fromkeys(row.benchmark for row in rows)), claim

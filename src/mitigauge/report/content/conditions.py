@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from mitigauge.node.schema import Measurement, Values
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Side, View
+from mitigauge.report.view import Configuration, View
 from mitigauge.store.records import nodes_of
 
 _FIREWALLS = {
@@ -29,7 +29,7 @@ def remarks(view: View, benchmarks: Sequence[str] | None = None) -> list[str]:
     return [f"{wording.listing(names, 4)}: {remark}" for remark, names in said.items()]
 
 
-def _remarks(found: list[tuple[Side, Measurement]]) -> list[str]:
+def _remarks(found: list[tuple[Configuration, Measurement]]) -> list[str]:
     warned: dict[str, list[str]] = {}
     for _, measurement in found:
         for warning in measurement["warnings"]:
@@ -69,25 +69,25 @@ def conditions_table(view: View, benchmarks: list[str]) -> Table:
     return make_table("The work, and what it ran on", ["Benchmark", "What", "Value"], rows)
 
 
-def _facts(view: View, found: list[tuple[Side, Measurement]]) -> list[tuple[str, str]]:
-    seen: dict[str, list[tuple[Side, object]]] = {}
-    for side, measurement in found:
+def _facts(view: View, found: list[tuple[Configuration, Measurement]]) -> list[tuple[str, str]]:
+    seen: dict[str, list[tuple[Configuration, object]]] = {}
+    for config, measurement in found:
         for key, value in _described(measurement).items():
             if not key.startswith("fracturing"):  # which has a table of its own
-                seen.setdefault(key, []).append((side, value))
+                seen.setdefault(key, []).append((config, value))
     return [(key.replace("_", " "), _values(view, values)) for key, values in seen.items()]
 
 
-def _values(view: View, seen: list[tuple[Side, object]]) -> str:
-    sides: dict[str, set[Side]] = {}
-    for side, value in seen:
-        sides.setdefault(wording.value(value), set()).add(side)
+def _values(view: View, seen: list[tuple[Configuration, object]]) -> str:
+    configs: dict[str, set[Configuration]] = {}
+    for config, value in seen:
+        configs.setdefault(wording.value(value), set()).add(config)
     numbers = [value for _, value in seen if isinstance(value, int | float)]
-    if len(sides) > _MOST_VALUES and len(numbers) == len(seen):
+    if len(configs) > _MOST_VALUES and len(numbers) == len(seen):
         return f"{wording.value(min(numbers))} to {wording.value(max(numbers))}"
-    if len(sides) > _MOST_VALUES or len(set(map(frozenset, sides.values()))) == 1:
-        return wording.listing(sides, _MOST_VALUES, last="or")
+    if len(configs) > _MOST_VALUES or len(set(map(frozenset, configs.values()))) == 1:
+        return wording.listing(configs, _MOST_VALUES, last="or")
     return "\n".join(
-        f"{value} ({wording.listing(map(view.label, sorted(where, key=view.side_order)))})"
-        for value, where in sides.items()
+        f"{value} ({wording.listing(map(view.label, sorted(where, key=view.order_of)))})"
+        for value, where in configs.items()
     )

@@ -7,7 +7,7 @@ from mitigauge.node.schema import State
 from mitigauge.report import wording
 from mitigauge.report.content.states import microcode, switch
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Boots, View, baseline_of, side_of
+from mitigauge.report.view import Boots, View, baseline_of, configuration_of
 
 _Reader = Callable[[State], dict[str, object]]
 _SETTINGS = {
@@ -68,8 +68,8 @@ def unchanged(view: View, differed: Table) -> str:
 
 def same_state(view: View) -> list[str]:
     """Warns of a side that looks just like its baseline, as when a flash did not take."""
-    pairs = {side_of(c): baseline_of(c) for c in view.comparisons if not c.is_copy}
-    looks = {side: _looks(boots) for side, boots in view.states.items()}
+    pairs = {configuration_of(c): baseline_of(c) for c in view.comparisons if not c.is_copy}
+    looks = {config: _looks(boots) for config, boots in view.states.items()}
     same = [view.label(s) for s in looks if s in pairs and looks[s] == looks.get(pairs[s])]
     if not same:
         return []
@@ -94,14 +94,14 @@ def _looks(boots: Boots) -> set[tuple[str, ...]]:
 
 
 def _table(view: View, title: str, read: _Reader) -> Table:
-    pairs = {side_of(c): baseline_of(c) for c in view.comparisons}
+    pairs = {configuration_of(c): baseline_of(c) for c in view.comparisons}
     rows = []
     for role, seen in (("", view.states), (" (controls)", view.control_states)):
-        values = {side: _by_node(boots, read) for side, boots in seen.items()}
-        for side in seen:
-            if side in pairs and pairs[side] in seen:
-                label = view.label(side) + role
-                rows += [Row((label, *c)) for c in _changes(values[pairs[side]], values[side])]
+        values = {config: _by_node(boots, read) for config, boots in seen.items()}
+        for config in seen:
+            if config in pairs and pairs[config] in seen:
+                label = view.label(config) + role
+                rows += [Row((label, *c)) for c in _changes(values[pairs[config]], values[config])]
     headings = ["Configuration", "What", f"Under {view.result.baseline}", "Here", "Nodes"]
     return make_table(title, headings, rows)
 
@@ -121,11 +121,11 @@ def _changes(
     for field in {**old, **new}:
         before, after = old.get(field, {}), new.get(field, {})
         shared = before.keys() & after.keys()
-        sides = [(before[node], after[node], [node]) for node in sorted(shared)] or [
+        configs = [(before[node], after[node], [node]) for node in sorted(shared)] or [
             (set().union(*before.values()), set().union(*after.values()), list(after or before))
         ]
         changes: dict[tuple[str, str], list[str]] = {}
-        for was, now, nodes in sides:
+        for was, now, nodes in configs:
             if was != now:
                 changes.setdefault((_either(was), _either(now)), []).extend(nodes)
         commonest = sorted(changes.items(), key=lambda change: -len(change[1]))

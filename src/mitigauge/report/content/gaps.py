@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
-from mitigauge.report.view import Side, View, benchmark_order, side_of
+from mitigauge.report.view import Configuration, View, benchmark_order, configuration_of
 from mitigauge.store.records import counted, nodes_of
 
 WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, RETRIED = _KINDS = (
@@ -34,7 +34,7 @@ class Gap:
 class _Loss(NamedTuple):
     kind: str
     benchmark: str
-    side: Side
+    config: Configuration
     nodes: tuple[str, ...]
     reason: str
 
@@ -77,11 +77,11 @@ def _measured(records: Iterable[Record]) -> dict[str, set[str]]:
 
 
 def _slot(record: Record) -> object:
-    return record["campaign"], record["round"], side_of(record), record["check"]
+    return record["campaign"], record["round"], configuration_of(record), record["check"]
 
 
 def _losses(record: Record) -> Iterator[_Loss]:
-    side, status = side_of(record), record["status"]
+    config, status = configuration_of(record), record["status"]
     nodes, measurements = record["nodes"], record["measurements"]
     asked = record["benchmarks"] or [record["check"] or "unknown"]
     reason = record["reason"] or "No reason was recorded."
@@ -90,28 +90,28 @@ def _losses(record: Record) -> Iterator[_Loss]:
             (name,): "\n".join(seen["faults"]) for name, seen in nodes.items() if seen["faults"]
         }
         for where, fault in (faults or {tuple(nodes): reason}).items():
-            yield from (_Loss(WRONG_STATE, name, side, where, fault) for name in asked)
+            yield from (_Loss(WRONG_STATE, name, config, where, fault) for name in asked)
         return
     lost = [m for m in measurements if m["status"] != "ok"]
     for m in lost:
         kind = SKIPPED if m["status"] == "skipped" else FAILED
-        yield _Loss(kind, m["benchmark"], side, tuple(nodes_of(m)), m["reason"] or reason)
+        yield _Loss(kind, m["benchmark"], config, tuple(nodes_of(m)), m["reason"] or reason)
     if status != "ok":
         kind = SKIPPED if status == "skipped" else FAILED
         reached = {m["benchmark"] for m in measurements}
         unreached = [name for name in asked if name not in reached]
         silent = set(nodes).difference(*map(nodes_of, measurements))
-        yield from (_Loss(kind, name, side, tuple(nodes), reason) for name in unreached)
+        yield from (_Loss(kind, name, config, tuple(nodes), reason) for name in unreached)
         if not lost and not unreached:
             # The job failed although all that it reported is good: a node never answered.
-            yield from (_Loss(kind, name, side, tuple(silent), reason) for name in asked)
+            yield from (_Loss(kind, name, config, tuple(silent), reason) for name in asked)
 
 
 def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
-    known = {(loss.benchmark, loss.side) for loss in losses}
-    known |= {(timing.benchmark, side_of(timing)) for timing in view.timings}
+    known = {(loss.benchmark, loss.config) for loss in losses}
+    known |= {(timing.benchmark, configuration_of(timing)) for timing in view.timings}
     planned = dict.fromkeys(
-        (benchmark, Side(configuration["kernel"], configuration["name"]))
+        (benchmark, Configuration(configuration["kernel"], configuration["name"]))
         for plan in view.study.plans
         for configuration in plan["configurations"]
         for benchmark in plan["benchmarks"]
@@ -139,11 +139,11 @@ def _without_nodes(loss: _Loss) -> str:
 
 def _gap(view: View, losses: list[_Loss], reason: str) -> Gap:
     benchmarks = sorted({loss.benchmark for loss in losses}, key=benchmark_order)
-    sides = {loss.side for loss in losses}
-    if len(sides) > 2 and view.sides and sides.issuperset(view.sides):
+    configs = {loss.config for loss in losses}
+    if len(configs) > 2 and view.configurations and configs.issuperset(view.configurations):
         under = "every configuration"
     else:
-        under = wording.listing(map(view.label, sorted(sides, key=view.side_order)))
+        under = wording.listing(map(view.label, sorted(configs, key=view.order_of)))
     nodes = wording.node_list(node for loss in losses for node in loss.nodes)
     where = f"{wording.listing(benchmarks)} under {under}" + (f", on {nodes}" if nodes else "")
     return Gap(losses[0].kind, tuple(benchmarks), where, reason.strip())

@@ -2,7 +2,7 @@
 
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import View, side_of
+from mitigauge.report.view import View, configuration_of
 
 _MOST_NODES = 40
 
@@ -47,7 +47,7 @@ def odd_table(view: View) -> Table:
             (
                 node.node,
                 view.subject(row),
-                view.label(side_of(row)),
+                view.label(configuration_of(row)),
                 wording.percent(node.slowdown),
                 wording.percent(row.slowdown),
             )

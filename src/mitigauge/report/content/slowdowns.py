@@ -8,31 +8,43 @@ from mitigauge.report.content.differences import same_state
 from mitigauge.report.content.states import brief
 from mitigauge.report.published import paper
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import View, side_of
+from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
 
 
 def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
     states = {
-        (side, control): brief(boots.values())
+        (config, control): brief(boots.values())
         for control, seen in ((False, view.states), (True, view.control_states))
-        for side, boots in seen.items()
+        for config, boots in seen.items()
     }
+    unverified = ("unverified", "")
     rows = [
-        _fastest_row(view, timing, states.get((side_of(timing), timing.is_control), "unverified"))
+        _fastest_row(
+            view, timing, states.get((configuration_of(timing), timing.is_control), unverified)
+        )
         for timing in view.timings
         if benchmarks is None or timing.benchmark in benchmarks
     ]
     against = f", against {view.result.baseline}" if view.comparisons else ""
     return make_table(
         f"Fastest of N runs{against}{view.mark}",
-        ["Benchmark", "Configuration", ">Fastest", ">Slowdown", ">N", "State", ">Paper"],
+        [
+            "Benchmark",
+            "Configuration",
+            ">Fastest",
+            ">Slowdown",
+            ">N",
+            "Mitigations",
+            "Microcode",
+            ">Paper",
+        ],
         rows,
         [
-            "State: as verified before and after each job. PTI is page-table isolation, RP "
-            "retpolines, a number counts other mitigations, and the microcode comes last."
+            "The mitigations and the microcode were verified before and after each job. PTI is "
+            "page-table isolation."
             if states
-            else "State: a CSV file holds no proof of it.",
+            else "A CSV file holds no proof of the mitigations.",
             "Paper: the slowdown published by Prout et al. 2018, on their hardware."
             if any(row.cells[-1] for row in rows)
             else "",
@@ -40,17 +52,17 @@ def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
     )
 
 
-def _fastest_row(view: View, timing: Timing, state: str) -> Row:
+def _fastest_row(view: View, timing: Timing, state: tuple[str, str]) -> Row:
     names = view.subject(timing, with_kernel=True), timing.configuration
     row = view.comparison(timing)
     if row is None:
         paired = timing.is_baseline or timing.is_control
         role = "" if not view.comparisons else "-" if paired else "no pair"
         time = wording.duration(timing.fastest_seconds)
-        return Row((*names, time, role, str(timing.runs), state, ""))
+        return Row((*names, time, role, str(timing.runs), *state, ""))
     numbers = wording.duration(row.fastest_seconds), wording.percent(row.fastest_slowdown)
     return Row(
-        (*names, *numbers, str(row.runs), state, _published(view, row)), "", _unlike(view, row)
+        (*names, *numbers, str(row.runs), *state, _published(view, row)), "", _unlike(view, row)
     )
 
 

@@ -1,12 +1,12 @@
 """The states that the nodes were really in while they were timed: the paper's Table 1."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from mitigauge.node.schema import State
 from mitigauge.report import wording
 from mitigauge.report.published import paper
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Boots, Side, View
+from mitigauge.report.view import Boots, Configuration, View
 
 
 def switch(on: bool | None) -> str:
@@ -17,28 +17,29 @@ def microcode(state: State) -> str:
     return "/".join(state["microcodes"]) or state["microcode"] or "unknown"
 
 
-def brief(states: Iterable[State]) -> str:
-    """Such as "PTI+RP 0x3c". States that differ are all given."""
-    return " or ".join(sorted({_brief(state) for state in states}))
+def brief(states: Collection[State]) -> tuple[str, str]:
+    """The mitigations and the microcode. States that differ are all given."""
+    mitigations = " or ".join(sorted({_mitigations(state) for state in states}))
+    return mitigations, " or ".join(sorted({microcode(state) for state in states}))
 
 
-def _brief(state: State) -> str:
-    parts = [
-        name + ("" if is_on else "?")
-        for is_on, name in ((state["pti"], "PTI"), (state["retpoline"], "RP"))
+def _mitigations(state: State) -> str:
+    named = ", ".join(
+        name + "?" * (is_on is None)
+        for is_on, name in ((state["pti"], "PTI"), (state["retpoline"], "retpolines"))
         if is_on is not False
-    ]
-    if others := len(state["mitigations_on"]):
-        parts.append(str(others) if parts else wording.count(others, "other"))
-    return f"{'+'.join(parts) or 'none'} {microcode(state).replace('unknown', '?')}"
+    )
+    if not (others := len(state["mitigations_on"])):
+        return named or "none"
+    return f"{named} and {others} more" if named else wording.count(others, "other")
 
 
 def state_table(view: View) -> Table:
     rows = [
         row
         for role, seen in (("", view.states), (" (controls)", view.control_states))
-        for side, boots in seen.items()
-        for row in _rows(view.label(side) + role, side, boots)
+        for config, boots in seen.items()
+        for row in _rows(view.label(config) + role, config, boots)
     ]
     headings = ["Configuration", "In the paper", "Kernel", "PTI", "Retpoline", "Microcode"]
     return make_table(
@@ -53,7 +54,7 @@ def state_table(view: View) -> Table:
     )
 
 
-def _rows(label: str, side: Side, boots: Boots) -> list[Row]:
+def _rows(label: str, config: Configuration, boots: Boots) -> list[Row]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for (node, _), state in boots.items():
         cells = (
@@ -64,7 +65,7 @@ def _rows(label: str, side: Side, boots: Boots) -> list[Row]:
             ", ".join(state["mitigations_on"]) or "none",
         )
         alike.setdefault(cells, []).append(node)
-    in_paper = paper().rows.get(side.configuration, "")
+    in_paper = paper().rows.get(config.name, "")
     return [
         Row((label, in_paper, *cells, f"{len(set(nodes)):,}", f"{len(nodes):,}"))
         for cells, nodes in sorted(alike.items())

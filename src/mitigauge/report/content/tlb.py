@@ -2,7 +2,7 @@
 
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Side, View, side_of
+from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.store.records import nodes_of
 
 PAGES = {"4k": "4 KiB pages", "huge": "huge pages"}
@@ -14,22 +14,22 @@ def tlb_tables(view: View, benchmarks: list[str]) -> list[Table]:
 
 
 def _net_table(view: View, benchmarks: list[str]) -> Table:
-    walks: dict[tuple[Side, str, str], dict[str, str]] = {}
+    walks: dict[tuple[Configuration, str, str], dict[str, str]] = {}
     for timing, (measurement, run) in view.fastest_runs(benchmarks).items():
         variant = measurement["parameters"]
         if {"flush", "pages", "net_ns_per_pass"} <= {*variant, *run}:
-            row = walks.setdefault((side_of(timing), timing.group, variant["pages"]), {})
+            row = walks.setdefault((configuration_of(timing), timing.group, variant["pages"]), {})
             net = run["net_ns_per_pass"]
             row[variant["flush"]] = f"{net:,.0f} ns" if net > 0 else "lost in noise"
     rows = [
         Row(
             (
-                view.label(side) + (f" ({group})" if group else ""),
+                view.label(config) + (f" ({group})" if group else ""),
                 PAGES.get(pages, pages),
-                *(walks[side, group, pages].get(flush, "not measured") for flush in _FLUSHES),
+                *(walks[config, group, pages].get(flush, "not measured") for flush in _FLUSHES),
             )
         )
-        for side, group, pages in sorted(walks, key=lambda key: (view.side_order(key[0]), key))
+        for config, group, pages in sorted(walks, key=lambda key: (view.order_of(key[0]), key))
     ]
     return make_table(
         f"One walk, net of the flush before it{view.mark}",
@@ -44,7 +44,7 @@ def _net_table(view: View, benchmarks: list[str]) -> Table:
 
 
 def _fracturing_table(view: View) -> Table:
-    findings: dict[tuple[Side, str, str, str], list[str]] = {}
+    findings: dict[tuple[Configuration, str, str, str], list[str]] = {}
     for record in view.study.records:
         for measurement in record["measurements"]:
             facts = measurement["facts"]
@@ -52,11 +52,16 @@ def _fracturing_table(view: View) -> Table:
             if ours and "fracturing" in facts and record["status"] != "wrong_state":
                 shown = {True: "yes", False: "no", None: "cannot tell"}[facts["fracturing"]]
                 granted = wording.value(facts.get("huge_pages_granted"))
-                finding = side_of(record), granted, shown, facts.get("fracturing_reason") or ""
+                finding = (
+                    configuration_of(record),
+                    granted,
+                    shown,
+                    facts.get("fracturing_reason") or "",
+                )
                 findings.setdefault(finding, []).extend(nodes_of(measurement))
     rows = [
         Row((view.label(key[0]), *key[1:], wording.node_list(findings[key])))
-        for key in sorted(findings, key=lambda key: (view.side_order(key[0]), key))
+        for key in sorted(findings, key=lambda key: (view.order_of(key[0]), key))
     ]
     return make_table(
         f"Do the nodes fracture pages?{view.mark}",

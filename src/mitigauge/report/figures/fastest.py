@@ -40,7 +40,7 @@ def draw_fastest(view: View, figure: PaperFigure, gaps: list[Gap]) -> Picture | 
     timings = [t for t in view.timings if t.benchmark in figure.benchmarks and not t.is_control]
     if not timings:
         return None
-    kernels = list(dict.fromkeys(side.kernel for side in view.sides))
+    kernels = list(dict.fromkeys(config.kernel for config in view.configurations))
     left = MARGIN + inches(timing.configuration for timing in timings) + 0.25
     title = f"Figure {figure.number}. {figure.title}: the fastest of N runs"
     sheet = Sheet(view, title, left + _NARROWEST * len(kernels))

@@ -95,12 +95,12 @@ def _panel(sheet: Sheet, rows: list[Line]) -> None:
     axes.axvline(0, color=MUTED, linewidth=0.8)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(lambda value, _: f"{round(value * 100, 4) or 0:g}%")
-    for at, text, side in (
+    for at, text, config in (
         (cost_right, "Cost", "right"),
         (share_right, "Share (interval)", "right"),
         (cve_left, "Switching it off would expose", "left"),
     ):
-        sheet.text(at, sheet.filled - 0.1, text, color=MUTED, size=8, ha=side)
+        sheet.text(at, sheet.filled - 0.1, text, color=MUTED, size=8, ha=config)
     for line, middle, own in zip(rows, middles, cves, strict=True):
         down, cost = sheet.filled + middle, line.share.cost
         style = {"ha": "right", "color": INK if not line.part or line.part.counted else MUTED}

@@ -28,7 +28,7 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.view import View, baseline_of, side_of
+from mitigauge.report.view import View, baseline_of, configuration_of
 from mitigauge.stats.boots import SETTING, STATE
 from mitigauge.stats.result import Comparison, Timing, Verdict
 
@@ -76,10 +76,10 @@ def _panels(view: View, benchmark: str) -> Iterator[_Panel]:
         own = list(group)
         needed = {baseline_of(rows[timing]) for timing in own if timing in rows}
         for other in timings:
-            if side_of(other) in needed - set(map(side_of, own)):
+            if configuration_of(other) in needed - set(map(configuration_of, own)):
                 own.append(other)
         if needed or not (rows and all(timing.is_baseline for timing in own)):
-            yield from _cut(sorted(own, key=lambda timing: view.side_order(side_of(timing))))
+            yield from _cut(sorted(own, key=lambda timing: view.order_of(configuration_of(timing))))
 
 
 def _cut(panel: _Panel) -> list[_Panel]:
@@ -107,10 +107,10 @@ def draw_verdicts(
 
 
 def _row_label(view: View, timing: Timing) -> str:
-    side = view.label(side_of(timing))
+    config = view.label(configuration_of(timing))
     if view.comparisons:
-        return side
-    return view.subject(timing) + (f", {side}" if len(view.sides) > 1 else "")
+        return config
+    return view.subject(timing) + (f", {config}" if len(view.configurations) > 1 else "")
 
 
 def _draw_panel(view: View, sheet: Sheet, panel: _Panel, left: float, right: float) -> None:
@@ -167,7 +167,7 @@ def _slowdowns(view: View, axes: Axes, panel: _Panel) -> None:
         against = [
             row
             for row in rows.values()
-            if baseline_of(row) == side_of(timing) and position not in rows
+            if baseline_of(row) == configuration_of(timing) and position not in rows
         ]
         if against:
             dots.append(_boots(max(against, key=lambda row: row.baseline_boots), True, position))

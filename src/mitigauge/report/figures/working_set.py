@@ -22,7 +22,7 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.view import Side, View, side_of
+from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.stats.result import Timing
 
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
@@ -48,9 +48,9 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
     if not points:
         return None
     sheet = Sheet(view, "System calls between walks over memory")
-    styles = _styles(view, {side_of(point.timing) for point in points})
+    styles = _styles(view, {configuration_of(point.timing) for point in points})
     columns = int(sheet.width // (inches(map(view.label, styles)) + 0.6)) or 1
-    sheet.legend([key(view.label(side), **style) for side, style in styles.items()], columns)
+    sheet.legend([key(view.label(config), **style) for config, style in styles.items()], columns)
     for group in dict.fromkeys(point.timing.group for point in points):
         own = [point for point in points if point.timing.group == group]
         _band(view, sheet, own, styles, slowdowns=False)
@@ -62,23 +62,32 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
     return sheet.finish("working_set", caption)
 
 
-def _styles(view: View, sides: set[Side]) -> dict[Side, dict[str, Any]]:
+def _styles(view: View, configs: set[Configuration]) -> dict[Configuration, dict[str, Any]]:
     """A colour and a marker for each configuration, and a kind of line for each kernel."""
-    ordered = sorted(sides, key=view.side_order)
+    ordered = sorted(configs, key=view.order_of)
     colours = itertools.chain([INK], itertools.cycle(_COLOURS))
-    names = dict.fromkeys(side.configuration for side in ordered)
+    names = dict.fromkeys(config.name for config in ordered)
     looks = dict(zip(names, zip(colours, itertools.cycle(_MARKERS)), strict=False))
-    kernels = dict.fromkeys(side.kernel for side in ordered)
+    kernels = dict.fromkeys(config.kernel for config in ordered)
     lines = dict(zip(kernels, itertools.cycle(["-", "--", ":", "-."])))
     return {
-        side: {"color": colour, "marker": marker, "linestyle": lines[side.kernel], "markersize": 4}
-        for side in ordered
-        for colour, marker in [looks[side.configuration]]
+        config: {
+            "color": colour,
+            "marker": marker,
+            "linestyle": lines[config.kernel],
+            "markersize": 4,
+        }
+        for config in ordered
+        for colour, marker in [looks[config.name]]
     }
 
 
 def _band(
-    view: View, sheet: Sheet, points: list[_Point], styles: dict[Side, Any], slowdowns: bool
+    view: View,
+    sheet: Sheet,
+    points: list[_Point],
+    styles: dict[Configuration, Any],
+    slowdowns: bool,
 ) -> None:
     """A panel for each page size, on one scale."""
     what = (
@@ -96,8 +105,8 @@ def _band(
         panels.append(axes)
         if column:
             axes.sharey(panels[0])
-        for side, style in styles.items():
-            curve = {sizes.index(p.mib): p for p in own if side_of(p.timing) == side}
+        for config, style in styles.items():
+            curve = {sizes.index(p.mib): p for p in own if configuration_of(p.timing) == config}
             if slowdowns:
                 _slowdowns(view, axes, curve, style)
             else:

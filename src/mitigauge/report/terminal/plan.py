@@ -20,7 +20,7 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
         ("Benchmarks", ", ".join(plan.benchmarks)),
         ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
         ("Rounds", f"{'at most ' * plan.until_decided}{plan.rounds}, from seed {plan.seed}"),
-        *(_unscouted(plan, planned) if plan.needs_scouting else order),
+        *(_before_discovery(plan, planned) if plan.needs_scouting else order),
         ("Reboots", reboots if each else "none by mitigauge"),
         ("Jobs", f"{planned.jobs} that measure"),
         (
@@ -35,7 +35,7 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
         print(f"{name:<12}" + ("\n" + " " * 12).join(lines))
 
 
-def _unscouted(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
+def _before_discovery(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
     known = ", ".join(side.label for side in plan.configurations)
     return [
         (
@@ -45,7 +45,7 @@ def _unscouted(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
             "`mitigauge site check --attribute` counts them.",
         ),
         (
-            "Scouting",
+            "Discovery",
             "before the rounds, one node boots once with each switch, to see what it does: about "
             f"{duration(planned.scouting_seconds)}, and reboots that are not counted below.",
         ),

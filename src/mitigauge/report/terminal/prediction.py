@@ -43,12 +43,12 @@ def _slowdowns(forecast: Forecast) -> Table:
     baseline = wording.listing(each.baseline for each in forecast.predictions)
     return make_table(
         f"Predicted slowdown of {program} against {baseline}{_mark(forecast)}",
-        ["Configuration", ">Slowdown", ">Interval", ">If scattered"],
+        ["Configuration", ">Slowdown", ">Interval", ">Worst case"],
         rows,
         [
-            "A model gave these; the application was not timed in these boots. The interval holds "
-            "the boots' spread and the model's doubts. If scattered: should nearly every memory "
-            "access touch a new page, as in a large hash table."
+            "A model gave these; the application was not timed in these boots. The interval covers "
+            "the noise between boots and the model's uncertainty. Worst case: for random memory "
+            "access, as in a large hash table."
         ],
     )
 
