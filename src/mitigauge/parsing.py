@@ -21,9 +21,9 @@ class Misshapen(ValueError):
 
 
 def parse(kind: type[T], value: object, *, fill: bool = False) -> T:
-    """Unknown keys are kept, and an optional one that is missing becomes None.
+    """An optional key that is missing becomes None, and unknown keys are dropped.
 
-    With `fill`, any other key that is missing or null gets the empty value of its type.
+    With `fill`, any key that is missing or null gets its type's empty value, and unknown keys stay.
     """
     try:
         return cast(T, _validator(cast(Any, kind), fill).validate_python(value))
@@ -34,16 +34,15 @@ def parse(kind: type[T], value: object, *, fill: bool = False) -> T:
 
 @functools.cache
 def _validator(kind: Any, fill: bool) -> SchemaValidator:
-    return SchemaValidator(_schema(kind, fill), schema.CoreConfig(strict=True))
+    return SchemaValidator(_schema(kind, fill))
 
 
 def _schema(kind: Any, fill: bool) -> schema.CoreSchema:
     if typing.is_typeddict(kind):
         hints = typing.get_type_hints(kind)
         fields = {name: schema.typed_dict_field(_field(hint, fill)) for name, hint in hints.items()}
-        return schema.typed_dict_schema(
-            fields, extra_behavior="allow", config=schema.CoreConfig(strict=True)
-        )
+        config = schema.CoreConfig(strict=True, extra_fields_behavior="allow" if fill else "ignore")
+        return schema.typed_dict_schema(fields, config=config)
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if NoneType in inner:
         return schema.nullable_schema(_schema(inner[0], fill))

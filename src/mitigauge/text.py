@@ -1,6 +1,12 @@
-"""The one place where the bytes of a user's file become text."""
+"""Other people's text: the one place where its bytes are decoded, and where it is made safe."""
 
 import json
+import re
+
+# Control characters but the line feed, marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def decode(data: bytes) -> str:
@@ -13,3 +19,9 @@ def decode(data: bytes) -> str:
 
     encodings = [json.detect_encoding(data), "windows-1252", "latin-1"]
     return (UnicodeDammit(data, user_encodings=encodings).unicode_markup or "") if data else ""
+
+
+def printable(text: object) -> str:
+    """Spells out what a terminal or a parser would act on. Line breaks stay."""
+    lines = str(text).replace("\r\n", "\n").replace("\t", " ")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], lines)

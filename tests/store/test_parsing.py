@@ -10,7 +10,7 @@ from mitigauge.store.documents import Planned
 
 def test_what_the_nodes_write_is_what_the_types_say():
     state = read_state()
-    assert parse(State, state) == state
+    assert parse(State, state | {"cpu": state["cpu"] | {"note": "mine"}}) == state
     record = new_record(parse(Heading, {}, fill=True))
     assert parse(Record, record) == record
 

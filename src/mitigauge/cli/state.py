@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
 from mitigauge.node.state import read_state
+from mitigauge.text import printable
 
 if TYPE_CHECKING:
     from mitigauge.node.state.probe.evidence import ProbeResult
@@ -102,12 +103,7 @@ def _rows(state: State) -> Iterator[tuple[str, str | None]]:
 def _print_table(rows: list[tuple[str, str]]) -> None:
     width = max(len(name) for name, _ in rows) + 2
     for name, value in rows:
-        print(f"{name + ':':{width}}{_printable(value)}")
-
-
-def _printable(text: str) -> str:
-    """Saved text must not drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+        print(f"{name + ':':{width}}{printable(value)}")
 
 
 def _print_state(state: State, probes: "dict[str, ProbeResult]") -> None:
@@ -151,5 +147,5 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"\nThe state {verb} configuration {expected.configuration}{limit}.")
     sys.stdout.flush()
     for message in faults + notes:
-        print(_printable(message), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
     return 1 if faults else 0

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
@@ -23,7 +22,7 @@ COMPUTE = tuple(f"cpu_{k}" for k in ("integer", "float", "compression", "encrypt
 PAGE_BYTES = 4096
 
 _WALK = re.compile(r"working_set_4k_(\d{1,6})(kib|mib)")
-_EVENTS: dict[str, Callable[[dict[str, Any]], float]] = {
+_EVENTS: dict[str, Callable[[dict[str, float]], float]] = {
     "syscall": lambda work: work["calls"],
     "syscall_files": lambda work: work["calls"],
     "page_fault": lambda work: work["pages"] * work["passes"],
@@ -94,12 +93,12 @@ def _is_used(name: str) -> bool:
 
 
 def _of_one_cpu(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
-    sides: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
+    configurations: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
     for row in compare_runs(_per_event(runs), baseline).comparisons:
         if not row.is_copy:
-            sides[row.kernel, row.configuration].append(row)
+            configurations[row.kernel, row.configuration].append(row)
     found = []
-    for (kernel, configuration), rows in sides.items():
+    for (kernel, configuration), rows in configurations.items():
         # Of a benchmark that was measured at two sizes or in two states, the better known.
         best = {row.benchmark: row for row in sorted(rows, key=lambda row: row.boots)}
         if entry := best.get("syscall"):

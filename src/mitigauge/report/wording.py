@@ -8,23 +8,15 @@ from typing import Any
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
+from mitigauge.text import printable
+
 EMULATED = (
     "Emulated timings: these are the costs of QEMU without KVM, not of a real CPU. "
     "A guest's microcode is only a label."
 )
 VIRTUAL = "The nodes were virtual machines. A guest's microcode is only a label."
 
-# Control characters but the line feed, marks that reorder text, and what XML or UTF-8 cannot hold.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 _HOST_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
-
-
-def printable(text: object) -> str:
-    """Spells out what a terminal or a parser would act on. Line breaks stay."""
-    lines = str(text).replace("\r\n", "\n").replace("\t", " ")
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], lines)
 
 
 def one_line(text: object) -> str:

@@ -24,15 +24,20 @@ def failures(records: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(map(_describe, lost)))
 
 
+def planned(study: Study) -> list[Cell]:
+    return list(
+        dict.fromkeys(
+            (each["kernel"], each["name"], benchmark)
+            for plan in study.plans
+            for each in plan["configurations"]
+            for benchmark in plan["benchmarks"]
+        )
+    )
+
+
 def untried(study: Study, timed: set[Cell]) -> list[Cell]:
     """What a plan has and no record speaks of, not even as skipped or failed."""
-    planned = dict.fromkeys(
-        (each["kernel"], each["name"], benchmark)
-        for plan in study.plans
-        for each in plan["configurations"]
-        for benchmark in plan["benchmarks"]
-    )
-    lacking = [each for each in planned if each not in timed]
+    lacking = [each for each in planned(study) if each not in timed]
     tried = {
         (record["kernel"], record["configuration"], benchmark)
         for record in (study.records if lacking else ())

@@ -95,7 +95,7 @@ def _ok(view: View, rows: list[Comparison]) -> str:
 
 
 def _undecided(view: View, rows: list[Comparison]) -> str:
-    unsettled = [row for row in rows if row.verdict != Verdict.OK or _may_be_chance(row)]
+    unsettled = [row for row in rows if row.verdict != Verdict.OK or not row.is_settled]
     if not unsettled:
         return _ok(view, rows)
     benchmarks, claim = _subjects(view, unsettled)
@@ -107,10 +107,6 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
     return f"the data cannot yet tell whether {what} is {claim} ({so_far}): {_advice(unsettled)}"
 
 
-def _may_be_chance(row: Comparison) -> bool:
-    return any(caveat.kind == Kind.NOT_AFTER_CORRECTION for caveat in row.warnings)
-
-
 def _advice(rows: list[Comparison]) -> str:
     if needed := [row.boots_needed for row in rows if row.boots_needed]:
         times = wording.count(max(needed), "more time")
@@ -118,11 +114,11 @@ def _advice(rows: list[Comparison]) -> str:
             times = f"{min(needed)} to {times}"
         rest = "" if len(needed) == len(rows) else f" to decide {len(needed)} of {len(rows)} rows"
         return f"boot each node about {times} in each configuration{rest}"
-    if any(map(_may_be_chance, rows)):
+    if any(row.warns(Kind.NOT_AFTER_CORRECTION) for row in rows):
         return "what was seen could still be chance, so run at least one more round"
     if any(row.interval is None for row in rows):
         return "these timings give no interval, and the notes say what to measure"
-    if any(c.kind in (Kind.UNPAIRED, Kind.NODES_DISAGREE) for row in rows for c in row.warnings):
+    if any(row.warns(Kind.UNPAIRED, Kind.NODES_DISAGREE) for row in rows):
         return "the nodes differ too much for more boots to decide it, so see the notes"
     return "at this noise, more boots are unlikely to decide a slowdown so near the tolerance"
 
@@ -141,7 +137,7 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
             clauses.append(f"{what} {one if len(names) == 1 else several}")
     uncompared = (Kind.NO_BASELINE, Kind.NOT_MEASURED, Kind.KEPT_APART)
-    if view.comparisons and not clauses and any(w.kind in uncompared for w in view.result.warnings):
+    if view.comparisons and not clauses and view.result.warns(*uncompared):
         clauses.append("not everything could be compared (see the warnings)")
     if any(row.shares_a_boot for row in view.comparisons):
         clauses.append("some nodes were not rebooted between the two sides")

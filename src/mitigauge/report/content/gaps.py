@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
 from mitigauge.report.view import Configuration, View, benchmark_order, configuration_of
+from mitigauge.store.failures import planned
 from mitigauge.store.records import counted, nodes_of
 
 WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, RETRIED = _KINDS = (
@@ -110,14 +111,9 @@ def _losses(record: Record) -> Iterator[_Loss]:
 def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known = {(loss.benchmark, loss.config) for loss in losses}
     known |= {(timing.benchmark, configuration_of(timing)) for timing in view.timings}
-    planned = dict.fromkeys(
-        (benchmark, Configuration(configuration["kernel"], configuration["name"]))
-        for plan in view.study.plans
-        for configuration in plan["configurations"]
-        for benchmark in plan["benchmarks"]
-    )
+    wanted = [(name, Configuration(*config)) for *config, name in planned(view.study)]
     reason = "It is in the plan, but has no record."
-    return [_Loss(MISSING, *pair, (), reason) for pair in planned if pair not in known]
+    return [_Loss(MISSING, *pair, (), reason) for pair in wanted if pair not in known]
 
 
 def _grouped(view: View, losses: list[_Loss]) -> list[Gap]:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from mitigauge.report import wording
 from mitigauge.report.figures.sheet import Picture
+from mitigauge.text import printable
 
 #: Past this, the page holds its figures as bitmaps, to stay small enough for e-mail.
 _MOST_SVG_BYTES = 2_500_000
@@ -59,7 +60,7 @@ def _small_png_url(picture: Picture) -> Markup:
 
 
 def _html_text(value: object) -> str:
-    return value if isinstance(value, Markup) else wording.printable(value)
+    return value if isinstance(value, Markup) else printable(value)
 
 
 def _markdown_text(value: object) -> str:

@@ -10,7 +10,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from mitigauge.report.table import Table
-from mitigauge.report.wording import one_line, printable
+from mitigauge.report.wording import one_line
+from mitigauge.text import printable
 
 _STYLES = {"slower": "bold red", "ok": "blue", "inconclusive": "yellow"}
 _RULE_UNDER_HEADINGS = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)

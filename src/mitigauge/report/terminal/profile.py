@@ -1,6 +1,7 @@
 """A profile in the terminal. It imports little, since its start counts against the command."""
 
 from mitigauge.predict.profile.document import Profile
+from mitigauge.text import printable
 
 _DISTURBED = (
     "strace stopped the command at every call, so the times and context switches are disturbed. "
@@ -18,7 +19,7 @@ def profile_lines(profile: Profile, figures: bool) -> list[str]:
         notes.append("These times are emulated, and say nothing about a real CPU.")
     lines = _figures(profile) if figures else []
     lines += [f"mitigauge: warning: {note}" for note in notes]
-    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
+    return [printable(line).replace("\n", "\\n") for line in lines]
 
 
 def _figures(profile: Profile) -> list[str]:

@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from mitigauge.settings.values import fold_nodes
+from mitigauge.text import printable
 
 _QUIET_SECONDS = 30
 _MOST_ROWS = 12
@@ -43,8 +44,7 @@ class Progress:
     def say(self, text: str) -> None:
         self._spoke = time.monotonic()
         minutes, seconds = divmod(round(self._spoke - self._began), 60)
-        shown = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
-        line = f"[{minutes:3}:{seconds:02}] " + shown.replace("\n", "\n" + " " * 9)
+        line = f"[{minutes:3}:{seconds:02}] " + printable(text).replace("\n", "\n" + " " * 9)
         # A lost login takes the terminal with it, and the nodes must still be restored.
         with contextlib.suppress(OSError):
             if self._live:

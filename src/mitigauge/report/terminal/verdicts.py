@@ -9,9 +9,9 @@ from mitigauge.report.content.gaps import Gap, find_gaps
 from mitigauge.report.content.slowdowns import fastest_table, general_warnings, verdict_table
 from mitigauge.report.terminal.console import print_paragraphs, print_table, say
 from mitigauge.report.view import View
-from mitigauge.report.wording import printable
 from mitigauge.stats.result import Result
 from mitigauge.store.study import Study
+from mitigauge.text import printable
 
 
 def print_summary(study: Study, result: Result) -> None:
