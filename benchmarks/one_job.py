@@ -23,9 +23,9 @@ def built(check: str, folder: Path) -> Path:
 
 
 class Job:
-    """`order` overrides the keys of the job's one order."""
+    """`given` overrides the keys of the job's one BenchmarkSpec."""
 
-    def __init__(self, folder: Path, program: Path, python: str = sys.executable, **order: Any):
+    def __init__(self, folder: Path, program: Path, python: str = sys.executable, **given: Any):
         self.path = folder / "record.json"
         defaults = {
             "benchmark": program.parent.name,
@@ -47,7 +47,7 @@ class Job:
             "limit_seconds": 3600,
             "controls": [],
             "expectations": {"here": {"configuration": "as_booted"}},
-            "orders": [defaults | order],
+            "benchmarks": [defaults | given],
         }
         space = Workspace(Site(), folder)
         space.install()

@@ -32,7 +32,7 @@ class application(Benchmark):
 
     def amend_job(self, job: dict[str, Any]) -> None:
         wanted = assignment().site.application[self.application_name]
-        job["orders"][0]["inputs"] = wanted.model_dump(exclude={"runs"})
+        job["benchmarks"][0]["inputs"] = wanted.model_dump(exclude={"runs"})
 
 
 if NAMES:

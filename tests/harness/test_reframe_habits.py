@@ -106,7 +106,7 @@ def test_a_dry_run_writes_the_real_job_and_runs_nothing(reframe, tmp_path):
     for part in ("#SBATCH --partition=test", "#SBATCH --constraint=mg_", "mitigauge-job.json"):
         assert part in script.read_text()
     job = json.loads(script.with_name("mitigauge-job.json").read_text())
-    assert (job["nodes"], job["orders"][0]["sizes"]) == (["n1", "n2"], {"calls": 77})
+    assert (job["nodes"], job["benchmarks"][0]["sizes"]) == (["n1", "n2"], {"calls": 77})
 
 
 def processor(done):

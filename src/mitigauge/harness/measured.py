@@ -28,7 +28,7 @@ class Measured(Case):
     def amend_job(self, job: Json) -> None:
         # The record stays in the stage folder until the sanity function has seen every run.
         job["record"] = str(self._held())
-        for order in job["orders"]:
+        for order in job["benchmarks"]:
             order["inputs"] = {
                 "command": ["bash", "-c", " ".join([self.executable, *self.executable_opts])],
                 "ranks": self.num_tasks,

@@ -98,7 +98,7 @@ class Spec:
                 node: expectations.of_node(self.side, self.configuration, self.references.get(node))
                 for node in self.order.nodes
             },
-            "orders": [shared | self._benchmark(name) for name in self.order.units],
+            "benchmarks": [shared | self._benchmark(name) for name in self.order.units],
         }
 
     def _benchmark(self, name: str) -> Json:
@@ -116,7 +116,7 @@ class Spec:
     def write_instead(self, status: str, reason: str) -> Record:
         """For work that was not started, and would end this way again."""
         record = new_record(self.heading) | {"job": None}
-        orders = [self._benchmark(name) for name in self.order.units]
+        orders: list[Any] = [self._benchmark(name) for name in self.order.units]
         give_up(record, orders, self.folder.plan.controls, status, reason)
         return self._write(record)
 

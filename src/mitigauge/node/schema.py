@@ -4,7 +4,7 @@ import sys
 from typing import Any, Dict, List, Optional
 
 if sys.version_info >= (3, 8):
-    from typing import TypedDict
+    from typing import TypedDict as TypedDict
 else:
 
     class TypedDict(dict):
@@ -169,6 +169,57 @@ class Record(Heading):
     virtual: bool
     nodes: Dict[str, NodeStates]
     measurements: List[Measurement]
+
+
+class Mpi(TypedDict):
+    launcher: str
+    flavour: Optional[str]
+    options: List[str]
+
+
+class BenchmarkSpec(TypedDict):
+    """One benchmark of a job."""
+
+    benchmark: str
+    parameters: Values
+    #: "node", "pair" or "turns".
+    placement: str
+    #: Each is one node, or the two of a pair with the leader first.
+    units: List[List[str]]
+    sizes: Values
+    runs: int
+    warmups: int
+    #: The Python file that defines `runs(task)`.
+    program: str
+    version: int
+    inputs: Values
+    scratch: Optional[str]
+    mpi: Mpi
+
+
+class Allocation(TypedDict, total=False):
+    """Where a job of any kind runs. These are added as the job is written and started."""
+
+    nodes: List[str]
+    #: With no Slurm.
+    local: bool
+    slurm_bin: Optional[str]
+    #: Starts a worker.
+    command: List[str]
+
+
+class JobSpec(Allocation):
+    """All that a measuring job is told: one check, on one group of nodes, in one boot."""
+
+    heading: Heading
+    #: The file to write.
+    record: str
+    #: A part of the Slurm comment of every job for these nodes and this boot.
+    same_boot: str
+    limit_seconds: int
+    controls: List[str]
+    expectations: Dict[str, Expectation]
+    benchmarks: List[BenchmarkSpec]
 
 
 class RankUsage(TypedDict):

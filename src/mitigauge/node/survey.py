@@ -1,15 +1,22 @@
 """A job that only looks: each node's state and, when asked, what the preflight wants to know."""
 
-from typing import Any, Dict
+from typing import Optional
 
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import assemble
+from mitigauge.node.schema import Allocation, Values
 
 
-def run(spec: Dict[str, Any]) -> int:
-    with assemble(spec) as crew:
-        answer = {"states": crew.ask("state")}
+class StateJobSpec(Allocation, total=False):
+    #: The file to write.
+    answer: str
+    inspect: Optional[Values]
+
+
+def run(spec: StateJobSpec) -> int:
+    with assemble(spec) as coordinator:
+        answer = {"states": coordinator.ask("state")}
         if spec.get("inspect"):
-            answer["inspections"] = crew.ask("inspect", wanted=spec["inspect"])
+            answer["inspections"] = coordinator.ask("inspect", wanted=spec["inspect"])
     write_json(spec["answer"], answer)
     return 0

@@ -6,7 +6,7 @@ import os
 import subprocess
 from typing import Any, Dict, Iterator, List
 
-Json = Dict[str, Any]
+from mitigauge.node.schema import Allocation
 
 #: For workers to clear their nodes. The job has 15 s from its own time limit to Slurm's.
 _LEAVING_SECONDS = 13
@@ -16,7 +16,7 @@ class WorkerLost(Exception):
     """A node stopped answering."""
 
 
-def slurm_program(spec: Json, name: str) -> str:
+def slurm_program(spec: Allocation, name: str) -> str:
     """From the job's PATH, else from the site's folder."""
     folders = [*os.get_exec_path(), spec["slurm_bin"]]
     paths = (os.path.join(folder, name) for folder in folders if folder)
@@ -33,11 +33,11 @@ class Coordinator:
             self._requests.write(json.dumps(dict(arguments, do=do)) + "\n")
             self._requests.flush()
 
-    def ask(self, do: str, **arguments: Any) -> Json:
+    def ask(self, do: str, **arguments: Any) -> Dict[str, Any]:
         """Every node's answer, by node."""
         self.tell(do, **arguments)
         pieces = dict.fromkeys(self._nodes, "")
-        answers: Json = {}
+        answers: Dict[str, Any] = {}
         while len(answers) < len(self._nodes):
             line = self._answers.readline()
             if not line:
@@ -56,7 +56,7 @@ class Coordinator:
 
 
 @contextlib.contextmanager
-def assemble(spec: Json) -> Iterator[Coordinator]:
+def assemble(spec: Allocation) -> Iterator[Coordinator]:
     count, command = len(spec["nodes"]), spec["command"]
     if count > 1:
         shape = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]

@@ -7,19 +7,18 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any, Dict, Iterator, List
+from typing import Dict, Iterator, List
 
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
 from mitigauge.node.job.record import give_up, new_record, unmeasured
-from mitigauge.node.schema import Measurement, Record
+from mitigauge.node.schema import JobSpec, Measurement, NodeStates, Record
 from mitigauge.node.state.verify import changes, verify
 
-Json = Dict[str, Any]
 Unit = List[str]
 
 
-def run(spec: Json) -> int:
+def run(spec: JobSpec) -> int:
     if spec["local"]:
         # With no Slurm to keep benchmarks apart, they queue on a file that every user can open.
         fcntl.flock(os.open("/proc/cpuinfo", os.O_RDONLY), fcntl.LOCK_EX)
@@ -34,7 +33,7 @@ def run(spec: Json) -> int:
         record["reason"] = "The job was cancelled."
         if stop.code == 128 + signal.SIGALRM:
             late = "The job ran out of time. Raise limits.job_minutes in the site file."
-            give_up(record, spec["orders"], spec["controls"], "failed", late)
+            give_up(record, spec["benchmarks"], spec["controls"], "failed", late)
     signal.alarm(0)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     record["seconds"] = time.monotonic() - began
@@ -51,7 +50,7 @@ def run(spec: Json) -> int:
 
 
 @contextlib.contextmanager
-def _reaping(spec: Json) -> Iterator[None]:
+def _reaping(spec: JobSpec) -> Iterator[None]:
     """On one node the job stands in for a reaper that is killed. On more, srun ends the step."""
     if len(spec["nodes"]) > 1:
         yield
@@ -65,11 +64,11 @@ def _reaping(spec: Json) -> Iterator[None]:
         from mitigauge.node.job import scratch
 
         reaper.end_descendants()
-        scratch.sweep_after(spec["orders"], spec["nodes"][0])
+        scratch.sweep_after(spec["benchmarks"], spec["nodes"][0])
         raise
 
 
-def _cancel_same_boot(spec: Json) -> None:
+def _cancel_same_boot(spec: JobSpec) -> None:
     """A node that fell back to its normal boot would be rebooted again for each of these jobs."""
     which = [f"--name={os.environ['SLURM_JOB_NAME']}", f"--user={os.getuid()}", "--states=PENDING"]
     squeue = [slurm_program(spec, "squeue"), "--noheader", "--all", "--format=%i %k", *which]
@@ -79,7 +78,7 @@ def _cancel_same_boot(spec: Json) -> None:
         subprocess.call([slurm_program(spec, "scancel"), *jobs])
 
 
-def _fill(record: Record, coordinator: Coordinator, spec: Json) -> None:
+def _fill(record: Record, coordinator: Coordinator, spec: JobSpec) -> None:
     nodes = record["nodes"]
     for node, state in sorted(coordinator.ask("state").items()):
         verdict = verify(state, spec["expectations"][node])
@@ -95,7 +94,7 @@ def _fill(record: Record, coordinator: Coordinator, spec: Json) -> None:
         return
     measurements = [
         measurement
-        for index in range(len(spec["orders"]))
+        for index in range(len(spec["benchmarks"]))
         for measurement in _measure(coordinator, spec, index, nodes)
     ]
     for node, state in coordinator.ask("state").items():
@@ -122,17 +121,17 @@ def _is_wrong(record: Record) -> bool:
 
 
 def _measure(
-    coordinator: Coordinator, spec: Json, index: int, nodes: Json
+    coordinator: Coordinator, spec: JobSpec, index: int, nodes: Dict[str, NodeStates]
 ) -> Iterator[Measurement]:
-    order, token = spec["orders"][index], os.urandom(16).hex()
-    for units in _turns(order["units"], order["placement"] == "turns"):
+    benchmark, token = spec["benchmarks"][index], os.urandom(16).hex()
+    for units in _turns(benchmark["units"], benchmark["placement"] == "turns"):
         peers = [unit[1] for unit in units if len(unit) > 1]
-        places = coordinator.ask("listen", nodes=peers) if peers else {}
+        places = coordinator.ask("listen", nodes=peers, token=token) if peers else {}
         leaders = {unit[0]: places[unit[1]] if len(unit) > 1 else None for unit in units}
-        coordinator.ask("measure", order=index, leaders=leaders, token=token)
+        coordinator.ask("measure", index=index, leaders=leaders)
         results = coordinator.ask("report")
         for unit in units:
-            measurement = unmeasured(order, unit, spec["controls"], "failed", "")
+            measurement = unmeasured(benchmark, unit, spec["controls"], "failed", "")
             measurement.update(results[unit[0]])
             measurement["boot"] = nodes[unit[0]]["before"]["boot_id"]
             for peer in unit[1:]:

@@ -1,10 +1,12 @@
 """The command that starts MPI ranks from inside a task."""
 
 import os
-from typing import Any, Dict, List
+from typing import List
+
+from mitigauge.node.schema import Mpi
 
 
-def launcher(site: Dict[str, Any], ranks: int, nodes: List[str], cores: List[int]) -> List[str]:
+def launcher(site: Mpi, ranks: int, nodes: List[str], cores: List[int]) -> List[str]:
     each = -(-ranks // len(nodes))
     bind = each <= _physical_cores(cores)
     if site["launcher"] == "srun" and "SLURM_JOB_ID" in os.environ:
@@ -29,7 +31,7 @@ def _without(names: List[str]) -> List[str]:
     return ["env"] + [word for name in names for word in ("-u", name)]
 
 
-def _srun(site: Dict[str, Any], ranks: int, nodes: List[str], each: int, bind: bool) -> List[str]:
+def _srun(site: Mpi, ranks: int, nodes: List[str], each: int, bind: bool) -> List[str]:
     # The task is itself a step of one task a node, and srun would inherit that shape.
     kept = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME")
     inherited = [name for name in os.environ if name.startswith("SLURM_") and name not in kept]

@@ -3,11 +3,21 @@
 import hmac
 import json
 import socket
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict
 
 from mitigauge.node.job.workload import Peer, Skipped, WorkFailed
+from mitigauge.node.schema import TypedDict, Values
 
 _CONNECT_SECONDS = 120
+
+
+class Address(TypedDict):
+    """Where the second node of a pair listens, and the word that it asks of a caller."""
+
+    node: str
+    host: str
+    port: int
+    token: str
 
 
 class RemotePeer(Peer):
@@ -61,13 +71,13 @@ def serve(listener: socket.socket, token: str, server: Callable[[], Any]) -> Non
             if hmac.compare_digest(greeting, json.dumps(token).encode()):
                 connection.settimeout(None)
                 for request in iter(line.readline, ""):
-                    _send(line, _answer(server, json.loads(request)))
+                    _send(line, _answer(server, **json.loads(request)))
                 return
 
 
-def _answer(server: Callable[[], Any], request: Dict[str, Any]) -> Dict[str, Optional[Any]]:
+def _answer(server: Callable[[], Any], method: str, arguments: Values) -> Dict[str, object]:
     try:
-        return {"value": getattr(server(), request["method"])(**request["arguments"])}
+        return {"value": getattr(server(), method)(**arguments)}
     except Skipped as reason:
         return {"skipped": str(reason)}
     except Exception as error:  # The leader must hear of any fault, or it would wait for ever.

@@ -2,10 +2,10 @@
 
 import os
 import time
-from typing import Any, Dict, List, Sequence
+from typing import List, Sequence
 
 from mitigauge import __version__
-from mitigauge.node.schema import Heading, Measurement, Record
+from mitigauge.node.schema import BenchmarkSpec, Heading, Measurement, Record
 
 FORMAT = 1
 
@@ -30,16 +30,16 @@ def new_record(heading: Heading) -> Record:
 
 
 def unmeasured(
-    order: Dict[str, Any], unit: Sequence[str], controls: Sequence[str], status: str, reason: str
+    spec: BenchmarkSpec, unit: Sequence[str], controls: Sequence[str], status: str, reason: str
 ) -> Measurement:
     """A measurement that has no runs."""
     return {
-        "benchmark": order["benchmark"],
+        "benchmark": spec["benchmark"],
         "node": "+".join(unit),
         "nodes": list(unit),
         "boot": None,
         "control": unit[0] in controls,
-        "parameters": order["parameters"],
+        "parameters": spec["parameters"],
         "status": status,
         "reason": reason,
         "work": {},
@@ -51,12 +51,16 @@ def unmeasured(
 
 
 def give_up(
-    record: Record, orders: List[Any], controls: Sequence[str], status: str, reason: str
+    record: Record,
+    benchmarks: List[BenchmarkSpec],
+    controls: Sequence[str],
+    status: str,
+    reason: str,
 ) -> None:
     """Says of each thing asked for that it would end this way again."""
     measurements = [
-        unmeasured(order, unit, controls, status, reason)
-        for order in orders
-        for unit in order["units"]
+        unmeasured(spec, unit, controls, status, reason)
+        for spec in benchmarks
+        for unit in spec["units"]
     ]
     record.update({"status": status, "reason": reason, "measurements": measurements})

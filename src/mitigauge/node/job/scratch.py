@@ -5,16 +5,16 @@ import fcntl
 import os
 import re
 import shutil
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, List, Optional, Tuple
 
 from mitigauge.node.job.workload import WorkFailed
+from mitigauge.node.schema import BenchmarkSpec
 
-_CURE = "name another under [paths] in the site file, or with no site in TMPDIR."
+_HINT = "name another under [paths] in the site file, or with no site in TMPDIR."
 
 
-def parent_of(order: Dict[str, Any]) -> Optional[str]:
-    parent: Optional[str] = order["inputs"].get("scratch") or order["scratch"]
-    return parent
+def parent_of(spec: BenchmarkSpec) -> Optional[str]:
+    return spec["inputs"].get("scratch") or spec["scratch"]
 
 
 @contextlib.contextmanager
@@ -27,14 +27,14 @@ def scratch_folder(parent: Optional[str], node: str) -> Iterator[str]:
     except OSError as error:
         raise WorkFailed(
             f"Cannot make a scratch folder in {parent} on {node}: {error.strerror}. "
-            f"Make that writable, or {_CURE}"
+            f"Make that writable, or {_HINT}"
         ) from error
     try:
         yield folder
     except (WorkFailed, OSError) as error:
         if _is_full(folder):
             raise WorkFailed(
-                f"{parent} on {node} is full. Free some, or {_CURE}\n{error}"
+                f"{parent} on {node} is full. Free some, or {_HINT}\n{error}"
             ) from error
         raise
     finally:
@@ -53,8 +53,8 @@ def sweep(parent: Optional[str], node: str) -> None:
                     _remove_if_abandoned(os.path.join(parent, name))
 
 
-def sweep_after(orders: List[Dict[str, Any]], node: str) -> None:
-    for parent in {parent_of(order) for order in orders}:
+def sweep_after(benchmarks: List[BenchmarkSpec], node: str) -> None:
+    for parent in set(map(parent_of, benchmarks)):
         sweep(parent, node)
 
 

@@ -7,27 +7,45 @@ import itertools
 import math
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Any, Iterator, List, Optional
 
 from mitigauge.node.job.load import LoadWatch, warning
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
+from mitigauge.node.schema import BenchmarkSpec, State, TypedDict, Values
 
 if TYPE_CHECKING:
     import socket
 
-Json = Dict[str, Any]
+    from mitigauge.node.job.peer import Address
+
 
 #: Set by the job's script to what the module system said, if a module could not be loaded.
 MODULE_ERROR = "MITIGAUGE_MODULE_ERROR"
 
 
+class Outcome(TypedDict, total=False):
+    """The keys of a Measurement that one node fills in."""
+
+    status: str
+    reason: Optional[str]
+    work: Values
+    facts: Values
+    warnings: List[str]
+    warmups: List[Run]
+    runs: List[Run]
+
+
 def measure(
-    order: Json, node: str, state: Json, other: Optional[Json] = None, reaper: Optional[int] = None
-) -> Json:
+    spec: BenchmarkSpec,
+    node: str,
+    state: State,
+    other: "Optional[Address]" = None,
+    reaper: Optional[int] = None,
+) -> Outcome:
     """`other` says where the peer listens; without it a pair is this node twice."""
-    measurement: Json = {"status": "ok", "reason": None, "warmups": [], "runs": []}
-    task = Task(order, node, state, "")
+    measurement: Outcome = {"status": "ok", "reason": None, "warmups": [], "runs": []}
+    task = Task(spec, node, state)
     try:
         with contextlib.ExitStack() as cleanup:
             if other:
@@ -35,30 +53,30 @@ def measure(
 
                 # First, so that the peer is released however the rest goes.
                 task.peer = cleanup.enter_context(contextlib.closing(peer.RemotePeer(**other)))
-            program = cleanup.enter_context(_opened(order, task))
-            if order["placement"] == "pair" and not other:
-                server = cleanup.enter_context(_server(order, node, state))
+            program = cleanup.enter_context(_opened(spec, task))
+            if spec["placement"] == "pair" and not other:
+                server = cleanup.enter_context(_server(spec, node, state))
                 task.peer = Peer(node, server)
             watch = LoadWatch(reaper or os.getpid())
             runs = _take(program, task)
             culprit = watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
             if culprit:
                 task.warn(warning(culprit))
-        measurement.update(warmups=runs[: order["warmups"]], runs=runs[order["warmups"] :])
+        measurement.update({"warmups": runs[: spec["warmups"]], "runs": runs[spec["warmups"] :]})
     except Skipped as reason:
-        measurement.update(status="skipped", reason=str(reason))
+        measurement.update({"status": "skipped", "reason": str(reason)})
     except (WorkFailed, OSError) as error:
-        measurement.update(status="failed", reason=str(error))
+        measurement.update({"status": "failed", "reason": str(error)})
     except Exception as error:  # A fault in one program must not lose the job's other results.
         sys.excepthook(type(error), error, error.__traceback__)
-        measurement.update(status="failed", reason=f"{order['benchmark']} broke: {error!r}")
-    measurement.update(work=task.work, facts=task.facts, warnings=task.warnings)
+        measurement.update({"status": "failed", "reason": f"{spec['benchmark']} broke: {error!r}"})
+    measurement.update({"work": task.work, "facts": task.facts, "warnings": task.warnings})
     return measurement
 
 
 def serve(
-    order: Json, node: str, state: Json, listener: "socket.socket", token: str, reaper: int
-) -> Json:
+    spec: BenchmarkSpec, node: str, state: State, listener: "socket.socket", token: str, reaper: int
+) -> Outcome:
     """What the second node of a pair adds to the measurement."""
     from mitigauge.node.job import peer
 
@@ -67,7 +85,7 @@ def serve(
         # Made at the first call, so that its failure reaches the leader as an answer.
         @functools.lru_cache(maxsize=None)
         def server() -> Any:
-            return cleanup.enter_context(_server(order, node, state))
+            return cleanup.enter_context(_server(spec, node, state))
 
         peer.serve(listener, token, server)
     culprit = watch.culprit(with_steps=True)
@@ -75,17 +93,17 @@ def serve(
 
 
 @contextlib.contextmanager
-def _opened(order: Json, task: Task) -> Iterator[Any]:
+def _opened(spec: BenchmarkSpec, task: Task) -> Iterator[Any]:
     """The program's module, with the task's scratch folder and processes around it."""
     if MODULE_ERROR in os.environ:
         raise WorkFailed(f"A module could not be loaded: {os.environ[MODULE_ERROR].strip()}")
-    with scratch_folder(parent_of(order), task.node) as folder:
+    with scratch_folder(parent_of(spec), task.node) as folder:
         task.scratch = folder
         task.note(file_system=file_system(folder)["type"])
         before = set(sys.modules)
         sys.path.insert(0, task.source)
         try:
-            yield importlib.import_module(os.path.basename(order["program"])[: -len(".py")])
+            yield importlib.import_module(os.path.basename(spec["program"])[: -len(".py")])
         finally:
             task.end_children()
             sys.path.remove(task.source)
@@ -95,9 +113,9 @@ def _opened(order: Json, task: Task) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _server(order: Json, node: str, state: Json) -> Iterator[Any]:
-    task = Task(order, node, state, "")
-    with _opened(order, task) as program:
+def _server(spec: BenchmarkSpec, node: str, state: State) -> Iterator[Any]:
+    task = Task(spec, node, state)
+    with _opened(spec, task) as program:
         if hasattr(program, "Server"):
             with contextlib.closing(program.Server(task)) as server:
                 yield server

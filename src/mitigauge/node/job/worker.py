@@ -4,11 +4,16 @@ import contextlib
 import json
 import os
 import sys
-from typing import Any, Dict, Optional
+from typing import TYPE_CHECKING, Any, Dict, List, Optional
 
+from mitigauge.node.schema import JobSpec, State
 from mitigauge.node.state import read_state
 
-Json = Dict[str, Any]
+# Each request imports what it needs, since a job that only reads states should start quickly.
+if TYPE_CHECKING:
+    from mitigauge.node.job.peer import Address
+    from mitigauge.node.job.task import Outcome
+
 
 #: srun interleaves the lines of its tasks once they pass 1,024 bytes.
 _PIECE = 800
@@ -18,51 +23,47 @@ def node_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
 
 
-def _node_name(spec: Json) -> str:
-    return str(spec["nodes"][0]) if spec["local"] else node_name()
+def _node_name(spec: JobSpec) -> str:
+    return spec["nodes"][0] if spec["local"] else node_name()
 
 
 class _Worker:
-    def __init__(self, spec: Json):
+    def __init__(self, spec: JobSpec):
         self._spec = spec
         self._node = _node_name(spec)
-        self._state: Json = {}
-        self._measurement: Optional[Json] = None
+        self._outcome: Optional["Outcome"] = None
 
-    def state(self) -> Json:
-        self._state = dict(read_state())
+    def state(self) -> State:
+        self._state = read_state()
         return self._state
 
-    def inspect(self, wanted: Json) -> Any:
+    def inspect(self, wanted: Any) -> Any:
         from mitigauge.node import inspection
 
         return inspection.inspect(wanted)
 
-    def listen(self, nodes: Any) -> Optional[Json]:
+    def listen(self, nodes: List[str], token: str) -> Optional["Address"]:
         from mitigauge.node.job import peer
 
         if self._node not in nodes:
             return None
-        self._listener = peer.listen()
+        self._listener, self._token = peer.listen(), token
         port = self._listener.getsockname()[1]
-        return {"node": self._node, "host": os.uname().nodename, "port": port}
+        return {"node": self._node, "host": os.uname().nodename, "port": port, "token": token}
 
-    def measure(self, order: int, leaders: Json, token: str) -> None:
+    def measure(self, index: int, leaders: Dict[str, Optional["Address"]]) -> None:
         """Keeps the result until asked, so that no node is woken by another's."""
         from mitigauge.node.job import task
 
-        wanted, reaper = self._spec["orders"][order], os.getppid()
+        work, reaper = (self._spec["benchmarks"][index], self._node, self._state), os.getppid()
         if self._node in leaders:
-            other = leaders[self._node] and dict(leaders[self._node], token=token)
-            self._measurement = task.measure(wanted, self._node, self._state, other, reaper)
+            self._outcome = task.measure(*work, leaders[self._node], reaper)
         elif any(other and other["node"] == self._node for other in leaders.values()):
-            self._measurement = task.serve(
-                wanted, self._node, self._state, self._listener, token, reaper
-            )
+            self._outcome = task.serve(*work, self._listener, self._token, reaper)
 
-    def report(self) -> Optional[Json]:
-        measurement, self._measurement = self._measurement, None
-        return measurement
+    def report(self) -> Optional["Outcome"]:
+        outcome, self._outcome = self._outcome, None
+        return outcome
 
     def answer(self, value: Any, line: Any) -> None:
         text = json.dumps(value)
@@ -72,20 +73,13 @@ class _Worker:
             line.flush()
 
 
-def run(spec: Json) -> int:
-    if "orders" in spec:
-        _obey_under_reaper(spec)
-        return 0
-    _obey(spec)
-    # A job that only looks, such as the one that ends a campaign, clears up after killed ones.
-    for parent in spec.get("scratch", ()):
-        from mitigauge.node.job import scratch
-
-        scratch.sweep(parent, _node_name(spec))
+def run(spec: JobSpec) -> int:
+    # A job that only reads states starts nothing that could be left behind.
+    (_obey_under_reaper if "benchmarks" in spec else _obey)(spec)
     return 0
 
 
-def _obey_under_reaper(spec: Json) -> None:
+def _obey_under_reaper(spec: JobSpec) -> None:
     from mitigauge.node.job import reaper, scratch
 
     has_left = reaper.split()
@@ -94,13 +88,13 @@ def _obey_under_reaper(spec: Json) -> None:
         sys.stdout.flush()
         os._exit(0)
     if not has_left:
-        scratch.sweep_after(spec["orders"], _node_name(spec))
+        scratch.sweep_after(spec["benchmarks"], _node_name(spec))
         # Said, and not shown by the exit code: srun would kill the other nodes' workers uncleared.
         with contextlib.suppress(BrokenPipeError):
             os.write(1, f"mitigauge {_node_name(spec)} !\n".encode())
 
 
-def _obey(spec: Json) -> None:
+def _obey(spec: JobSpec) -> None:
     # Whatever a workload prints goes to the job's log, never among the answers.
     with os.fdopen(os.dup(1), "w") as line:
         os.dup2(2, 1)

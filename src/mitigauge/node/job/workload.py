@@ -8,8 +8,9 @@ import subprocess
 from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
 from mitigauge.node.job import mpi, processes, stopwatch
+from mitigauge.node.schema import BenchmarkSpec, State, Values
 
-Run = Dict[str, Any]
+Run = Values
 Environment = Optional[Dict[str, str]]
 
 
@@ -44,23 +45,24 @@ class Task:
 
     peer: Peer
 
-    def __init__(self, order: Dict[str, Any], node: str, state: Dict[str, Any], scratch: str):
-        self.benchmark: str = order["benchmark"]
-        self.sizes: Dict[str, Any] = order["sizes"]
-        self.parameters: Dict[str, Any] = order["parameters"]
-        self.inputs: Dict[str, Any] = order["inputs"]
-        self.total_runs: int = order["warmups"] + order["runs"]
-        self.source: str = os.path.dirname(order["program"])
-        self.scratch = scratch
+    def __init__(self, spec: BenchmarkSpec, node: str, state: State):
+        self.benchmark = spec["benchmark"]
+        self.sizes = spec["sizes"]
+        self.parameters = spec["parameters"]
+        self.inputs = spec["inputs"]
+        self.total_runs = spec["warmups"] + spec["runs"]
+        self.source = os.path.dirname(spec["program"])
+        #: An empty folder, removed when the task ends.
+        self.scratch = ""
         self.cores = sorted(os.sched_getaffinity(0))
         self.state = state
         self.node = node
-        self.work: Dict[str, Any] = dict(self.sizes, version=order["version"])
-        self.facts: Dict[str, Any] = {}
+        self.work: Values = dict(self.sizes, version=spec["version"])
+        self.facts: Values = {}
         self.warnings: List[str] = []
         #: Whether Slurm may start some of the work, which is then no descendant of this process.
         self.may_start_steps = False
-        self._mpi = order["mpi"]
+        self._mpi = spec["mpi"]
         self._children: List["subprocess.Popen[Any]"] = []
 
     def require(self, program: str) -> str:
@@ -140,7 +142,7 @@ class Task:
 
     def stream(
         self, argv: Sequence[str], cwd: Optional[str] = None, env: Environment = None
-    ) -> Iterator[Dict[str, Any]]:
+    ) -> Iterator[Values]:
         """The JSON objects, one a line, of a program that times itself.
 
         They are read once it has ended, so that nothing here wakes during its runs, and so that a
