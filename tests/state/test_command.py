@@ -67,7 +67,7 @@ def test_the_table_says_what_it_cannot_tell_and_escapes_nothing(state):
     code, out, _ = state("spectre_v2:Mitigation: Retpolines; \x07\x9b2J\n")
     assert code == 0
     assert "PTI:       cannot tell\nretpoline: on\n" in out
-    assert out.endswith("Retpolines; ??2J\n")
+    assert out.endswith("Retpolines; \\x07\\x9b2J\n")
 
 
 @pytest.mark.parametrize(
