@@ -14,7 +14,7 @@ from mitigauge.settings.protocols import Size, size
 class Benchmark(rfm.RunOnlyRegressionTest, Case):  # type: ignore[misc]
     """A fixed amount of work, which a generator `runs(task)` times and proves on the nodes.
 
-    docs/own-benchmarks.md says how to write one.
+    docs/development.md says how to write one.
     """
 
     sourcesdir = None
