@@ -39,6 +39,7 @@ def test_slurm_reads_a_host_list_as_it_was_meant(names, tmp_path):
     [
         ("IDLE+DRAIN", "bad DIMM", Drain("DRAIN", "bad DIMM")),
         ("DOWN+DRAIN+REBOOT_ISSUED", "NHC: a : b : reboot issued", Drain("DRAIN", "NHC: a : b")),
+        ("DOWN", "bad DIMM : reboot issued : reboot timed out", Drain("DRAIN", "bad DIMM")),
         ("DOWN", "ticket 12", Drain("DOWN", "ticket 12")),
         ("IDLE+DRAIN", "mitigauge: not verified back in production", None),
         ("DOWN", "Node unexpectedly rebooted", None),

@@ -33,6 +33,9 @@ def is_own(reason: str) -> bool:
 def foreign_drain(node: Node) -> Optional[Drain]:
     """How and why an administrator or a health check took the node out of service, if one did."""
     state = next((each for each in ("DRAIN", "FAIL", "DOWN") if node.has(each)), None)
+    if node.has_missed_reboot:
+        # Slurm has turned the drain into DOWN.
+        state = state and "DRAIN"
     # Slurm adds its own events to a reason that is already there.
     parts = [part for part in node.reason.split(" : ") if not _BY_SLURM.fullmatch(part)]
     reason = " : ".join(parts)

@@ -29,7 +29,7 @@ def into_production(drain: Optional[Drain]) -> List[Command]:
         return [own, EXPECT_PRODUCTION, ("reboot", "ASAP", "nextstate=RESUME")]
     # Without ASAP, which on Slurm 22.05 lifts any drain. The drain keeps jobs off as well.
     stay_down = ("nextstate=DOWN",) if drain.state == "DOWN" else ()
-    return [EXPECT_PRODUCTION, ("reboot", *stay_down, f"reason={drain.reason}")]
+    return [set_drain(drain), EXPECT_PRODUCTION, ("reboot", *stay_down, f"reason={drain.reason}")]
 
 
 def arguments(command: Command, nodelist: str) -> List[str]:

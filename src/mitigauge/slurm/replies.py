@@ -60,6 +60,11 @@ class Node(NamedTuple):
         return self.has("POWERING_UP", "REBOOT_ISSUED", "NOT_RESPONDING")
 
     @property
+    def has_missed_reboot(self) -> bool:
+        """Slurm gave up waiting, so the node may still be in the boot that it had."""
+        return self.reason.endswith("reboot timed out")
+
+    @property
     def is_busy(self) -> bool:
         return self.has("ALLOCATED", "MIXED", "COMPLETING")
 

@@ -5,6 +5,8 @@ set -e
 lab=$1 node=$2 kernel=$1/run/$2/kernel
 if [ $$ != 1 ]; then
     ip link delete "to-$node" 2> /dev/null || true
+    # The firmware's time. Slurm ignores a boot that seems to have begun before it was ordered.
+    sleep 3
     # With an uptime of its own, slurmd reports a true boot time.
     exec unshare --mount --net --uts --ipc --pid --mount-proc --fork --kill-child \
         --time --boottime="-$(cut -d . -f 1 /proc/uptime)" sh "$0" "$@" 9< /proc/self/ns/net
@@ -30,8 +32,6 @@ printf '#!/bin/sh\necho > /run/lab/power\n' > /run/lab/reboot.sh
 printf '#!/bin/sh\nexec cat > %s\n' "$lab/share/boot/$node/next.json" > /run/lab/set-next-boot.sh
 chmod 755 /run/lab/*.sh
 
-# Long enough for a fault to strike during the boot.
-sleep 3
 slurmd -D -N "$node" 2>&1 | while read -r line; do
     case $line in *"Adding new feature"*) continue ;; esac
     echo "$line"

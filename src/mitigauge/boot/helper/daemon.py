@@ -19,7 +19,8 @@ def program() -> Optional[str]:
             path = os.readlink(f"{machine.PROC}/{pid}/exe").split(" (")[0]
         except OSError:
             return None
-        if os.path.basename(path) in _DAEMONS:
+        # Debian's are slurmd-wlm and the like.
+        if os.path.basename(path).partition("-")[0] in _DAEMONS:
             return path
         pid = machine.text_of(f"{machine.PROC}/{pid}/stat").rpartition(")")[2].split()[1]
     return None

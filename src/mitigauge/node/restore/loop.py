@@ -178,7 +178,8 @@ class RestoreLoop:
         if node.is_in_test_boot or (self._faults.get(node.name) and not self._reboots[node.name]):
             return True
         # Only a boot makes slurmd register again, and proves that a node which was down is fit.
-        is_out = node.has("INVALID_REG") if drain else node.is_out_of_service
+        is_unfit = node.has("INVALID_REG") or node.has_missed_reboot
+        is_out = is_unfit if drain else node.is_out_of_service
         return is_out and node.name in self._touched
 
     def _reboot(self, node: Node, drain: Optional[Drain], is_being_read: bool) -> Status:
