@@ -227,8 +227,11 @@ class Scenario:
         found = [f"{node} is in a test boot" for node in self._in_test_boot()]
         for node, (state, feature, reason) in self.lab.health().items():
             if node in self.drained - self.dead:
-                is_right = "drain" in state and "reboot" not in state and reason == REASON
-                is_right &= "inval" not in state and "down" not in state
+                # Only a living mitigauge can take Slurm's note off the reason.
+                is_right = (state, reason.removesuffix(" : reboot issued")) == (
+                    "idle+drain",
+                    REASON,
+                )
             else:
                 is_right = (state, feature) == ("idle", "mg_normal")
             if node not in self.dead and not is_right:
