@@ -41,6 +41,11 @@ def features(site: Site) -> list[str]:
     return [*_boots(site), label.UNKNOWN]
 
 
+def boots_of(site: Site) -> dict[str, boots.Boot]:
+    """By feature."""
+    return {name: boots.Boot(feature=name, **boot) for name, boot in _boots(site).items()}
+
+
 def _files(site: Site) -> dict[str, bytes]:
     files = {
         f"{digest.PACKAGE}/{module.name}": module.read_bytes()

@@ -22,8 +22,6 @@ from mitigauge.settings.mitigations import (
 from mitigauge.settings.schema import Build, Kernel, Recipe, Site
 from mitigauge.settings.tables import choices, read_table, read_toml
 
-#: The Slurm feature of a node in its site's untouched boot.
-
 
 @dataclass(frozen=True)
 class Configuration:

@@ -105,6 +105,13 @@ def _release(place: Place, build: Build) -> Iterator[Fault]:
 def _boot(site: Site) -> Iterator[Fault]:
     if site.boot.method == "command" and not site.boot.command:
         yield Fault(("boot", "command"), 'method "command" needs the program that sets a boot.')
+    if site.boot.method == "remote" and bool(site.boot.command) == bool(site.boot.adaptor):
+        yield Fault(
+            ("boot", "method"),
+            '"remote" needs either adaptor = "ssh" or "warewulf", or a command of your own.',
+        )
+    if site.boot.adaptor and site.boot.method != "remote":
+        yield Fault(("boot", "adaptor"), 'it needs method = "remote".')
     if "mitigations=off" in site.boot.base_arguments:
         yield Fault(
             ("boot", "base_arguments"),

@@ -67,7 +67,8 @@ class Modules(Table):
 
 
 class Boot(Table):
-    method: Literal["grub", "kexec", "command", "manual"] = "grub"
+    method: Literal["grub", "kexec", "command", "remote", "manual"] = "grub"
+    adaptor: Literal["ssh", "warewulf"] | None = None
     command: tuple[str, ...] = ()
     reboot_command: tuple[str, ...] = ()
     prolog: tuple[FullPath, ...] = ()
@@ -157,5 +158,10 @@ class Site(Table):
 
     @property
     def reboots(self) -> bool:
-        """Whether Slurm reboots the nodes; if not, a person does."""
+        """Whether mitigauge has the nodes rebooted; if not, a person does it."""
         return not self.is_local and self.boot.method != "manual"
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether boots are set from the login node, so that Slurm knows nothing of them."""
+        return self.reboots and self.boot.method == "remote"

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Iterator
+from typing import Dict, Iterator
 
 from . import label, programs, trust
 from .boots import Boot
@@ -20,9 +20,13 @@ _SENT = (
 )
 
 
+def request_for(boot: Boot) -> Dict[str, object]:
+    return {key: getattr(boot, key) for key in _SENT}
+
+
 class Command(Method):
     def arm(self, boot: Boot) -> None:
-        request = {key: getattr(boot, key) for key in _SENT}
+        request = request_for(boot)
         request["node"] = os.uname().nodename.split(".")[0]
         programs.run(self.bundle.command, json.dumps(request) + "\n")
 

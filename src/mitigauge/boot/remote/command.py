@@ -1,0 +1,56 @@
+"""Hands each request to the site's own programs, as one JSON object on standard input."""
+
+import json
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from mitigauge.boot.bundle import boots_of
+from mitigauge.boot.helper import label
+from mitigauge.boot.helper.boots import Boot
+from mitigauge.boot.helper.command import request_for
+from mitigauge.boot.helper.method import Finding
+from mitigauge.boot.remote.adaptor import Adaptor, Failures
+
+_SECONDS = 300
+
+
+def run(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failures:
+    """An exit code cannot say which node failed, so after a failure each is tried alone."""
+    request = request_for(boot) | {"node": nodes[0], "nodes": list(nodes)}
+    try:
+        done = subprocess.run(
+            command,
+            input=json.dumps(request) + "\n",
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return dict.fromkeys(nodes, f"{shlex.join(command)} failed: {error}.")
+    if not done.returncode:
+        return {}
+    if len(nodes) > 1:
+        return {node: why for each in nodes for node, why in run(command, boot, [each]).items()}
+    said = (done.stderr or done.stdout).strip()
+    return {nodes[0]: f"{shlex.join(command)} exited with {done.returncode}: {said}"}
+
+
+class Command(Adaptor):
+    can_reboot = False
+
+    def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
+        return run(self.site.boot.command, boot, nodes)
+
+    def withdraw(self, nodes: Sequence[str]) -> Failures:
+        return self.arm(boots_of(self.site)[label.NORMAL], nodes)
+
+    def findings(self, boots: Sequence[Boot], nodes: Sequence[str]) -> dict[str, list[Finding]]:
+        name = self.site.boot.command[0]
+        if program := shutil.which(name):
+            return {node: [Finding("ok", f"boot.command runs {program}")] for node in nodes}
+        missing = f"boot.command's program {name} is missing or not executable"
+        return {node: [Finding("error", missing, "Install it on this machine.")] for node in nodes}
