@@ -72,3 +72,11 @@ def test_a_reason_that_slurm_overwrites_is_kept_until_someone_resumes_the_node()
 def test_a_reason_cannot_pass_for_a_key():
     read = node_of("NodeName=n1 State=IDLE+DRAIN Reason=was State=IDLE once [root@1700000000]")
     assert (read.has("DRAIN"), read.reason) == (True, "was State=IDLE once")
+
+
+def test_a_drain_that_is_made_during_our_reboot_is_kept_though_slurm_lifts_it():
+    drains = ForeignDrains({})
+    drains.note_own_reboot(["n1"])
+    drains.note([node("DOWN+DRAIN+REBOOT_ISSUED", "bad DIMM : reboot issued")])
+    drains.note([node("IDLE")])
+    assert drains.known == {"n1": Drain("DRAIN", "bad DIMM")}

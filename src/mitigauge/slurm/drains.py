@@ -59,6 +59,10 @@ class ForeignDrains:
         self.known = dict(known)
         self._rebooting: Set[str] = set()
 
+    def note_own_reboot(self, names: Iterable[str]) -> None:
+        """A drain can replace mitigauge's reason before that has been seen once."""
+        self._rebooting.update(names)
+
     def note(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             drain, was_rebooting = foreign_drain(node), node.name in self._rebooting

@@ -269,6 +269,7 @@ class RestoreLoop:
             is_attempt = commands[-1][0] == "reboot" or commands[-1] == reboot.RESUME
             if self._try(commands, names) and is_attempt:
                 self._reboots.update(names)
+                self._drains.note_own_reboot(names if "nextstate=RESUME" in commands[-1] else ())
 
     def _try(self, commands: Sequence[Command], names: List[str]) -> bool:
         try:
