@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "measure a whole campaign",
     "compare": "give the verdict on campaigns or CSV files",
     "report": "write report.html, the figures and a summary",
+    "cost": "give the node-hours that an update would cost, from Slurm's accounting",
     "export": "print every run as CSV",
     "profile": "count what an application asks of the kernel",
     "predict": "give an application's slowdown from its profile and a campaign",

@@ -12,6 +12,7 @@ from mitigauge.settings.mitigations import catalogue, switched_boots
 from mitigauge.settings.protocols import COUNTS, protocols, size_tables
 from mitigauge.settings.schema import Build, Site
 from mitigauge.settings.tables import Fault, Place, choices
+from mitigauge.settings.values import expand_nodes
 
 _BUILDS = ("baseline", "pti", "pti_retpoline")
 _SET_BY_MITIGAUGE = ("--nodelist", "--nodes", "--job-name", "--dependency")
@@ -23,7 +24,7 @@ _OPTIONAL = ("warmups", "test_digits")
 def faults(site: Site) -> Iterator[Fault]:
     if site.protocol not in protocols():
         yield _unknown(("protocol",), site.protocol, list(protocols()))
-    for rule in (_slurm, _kernels, _configurations, _boot, _workloads):
+    for rule in (_slurm, _kernels, _configurations, _boot, _workloads, _node_types):
         yield from rule(site)
 
 
@@ -150,6 +151,21 @@ def _workloads(site: Site) -> Iterator[Fault]:
         else:
             shipped = size_tables().get(name, {}).get("smoke", {})
             yield from _sizes(("sizes", name), table, shipped)
+
+
+def _node_types(site: Site) -> Iterator[Fault]:
+    owners: dict[tuple[str, str], str] = {}
+    for name, kind in site.node_type.items():
+        if not (kind.partitions or kind.nodes):
+            yield Fault(("node_type", name), 'add partitions = ["cpu"] or nodes = "c[001-400]".')
+        nodes = expand_nodes(kind.nodes) if kind.nodes else []
+        for key, members in (("partitions", kind.partitions), ("nodes", nodes)):
+            if taken := [each for each in members if owners.setdefault((key, each), name) != name]:
+                yield Fault(
+                    ("node_type", name, key),
+                    f"{taken[0]} is also in node_type.{owners[key, taken[0]]}. Give each node one "
+                    "type; where a partition has several, list their nodes.",
+                )
 
 
 def _sizes(place: Place, table: dict[str, Any], shipped: dict[str, Any]) -> Iterator[Fault]:

@@ -1,5 +1,6 @@
 """Every table and key of a site file."""
 
+import re
 from typing import Any, Literal
 
 from mitigauge.settings.tables import Table
@@ -12,6 +13,7 @@ from mitigauge.settings.values import (
     Nodes,
     Option,
     Pattern,
+    Price,
     Revision,
     Signature,
     Word,
@@ -129,6 +131,33 @@ class Lustre(Table):
     stripe_size: Word = "1M"
 
 
+class NodeType(Table):
+    partitions: tuple[Word, ...] = ()
+    nodes: Nodes | None = None
+    cpu: str = ""
+    cpus: Count | None = None
+    count: Count | None = None
+    price: Price | None = None
+
+    def has_cpu(self, model: str) -> bool:
+        """Whether results of this CPU model are this type's. A pair of nodes has "one + other"."""
+        if not self.cpu.strip():
+            return not model
+        words = r"\s+".join(map(re.escape, self.cpu.split()))
+        return all(re.search(rf"(?i)(?<!\w){words}(?!\w)", each) for each in model.split(" + "))
+
+
+class Workload(Table):
+    benchmark: str
+    match: dict[Name, Pattern] = {}
+
+
+class Cost(Table):
+    price: Price | None = None
+    currency: str = ""
+    note: str = ""
+
+
 class Site(Table):
     format: int = FORMAT
     name: str = ""
@@ -150,6 +179,9 @@ class Site(Table):
     firewall: Firewall = Firewall()
     lustre: Lustre = Lustre()
     sizes: dict[Name, dict[str, Any]] = {}
+    node_type: dict[Word, NodeType] = {}
+    workload: tuple[Workload, ...] = ()
+    cost: Cost = Cost()
 
     @property
     def is_local(self) -> bool:

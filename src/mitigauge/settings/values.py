@@ -82,6 +82,7 @@ Revision = Annotated[str, BeforeValidator(_revision)]
 FullPath = Annotated[str, AfterValidator(_path)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Count = Annotated[int, Field(gt=0)]
+Price = Annotated[float, Field(ge=0, le=1e9)]
 Minutes = Annotated[float, Field(gt=0, le=60 * 24 * 365)]
 Name = Annotated[
     str, AfterValidator(_matching(r"[A-Za-z][A-Za-z0-9_]*", "a name of letters, digits and _"))

@@ -144,6 +144,7 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         emulated=match.cell.emulated,
         warnings=caveats(match, row),
         timing_group=timing_group,
+        cpu=match.cell.cpu,
         dots=row.dots,
         node_effects=row.node_effects,
     )

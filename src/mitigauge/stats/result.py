@@ -141,6 +141,8 @@ class Comparison:
     warnings: tuple[Caveat, ...]
     #: The group of its own Timing. `group` adds the baseline's state, where that has several.
     timing_group: str = field(compare=False)
+    #: The CPU model of both sides, or "". In the JSON, `group` has it where there are several.
+    cpu: str = field(compare=False)
     #: One row a boot, of both sides: node, boot, is_baseline, control, seconds (its fastest run)
     #: and slowdown (against the same node's baseline; unpaired, against all nodes').
     dots: pl.DataFrame = field(compare=False, repr=False)

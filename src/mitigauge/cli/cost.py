@@ -1,0 +1,103 @@
+"""mitigauge cost: the node-hours that each configuration would cost."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from contextlib import ExitStack
+from datetime import datetime
+
+from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
+from mitigauge.compare import compare_study
+from mitigauge.cost.estimate import read_costs
+from mitigauge.cost.result import Costs
+from mitigauge.cost.sacct.command import DAYS, ask
+from mitigauge.cost.usage import matched_columns
+from mitigauge.errors import InputError
+from mitigauge.settings.site import load_site
+from mitigauge.stats.result import Result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_sources(parser)
+    add = parser.add_argument
+    add("--baseline", metavar="CONFIGURATION", help="what the jobs ran under (default: as compare)")
+    add_job_options(parser, "without it, sacct is asked")
+    add("--start", type=_moment, metavar="DATE", help=f"for sacct (default: {DAYS} days before)")
+    add("--end", type=_moment, metavar="DATE", help="for sacct (default: now)")
+    add("--json", action="store_true", help="print JSON instead of tables")
+
+
+def add_job_options(parser: argparse.ArgumentParser, remark: str) -> None:
+    add = parser.add_argument
+    add(
+        "--jobs", metavar="FILE", help=f"the output of sacct --parsable2, or - for a pipe; {remark}"
+    )
+    add(
+        "--site",
+        metavar="S",
+        default=os.environ.get("MITIGAUGE_SITE") or None,
+        help="the site with the [node_type.NAME] and [[workload]] tables (or MITIGAUGE_SITE)",
+    )
+    add("--price", type=_price, metavar="AMOUNT", help="of a node-hour, in place of cost.price")
+    add("--names", action="store_true", help="name the jobs at risk, their users, and job names")
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text).astimezone().replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date like 2026-06-01") from None
+
+
+def _price(text: str) -> float:
+    try:
+        price = float(text)
+    except ValueError:
+        price = math.nan
+    if not 0 <= price <= 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a price like 0.25")
+    return price
+
+
+def costs_of(
+    arguments: argparse.Namespace,
+    result: Result,
+    start: datetime | None = None,
+    end: datetime | None = None,
+) -> Costs:
+    if not arguments.site:
+        raise InputError(
+            "A cost needs a site file with [node_type.NAME] and [[workload]] tables: --site S"
+        )
+    site = load_site(arguments.site)
+    if arguments.price is not None:
+        priced = site.cost.model_copy(update={"price": arguments.price})
+        site = site.model_copy(update={"cost": priced})
+    with ExitStack() as stack:
+        if arguments.jobs is None:
+            answer = ask(site.slurm.bin, matched_columns(site), start, end)
+            file, source = stack.enter_context(answer), "sacct's answer"
+        elif arguments.jobs == "-":
+            file, source = sys.stdin.buffer, "standard input"
+        else:
+            file, source = stack.enter_context(open(arguments.jobs, "rb")), arguments.jobs
+        return read_costs(file, source, site, result, arguments.names)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.jobs is not None and (arguments.start or arguments.end):
+        raise InputError("--start and --end are for asking sacct. Drop them, or drop --jobs.")
+    study = read_sources(arguments)
+    gaps = warn_of_gaps(study)
+    result = compare_study(study, arguments.baseline)
+    costs = costs_of(arguments, result, arguments.start, arguments.end)
+    if arguments.json:
+        print(json.dumps(costs.as_json(), indent=2, allow_nan=False))
+    else:
+        # The terminal library is slow to import, and scripts that ask for JSON do without it.
+        from mitigauge.report.terminal.cost import print_costs
+
+        print_costs(costs)
+    return gaps or costs.exit_code

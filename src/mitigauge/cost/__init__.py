@@ -1,0 +1,1 @@
+"""What an update costs in node-hours: measured slowdowns, weighed by the accounting."""

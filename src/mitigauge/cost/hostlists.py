@@ -1,0 +1,68 @@
+"""Counts the nodes of millions of Slurm host lists without spelling them out.
+
+A node is a number: its stem's hash above its own digits. A list is then a few ranges of numbers.
+"""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mitigauge.settings.values import expand_nodes
+
+Numbers = NDArray[np.int64]
+
+_RANGE = r"[0-9]{1,7}(?:-[0-9]{1,7})?"
+_PART = rf"[A-Za-z0-9_.-]*[A-Za-z_.-](?:\[{_RANGE}(?:,{_RANGE})*\]|[0-9]{{0,7}})"
+_DIGITS = 10**7
+
+
+def ranges(lists: pl.Series) -> pl.DataFrame:
+    """The columns `list`, `low` and `high`. Raises ValueError, with the list, for a bad one."""
+    frame = pl.DataFrame({"list": lists}).with_columns(text="list")
+    odd = lists.filter(~lists.str.contains(rf"^{_PART}(?:,{_PART})*$"))
+    if len(odd):
+        # Such as rack[1-2]n[1-4] or cn[1-2]-ib, which Slurm itself seldom prints.
+        spelled = {text: ",".join(_expanded(text)) for text in odd}
+        frame = frame.with_columns(pl.col("text").replace(spelled))
+    part, span = pl.col("text"), pl.col("span")
+    number = span.str.split_exact("-", 1).struct
+    low, high = (number[n].cast(pl.Int64, strict=False) % _DIGITS for n in (0, 1))
+    base = (pl.col("stem").hash() % 2**38).cast(pl.Int64) * _DIGITS
+    bracket = part.str.splitn("[", 2).struct
+    stem = pl.when(bracket[1].is_null()).then(part.str.strip_chars_end("0123456789"))
+    return (
+        frame.lazy()
+        .with_columns(part.str.extract_all(r"[^,\[]+(?:\[[^\]]*\])?"))
+        .explode("text", empty_as_null=False)
+        .with_columns(stem=stem.otherwise(bracket[0]))
+        .with_columns(
+            span=part.str.strip_prefix(pl.col("stem")).str.strip_chars("[]").str.split(",")
+        )
+        .explode("span", empty_as_null=False)
+        .select("list", low=base + low.fill_null(0), high=base + pl.coalesce(high, low, 0))
+        .collect()
+    )
+
+
+def _expanded(text: str) -> list[str]:
+    try:
+        return expand_nodes(text)
+    except ValueError:
+        raise ValueError(text) from None
+
+
+def numbers(nodes: str) -> Numbers:
+    """Of every node in a list, in order."""
+    return np.sort(ranges(pl.Series(expand_nodes(nodes)))["low"].to_numpy())
+
+
+def count_among(found: pl.DataFrame, members: Numbers) -> Numbers:
+    """For each range, how many of the members it holds."""
+    return np.searchsorted(members, found["high"], "right") - np.searchsorted(members, found["low"])
+
+
+def merged(found: pl.DataFrame) -> pl.DataFrame:
+    """The same nodes, in ranges that do not overlap."""
+    is_new = pl.col("low") > pl.col("high").cum_max().shift(1, fill_value=-1)
+    runs = found.sort("low").group_by(run=is_new.cum_sum())
+    return runs.agg(pl.col("low").min(), pl.col("high").max()).drop("run")

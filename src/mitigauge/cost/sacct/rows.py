@@ -1,0 +1,162 @@
+"""Cuts sacct's text into tables of strings, a block at a time, and drops no row.
+
+A job's name can hold the delimiter or a line feed. Lines with the wrong number of cells are put
+together again here, so that polars can read all the others at its own speed.
+"""
+
+import io
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from mitigauge.cost.sacct.command import advice
+from mitigauge.cost.sacct.header import Header, find_header
+from mitigauge.errors import InputError
+from mitigauge.text import decode
+
+BLOCK_BYTES = 16 << 20
+_MOST_ROW_BYTES = 1 << 20
+_MOST_ROW_LINES = 1000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An open file of jobs. `more` names the columns that the site's workloads match on."""
+
+    source: str
+    more: Sequence[str]
+    header: Header
+    _blocks: Iterator[bytes]
+    _first_line: int
+
+    def refusal(self, line: int, what: str) -> InputError:
+        return InputError(f"{self.source}, line {line:,}: {what} {advice(self.more)}")
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Each has `line` and the header's places. Their rows are in no order."""
+        left, first = b"", self._first_line
+        for block, following in itertools.pairwise(itertools.chain(self._blocks, [b""])):
+            lines = _Lines(self, left + block, first, is_last=not following)
+            yield lines.table()
+            left, first = lines.text[lines.starts[lines.taken] :], first + lines.taken
+
+
+def open_rows(file: IO[bytes], source: str, more: Sequence[str]) -> Rows:
+    head = file.read(BLOCK_BYTES)
+    if json.detect_encoding(head) != "utf-8":
+        file = io.BytesIO(decode(head + file.read()).encode())
+        head = file.read(BLOCK_BYTES)
+    blocks = _whole_lines(head, file, source)
+    head = next(blocks, b"")
+    header, number = find_header(head, source, more)
+    below = head.split(b"\n", number)[-1]
+    return Rows(source, more, header, itertools.chain([below], blocks), number + 1)
+
+
+def _whole_lines(block: bytes, file: IO[bytes], source: str) -> Iterator[bytes]:
+    while block:
+        rest = file.readline(_MOST_ROW_BYTES)
+        if len(rest) == _MOST_ROW_BYTES:
+            raise InputError(f"{source} has a line of over 1 MiB. Is it the output of sacct?")
+        block += rest
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n") if b"\n" in block else block.replace(b"\r", b"\n")
+        yield block if block.endswith(b"\n") else block + b"\n"
+        block = file.read(BLOCK_BYTES)
+
+
+class _Lines:
+    """The lines of one block."""
+
+    def __init__(self, rows: Rows, text: bytes, first: int, is_last: bool) -> None:
+        self.rows, self.header, self.text, self.first = rows, rows.header, text, first
+        letters = np.frombuffer(text, np.uint8)
+        self.starts = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
+        self.count = len(self.starts) - 1
+        is_bar = (letters == ord(self.header.delimiter)).view(np.uint8)
+        longest = np.diff(self.starts).max(initial=0)
+        # Adding bytes to bytes is several times as fast, and cannot overflow in short lines.
+        kind = np.uint8 if longest < 255 else np.uint32
+        self.cells = np.add.reduceat(is_bar, self.starts[:-1], dtype=kind) + 1
+        self.is_whole = self.cells == len(self.header.names)
+        #: The last row of a block may go on in the next, so it is left for that.
+        self.taken = self.count if is_last else self._last_row()
+
+    def _last_row(self) -> int:
+        full = np.flatnonzero(self.cells >= len(self.header.names))
+        last = int(full[-1]) if len(full) else 0
+        if self.count - last > 100 * _MOST_ROW_LINES:
+            raise self._misshapen(last + 1)
+        return last + (len(full) > 0 and not self.header.ends_free)
+
+    def _line(self, number: int, end: int | None = None) -> bytes:
+        return self.text[self.starts[number] : self.starts[end or number + 1] - 1]
+
+    def table(self) -> pl.DataFrame:
+        places, names = self.header.places, self.header.names
+        wanted = sorted(set(places.values()))
+        plain, mended, done = self.is_whole[: self.taken].copy(), [], 0
+        for odd in np.flatnonzero(~plain).tolist():
+            if odd >= done and self._line(odd).strip():
+                start, done, cells = self._row_at(odd, done)
+                plain[start:done] = False
+                texts = (cells[place].decode(errors="replace") for place in wanted)
+                mended.append((*texts, self.first + start))
+        edges = self.starts[np.flatnonzero(np.diff(plain, prepend=False, append=False))]
+        view = memoryview(self.text)
+        table = pl.read_csv(
+            b"".join([b"\n", *(view[start:end] for start, end in edges.reshape(-1, 2))])[1:],
+            has_header=False,
+            separator=self.header.delimiter.decode(),
+            quote_char=None,
+            schema={f"column_{n + 1}": pl.String for n in range(len(names))},
+            columns=wanted,
+            encoding="utf8-lossy",
+            raise_if_empty=False,
+        ).with_columns(line=pl.Series(np.flatnonzero(plain) + self.first))
+        table = table.select(*(f"column_{place + 1}" for place in wanted), "line")
+        table = pl.concat([table, pl.DataFrame(mended, table.schema, orient="row")])
+        named = {name: pl.col(f"column_{place + 1}") for name, place in places.items()}
+        return table.select("line", **{name: each.fill_null("") for name, each in named.items()})
+
+    def _row_at(self, odd: int, done: int) -> tuple[int, int, Sequence[bytes]]:
+        """The first line, the end and the cells of the row that holds an odd line."""
+        start, ends_free = odd, self.header.ends_free
+        if ends_free and self._is_more_text(odd):
+            start = next((n for n in range(odd - 1, done - 1, -1) if self.is_whole[n]), odd)
+        for end in range(start + 1, min(start + _MOST_ROW_LINES, self.taken) + 1):
+            more = end < self.taken and self._is_more_text(end)
+            if not (ends_free and more) and (cells := self._cells(start, end)):
+                return start, end, cells
+            if not more and self.header.free[:1] != [0]:
+                break
+        raise self._misshapen(odd)
+
+    def _is_more_text(self, number: int) -> bool:
+        """Or else the line starts a row, which must not vanish into the name of another."""
+        opening, is_short = self.header.opening, self.cells[number] < len(self.header.names)
+        if opening and not opening.match(self._line(number)):
+            return True
+        return bool(is_short) and not (opening and self.header.ends_free)
+
+    def _cells(self, start: int, end: int) -> Sequence[bytes]:
+        row, free = self._line(start, end), self.header.free
+        found = [match.groups() for each in self.header.readings if (match := each.fullmatch(row))]
+        fixed = [place for place in self.header.places.values() if place not in free]
+        if len({tuple(cells[place] for place in fixed) for cells in found}) > 1:
+            raise self.rows.refusal(
+                self.first + start, "free text holds the delimiter, so the row has two readings."
+            )
+        return found[0] if found else ()
+
+    def _misshapen(self, number: int) -> InputError:
+        return self.rows.refusal(
+            self.first + number,
+            f"the header has {len(self.header.names)} columns, and this line has "
+            f"{self.cells[number]} that do not fit them. Was the file cut short or edited?",
+        )

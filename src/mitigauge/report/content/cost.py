@@ -1,0 +1,200 @@
+"""The cost in node-hours: in a sentence, and by who would pay it."""
+
+from collections.abc import Callable, Sequence
+
+from mitigauge.cost.result import Amount, Cost, Costs, Hours, Reason, Unmatched
+from mitigauge.report import wording
+from mitigauge.report.table import Row, Table, make_table
+from mitigauge.stats.result import Interval
+
+MOST_ROWS = 10
+_MOST_HINTS = 3
+
+
+def number(value: float) -> str:
+    """Whole from 100, and below that about three digits."""
+    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    return f"{round(value, digits) or 0.0:,.{digits}f}"
+
+
+def _share(fraction: float) -> str:
+    return f"{round(fraction * 100, 2) or 0.0:.{1 if abs(fraction) >= 0.01 else 2}f}%"
+
+
+def _ends(interval: Interval | None, say: Callable[[float], str] = number) -> str:
+    return " to ".join(map(say, interval)) if interval else "no interval"
+
+
+def _amount(amount: Amount | None, say: Callable[[float], str] = number) -> str:
+    return f"{say(amount.value)}\n({_ends(amount.interval, say)})" if amount else ""
+
+
+def label(costs: Costs, cost: Cost) -> str:
+    several_kernels = len({each.kernel for each in costs.costs}) > 1
+    return f"{cost.kernel}/{cost.configuration}" if several_kernels else cost.configuration
+
+
+def ranked(costs: Costs) -> list[Cost]:
+    return sorted(costs.costs, key=lambda cost: (not cost.matched, -cost.extra_node_hours))
+
+
+def _mark(costs: Costs) -> str:
+    return " (emulated timings)" if costs.emulated else ""
+
+
+def sentence(costs: Costs, cost: Cost) -> str:
+    name = label(costs, cost)
+    subject = "The update" if (costs.baseline, name) == ("before", "after") else f"Moving to {name}"
+    if not cost.matched:
+        return f"The cost of {name} is unknown: no job matches a benchmark measured on its nodes."
+    year = cost.node_hours_a_year
+    text = f"{subject} would cost {number(year.value)} node-hours a year ({_ends(year.interval)})"
+    text += f", or {number(cost.whole_nodes.value)} nodes"
+    if cost.share_of_capacity:
+        text += f", which is {_share(cost.share_of_capacity.value)} of capacity"
+    text += "."
+    if cost.at_risk is not None:
+        jobs = wording.count(sum(each.jobs for each in cost.at_risk), "job")
+        text += f" {jobs} of {costs.jobs:,} would have passed the time limit."
+    if cost.unmatched:
+        share = _share(cost.unmatched_node_hours / cost.node_hours)
+        text += f" This leaves out {share} of the node-hours, whose slowdown is unknown."
+    return text
+
+
+def period(costs: Costs) -> str:
+    days = number(costs.period_hours / 24)
+    return (
+        f"From {wording.count(costs.jobs, 'job')} in {days} days, {costs.start[:10]} to "
+        f"{costs.end[:10]}, which used {number(costs.costs[0].node_hours)} node-hours."
+    )
+
+
+def total_table(costs: Costs) -> Table:
+    price = f"{costs.currency or 'Price'} a year"
+    headings = ["Configuration", ">In the period", ">A year", ">Whole nodes", ">Of capacity"]
+    return make_table(
+        f"Extra node-hours against {costs.baseline}, with 95% intervals{_mark(costs)}",
+        [*headings, f">{price}", ">Jobs past\ntheir limit", ">Work\nleft out"],
+        (_total_row(costs, cost) for cost in ranked(costs)),
+        [
+            period(costs)
+            + (f" Capacity is {wording.count(costs.nodes, 'node')}." * bool(costs.nodes))
+        ],
+    )
+
+
+def _total_row(costs: Costs, cost: Cost) -> Row:
+    left_out = _share(cost.unmatched_node_hours / cost.node_hours) if cost.unmatched else "none"
+    if not cost.matched:
+        return Row((label(costs, cost), "unknown", "unknown", "", "", "", "", left_out))
+    at_risk = ""
+    if cost.at_risk is not None:
+        counts = [(each.jobs, each.fewest, each.most) for each in cost.at_risk]
+        jobs, fewest, most = map(sum, zip((0, 0, 0), *counts, strict=True))
+        at_risk = f"{jobs:,}" + f"\n({fewest:,} to {most:,})" * (fewest < most)
+    return Row(
+        (
+            label(costs, cost),
+            _amount(Amount(cost.extra_node_hours, cost.interval)),
+            _amount(cost.node_hours_a_year),
+            _amount(cost.whole_nodes),
+            _amount(cost.share_of_capacity, _share),
+            _amount(cost.price_a_year),
+            at_risk,
+            left_out,
+        )
+    )
+
+
+def _rest(items: Sequence[object], noun: str) -> list[str]:
+    rest = len(items) - MOST_ROWS
+    return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."] * (rest > 0)
+
+
+def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str, Hours]]) -> Table:
+    def row(name: str, part: Hours) -> Row:
+        extra = ("unknown", "", "")
+        if part.matched:
+            slowdown = wording.percent(part.extra_node_hours / part.matched)
+            extra = (number(part.extra_node_hours), _ends(part.interval), slowdown)
+        left_out = number(part.unmatched_node_hours) if part.unmatched_node_hours else ""
+        return Row((name or "(none)", number(part.node_hours), *extra, left_out))
+
+    return make_table(
+        f"{label(costs, cost)}: by {noun}, in the period{_mark(costs)}",
+        [noun.capitalize(), ">Node-hours", ">Extra", ">95% interval", ">Slowdown", ">Left out"],
+        (row(*part) for part in parts[:MOST_ROWS]),
+        _rest(parts, noun),
+    )
+
+
+def breakdowns(costs: Costs, cost: Cost) -> list[Table]:
+    """By account first."""
+    return [
+        _hours_table(costs, cost, "account", [(p.account, p) for p in cost.by_account]),
+        _hours_table(costs, cost, "workload", [(p.benchmark, p) for p in cost.by_workload]),
+        _hours_table(costs, cost, "node type", [(p.node_type, p) for p in cost.by_node_type]),
+    ]
+
+
+def risk_table(costs: Costs, cost: Cost) -> Table:
+    accounts = cost.at_risk or ()
+    return make_table(
+        f"{label(costs, cost)}: jobs that finished, and would pass their time limit{_mark(costs)}",
+        ["Account", ">Jobs", ">95% interval", "Which"],
+        (
+            Row(
+                (
+                    each.account or "(none)",
+                    f"{each.jobs:,}",
+                    f"{each.fewest:,} to {each.most:,}",
+                    wording.listing(
+                        (f"{j.job} ({j.user})".removesuffix(" ()") for j in each.listed), 4
+                    ),
+                )
+            )
+            for each in accounts[:MOST_ROWS]
+        ),
+        _rest(accounts, "account"),
+    )
+
+
+def _described(work: Unmatched) -> tuple[str, str]:
+    if work.reason is Reason.NO_NODE_TYPE:
+        return f"partition {work.partition}", "No [node_type] table"
+    if work.reason is Reason.NOT_MEASURED:
+        return f"{work.benchmark} on {work.node_type}", "Not measured on this CPU model"
+    named = f", jobs named {work.job_name}*" if work.job_name else ""
+    return f"account {work.account}{named}", "No [[workload]] table"
+
+
+def unmatched_table(costs: Costs, cost: Cost) -> Table:
+    alike = cost.extra_if_unmatched_alike
+    return make_table(
+        f"{label(costs, cost)}: work that is left out, because its slowdown is unknown",
+        ["Work", ">Node-hours", ">Of all", "Why"],
+        (
+            Row((what, number(work.node_hours), _share(work.node_hours / cost.node_hours), why))
+            for work in cost.unmatched[:MOST_ROWS]
+            for what, why in [_described(work)]
+        ),
+        [
+            *_rest(cost.unmatched, "row"),
+            f"If it slowed as much as the rest, the period would cost {number(alike)} extra "
+            f"node-hours, not {number(cost.extra_node_hours)}."
+            if alike is not None
+            else "",
+        ],
+    )
+
+
+def hints(costs: Costs) -> list[str]:
+    """What to add to the site file, or to measure, for the largest work that is left out."""
+    largest = (work for cost in ranked(costs) for work in cost.unmatched[:_MOST_HINTS])
+    return list(dict.fromkeys(work.hint for work in largest))
+
+
+def warnings(costs: Costs) -> list[str]:
+    own = [f"{label(costs, c)}: {note.text}" for c in ranked(costs) for note in c.warnings]
+    return [*(note.text for note in costs.warnings), *own]
