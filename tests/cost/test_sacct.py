@@ -43,7 +43,9 @@ def test_any_names_in_any_order_of_columns_and_any_block_come_back_whole(centre,
     columns.insert(place, "JobName")
     text = centre.sacct(*({"JobName": f"x{name}x"} for name in names), columns=columns)
     with mock.patch.object(rows, "BLOCK_BYTES", data.draw(st.integers(100, 900))):
-        table = pl.concat(rows.open_rows(io.BytesIO(text.encode()), "jobs", [])).sort("line")
+        table = pl.concat(
+            rows.open_rows(io.BytesIO(text.encode()), "jobs", []).map(lambda t: t.sort("line"))
+        )
     assert table["JobName"].to_list() == [f"x{name}x" for name in names]
     assert table["JobID"].to_list() == [str(100 + n) for n in range(len(names))]
     assert set(table["Account"]) == {"chem"}

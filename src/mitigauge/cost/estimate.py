@@ -128,7 +128,9 @@ def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
         name: pl.col("seconds") * (1 + pl.coalesce(end, "slowdown")) > pl.col("limit")
         for name, end in (("jobs", "slowdown"), ("fewest", "low"), ("most", "high"))
     }
-    jobs = near.join(table.cast({pl.String: pl.Categorical}), on=_CELL).filter(passes["most"])
+    jobs = near.join(table.cast({key: near.schema[key] for key in _CELL}), on=_CELL).filter(
+        passes["most"]
+    )
     counts = jobs.group_by(pl.col("account").cast(pl.String)).agg(
         **{name: pl.col("line").filter(test).n_unique() for name, test in passes.items()}
     )

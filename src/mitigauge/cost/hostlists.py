@@ -17,8 +17,8 @@ _DIGITS = 10**7
 
 
 def ranges(lists: pl.Series) -> pl.DataFrame:
-    """The columns `list`, `low` and `high`. Raises ValueError, with the list, for a bad one."""
-    frame = pl.DataFrame({"list": lists}).with_columns(text="list")
+    """`list` (its index), `low` and `high`. Raises ValueError, with the list, for a bad one."""
+    frame = pl.DataFrame({"text": lists}).with_row_index("list")
     odd = lists.filter(~lists.str.contains(rf"^{_PART}(?:,{_PART})*$"))
     if len(odd):
         # Such as rack[1-2]n[1-4] or cn[1-2]-ib, which Slurm itself seldom prints.

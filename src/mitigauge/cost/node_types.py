@@ -1,5 +1,8 @@
 """Shares each job out among the node types that it ran on."""
 
+import math
+
+import numpy as np
 import polars as pl
 
 from mitigauge.cost import hostlists
@@ -14,10 +17,12 @@ class NodeTypes:
         self._types = types = site.node_type
         self._members = {n: hostlists.numbers(t.nodes) for n, t in types.items() if t.nodes}
         self._of_partition = {each: n for n, t in types.items() for each in t.partitions}
-        self._cpus = {name: float(kind.cpus) for name, kind in types.items() if kind.cpus}
-        none = pl.DataFrame(schema={"low": pl.Int64, "high": pl.Int64})
+        self._names = pl.Enum(["", *types])
+        self._cpus = pl.Series([None, *(kind.cpus for kind in types.values())], dtype=pl.Float64)
         #: The nodes that ran a job, of each type whose size the site file does not give.
-        self._seen = {n: none for n, t in types.items() if t.partitions and not t.count}
+        self._seen: dict[str, list[pl.DataFrame]] = {
+            n: [] for n, t in types.items() if t.partitions and not t.count
+        }
         #: Types on which a job had more CPUs than the site file allows.
         self.too_small: set[str] = set()
 
@@ -30,53 +35,55 @@ class NodeTypes:
         if count := self._types[name].count:
             return count
         size = len(self._members.get(name, ()))
-        if (seen := self._seen.get(name)) is not None:
+        if name in self._seen:
+            seen = hostlists.merged(pl.concat(self._seen[name]))
             size += int((seen["high"] - seen["low"] + 1).sum())
             size -= sum(int(hostlists.count_among(seen, m).sum()) for m in self._members.values())
         return size
 
     def split(self, rows: Rows, jobs: pl.DataFrame) -> pl.DataFrame:
-        """One row for each job and type, with node_type and node_hours."""
-        parts = jobs.with_columns(
-            node_type=pl.col("Partition").replace_strict(
-                self._of_partition, default="", return_dtype=pl.String
-            )
+        """One row for each job and type, with node_type and node_hours. Threads may share it."""
+        kind = pl.col("Partition").replace_strict(
+            self._of_partition, default="", return_dtype=self._names
         )
+        jobs = jobs.with_columns(node_type=kind)
         try:
-            self._note_nodes(parts)
-            if self._members:
-                parts = self._by_nodes(parts)
+            self._note_nodes(jobs)
+            parts = self._by_nodes(jobs) if self._members else self._with_room(jobs)
         except ValueError as error:
             line = jobs.filter(pl.col("NodeList") == str(error))["line"][0]
             found = f"NodeList is {str(error)[:60]!r}, expected nodes like c[001-002]."
             raise rows.refusal(line, found) from None
-        each = pl.col("node_type").replace_strict(self._cpus, default=None, return_dtype=pl.Float64)
-        room = each * pl.col("nodes")
-        if parts.height > jobs.height:
-            room = pl.when(room.is_not_null().all().over("line")).then(room.sum().over("line"))
-        parts = parts.with_columns(share=pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / room))
-        self.too_small.update(parts["node_type"].filter(parts["share"] > 1.01).unique())
-        share = pl.col("share").clip(upper_bound=1).fill_null(1)
+        share = pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / pl.col("room"))
+        self.too_small.update(parts.select(pl.col("node_type").filter(share > 1.01))[:, 0].unique())
+        share = share.clip(upper_bound=1).fill_null(1)
         return parts.with_columns(node_hours=share * pl.col("nodes") * pl.col("seconds") / 3600)
+
+    def _with_room(self, parts: pl.DataFrame) -> pl.DataFrame:
+        """`room` is all the CPUs of the nodes, or null where they are not known."""
+        each = pl.lit(self._cpus).gather(pl.col("node_type").to_physical())
+        return parts.with_columns(room=each * pl.col("nodes"))
 
     def _note_nodes(self, jobs: pl.DataFrame) -> None:
         for name, seen in self._seen.items():
             lists = jobs["NodeList"].filter(jobs["node_type"] == name).unique()
-            found = hostlists.ranges(lists).drop("list")
-            self._seen[name] = hostlists.merged(pl.concat([seen, found]))
+            seen.append(hostlists.merged(hostlists.ranges(lists)))
 
     def _by_nodes(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        found = hostlists.ranges(jobs["NodeList"].unique())
-        counts = {name: hostlists.count_among(found, m) for name, m in self._members.items()}
-        counts[""] = (found["high"] - found["low"] + 1).to_numpy() - sum(counts.values())
-        shares = pl.concat(
-            found.select(NodeList="list", listed=pl.lit(name), part=pl.Series(count)).filter(
-                pl.col("part") > 0
-            )
-            for name, count in counts.items()
-        )
-        shares = shares.group_by("NodeList", "listed").agg(pl.col("part").sum())
-        return jobs.join(shares, on="NodeList").with_columns(
-            node_type=pl.when(pl.col("listed") == "").then("node_type").otherwise("listed"),
-            nodes=pl.col("part").cast(pl.Float64),
-        )
+        """Works on each distinct place once: a list of nodes, in a partition's type."""
+        place = pl.col("NodeList").hash() ^ pl.col("node_type").to_physical().cast(pl.UInt64)
+        jobs = jobs.with_columns(place=place)
+        places = jobs.select("place", "NodeList", "node_type").unique("place")
+        found = hostlists.ranges(places["NodeList"])
+        lists, rest = found["list"], (found["high"] - found["low"] + 1).to_numpy()
+        shares = []
+        for name, members in self._members.items():
+            count = np.bincount(lists, hostlists.count_among(found, members), places.height)
+            shares.append(places.with_columns(node_type=pl.lit(name, self._names), nodes=count))
+        rest = np.bincount(lists, rest, places.height) - sum(s["nodes"].to_numpy() for s in shares)
+        shares.append(places.with_columns(nodes=rest))
+        parts = pl.concat(shares).drop("NodeList").filter(pl.col("nodes") > 0)
+        # An unknown size spreads as NaN, since a sum would skip a null.
+        room = pl.col("room").fill_null(math.nan).sum().over("place").fill_nan(None)
+        parts = self._with_room(parts).with_columns(room)
+        return jobs.drop("node_type", "nodes", "NodeList").join(parts, on="place")

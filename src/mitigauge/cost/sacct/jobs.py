@@ -1,16 +1,20 @@
 """Turns sacct's strings into the jobs that used nodes."""
 
+from datetime import datetime
+
+import numpy as np
 import polars as pl
 
 from mitigauge.cost.sacct.command import NEEDED, OPTIONAL
 from mitigauge.cost.sacct.rows import Rows
+from mitigauge.errors import InputError
 
 _NEVER = ["None", "Unknown", ""]
+_CLOCK = r"^(([0-9]{1,6}-[0-9])?[0-9]:|[0-9]{2}:)?[0-5][0-9]:[0-5][0-9]$"
 _WANTED = {
     "seconds": ("Elapsed", "a time like 1-12:00:00"),
     "nodes": ("NNodes", "a number"),
     "cpus": ("AllocCPUS", "a number"),
-    "start": ("Start", "a time like 2026-06-01T08:00:00 (unset SLURM_TIME_FORMAT)"),
 }
 
 
@@ -21,51 +25,64 @@ def heading(rows: Rows, name: str) -> str | None:
 
 
 def jobs_of(rows: Rows, table: pl.DataFrame) -> pl.DataFrame:
-    """Adds id, seconds, nodes, cpus, start, end, and limit: in seconds, for a job that kept to it.
+    """Adds id, seconds, nodes, cpus, and limit: in seconds, for a job that finished within it.
 
     Steps are part of their jobs. Array tasks, the parts of a heterogeneous job, and each run of a
     requeued job used nodes of their own.
     """
-    headings = {name: heading(rows, name) or "" for name in NEEDED | OPTIONAL}
-    column = {name: pl.col(found) for name, found in headings.items()}
-    is_header = column["Start"].is_in(["Start", "START", "start"])
-    is_step = column["JobID"].str.contains(r"^[^\[]*\.")
-    never_ran = column["Start"].is_in(_NEVER) | (column["NodeList"] == "None assigned")
-    table = table.filter(~(is_step | never_ran | is_header))
+    name = {each: heading(rows, each) or "" for each in NEEDED | OPTIONAL}
+    is_step = pl.col(name["JobID"]).str.contains(".", literal=True)
+    no_start = pl.col("Start").is_in([*_NEVER, "Start", "START", "start"])
+    table = table.filter(~(is_step | no_start | (pl.col("NodeList") == "None assigned")))
     jobs = table.with_columns(
-        id=column["JobID"],
-        seconds=_seconds(headings["Elapsed"], 1),
-        limit=_seconds(headings["Timelimit"], 60)
-        if headings["Timelimit"]
+        id=name["JobID"],
+        seconds=_seconds(table[name["Elapsed"]], 1),
+        limit=_seconds(table[name["Timelimit"]], 60)
+        if name["Timelimit"]
         else pl.lit(None, pl.Int64),
-        nodes=_count(table[headings["NNodes"]]),
-        cpus=_count(table[headings["AllocCPUS"]]),
-        start=_moment(table["Start"]),
-        end=_moment(table["End"]),
+        nodes=_count(table[name["NNodes"]]),
+        cpus=_count(table[name["AllocCPUS"]]),
     )
-    for name, (wanted, expected) in _WANTED.items():
-        if jobs[name].has_nulls():
-            bad = jobs.filter(pl.col(name).is_null()).sort("line").row(0, named=True)
-            found = f"{headings[wanted]} is {bad[headings[wanted]][:60]!r}"
-            raise rows.refusal(bad["line"], f"{found}, expected {expected}.")
-    finished = column["State"] == "COMPLETED" if headings["State"] else pl.col("end").is_not_null()
+    for column, (wanted, expected) in _WANTED.items():
+        if jobs[column].has_nulls():
+            raise _refusal(rows, jobs.filter(pl.col(column).is_null()), name[wanted], expected)
+    finished = pl.col("State") == "COMPLETED" if name["State"] else ~pl.col("End").is_in(_NEVER)
     return jobs.filter(pl.col("seconds") > 0).with_columns(
-        limit=pl.when(finished & (pl.col("seconds") <= pl.col("limit"))).then("limit"),
-        end=pl.coalesce("end", pl.col("start") + pl.duration(seconds="seconds", time_unit="ms")),
+        limit=pl.when(finished & (pl.col("seconds") <= pl.col("limit"))).then("limit")
     )
 
 
-def _seconds(name: str, raw_unit: int) -> pl.Expr:
+def moments(rows: Rows, jobs: pl.DataFrame) -> list[datetime]:
+    """The first start and the last end. Times sort as text, so only a few need to be parsed."""
+    start, end = pl.col("Start"), pl.col("End")
+    is_running = end.is_in(_NEVER)
+    is_outer = (start == start.min()) | (start == start.max())
+    outer = jobs.filter(is_running | is_outer | (end == end.filter(~is_running).max()))
+    outer = outer.with_columns(start=_moment(outer["Start"]), end=_moment(outer["End"]))
+    so_far = pl.col("start") + pl.duration(seconds="seconds", time_unit="ms")
+    outer = outer.with_columns(end=pl.when(is_running).then(so_far).otherwise("end"))
+    for name in ("Start", "End"):
+        if outer[name.lower()].has_nulls():
+            expected = "a time like 2026-06-01T08:00:00 (unset SLURM_TIME_FORMAT)"
+            raise _refusal(rows, outer.filter(pl.col(name.lower()).is_null()), name, expected)
+    return list(filter(None, outer.select(pl.min("start"), pl.max("end")).row(0)))
+
+
+def _refusal(rows: Rows, bad: pl.DataFrame, name: str, expected: str) -> InputError:
+    line, found = bad.sort("line").select("line", name).row(0)
+    return rows.refusal(line, f"{name} is {found[:60]!r}, expected {expected}.")
+
+
+def _seconds(text: pl.Series, raw_unit: int) -> pl.Series:
     """From [D-]HH:MM:SS or MM:SS. Null for a word, such as UNLIMITED."""
-    text = pl.col(name)
-    if name.endswith("Raw"):
+    if text.name.endswith("Raw"):
         return text.cast(pl.UInt32, strict=False).cast(pl.Int64) * raw_unit
-    parts = {86400: text.str.head(-9), 3600: text.str.head(-6).str.tail(2)}
-    parts |= {60: text.str.slice(-5, 2), 1: text.str.tail(2)}
-    total = pl.sum_horizontal(n.cast(pl.Int64, strict=False) * unit for unit, n in parts.items())
-    return pl.when(
-        text.str.contains(r"^(([0-9]{1,6}-[0-9])?[0-9]:|[0-9]{2}:)?[0-5][0-9]:[0-5][0-9]$")
-    ).then(total)
+    # The last eight letters are read as the bytes of one number, which is quicker than parsing.
+    clock = text.str.zfill(8).cast(pl.Binary).bin.tail(8).bin.reinterpret(dtype=pl.Int64)
+    digits = clock.fill_null(0).to_numpy().view(np.uint8).reshape(-1, 8) & 15
+    seconds = pl.Series(digits @ np.array([36000, 3600, 0, 600, 60, 0, 10, 1], np.int32))
+    days = text.str.head(-9).cast(pl.Int64, strict=False).fill_null(0)
+    return pl.select(pl.when(text.str.contains(_CLOCK)).then(days * 86400 + seconds)).to_series()
 
 
 def _count(text: pl.Series) -> pl.Series:

@@ -7,9 +7,11 @@ together again here, so that polars can read all the others at its own speed.
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,6 +24,10 @@ from mitigauge.text import decode
 BLOCK_BYTES = 16 << 20
 _MOST_ROW_BYTES = 1 << 20
 _MOST_ROW_LINES = 1000
+#: Each holds a block and its tables in memory.
+_THREADS = 3
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,18 @@ class Rows:
     def refusal(self, line: int, what: str) -> InputError:
         return InputError(f"{self.source}, line {line:,}: {what} {advice(self.more)}")
 
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        """Each has `line` and the header's places. Their rows are in no order."""
+    def map(self, function: Callable[[pl.DataFrame], T]) -> Iterator[T]:
+        """Of each table, in order. It has `line` and the header's places, and rows in no order."""
         left, first = b"", self._first_line
-        for block, following in itertools.pairwise(itertools.chain(self._blocks, [b""])):
-            lines = _Lines(self, left + block, first, is_last=not following)
-            yield lines.table()
-            left, first = lines.text[lines.starts[lines.taken] :], first + lines.taken
+        pending: deque[Future[T]] = deque()
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for block, following in itertools.pairwise(itertools.chain(self._blocks, [b""])):
+                lines = _Lines(self, left + block, first, is_last=not following)
+                pending.append(pool.submit(lambda own: function(own.table()), lines))
+                left, first = lines.text[lines.starts[lines.taken] :], first + lines.taken
+                if len(pending) > _THREADS:
+                    yield pending.popleft().result()
+            yield from (each.result() for each in pending)
 
 
 def open_rows(file: IO[bytes], source: str, more: Sequence[str]) -> Rows:
@@ -100,29 +111,32 @@ class _Lines:
     def table(self) -> pl.DataFrame:
         places, names = self.header.places, self.header.names
         wanted = sorted(set(places.values()))
-        plain, mended, done = self.is_whole[: self.taken].copy(), [], 0
+        plain, mended, starts, done = self.is_whole[: self.taken].copy(), [], [], 0
         for odd in np.flatnonzero(~plain).tolist():
             if odd >= done and self._line(odd).strip():
                 start, done, cells = self._row_at(odd, done)
                 plain[start:done] = False
-                texts = (cells[place].decode(errors="replace") for place in wanted)
-                mended.append((*texts, self.first + start))
+                mended.append([cells[place].decode(errors="replace") for place in wanted])
+                starts.append(start)
         edges = self.starts[np.flatnonzero(np.diff(plain, prepend=False, append=False))]
         view = memoryview(self.text)
+        text = b"".join(view[start:end] for start, end in edges.reshape(-1, 2))
         table = pl.read_csv(
-            b"".join([b"\n", *(view[start:end] for start, end in edges.reshape(-1, 2))])[1:],
+            text,
             has_header=False,
             separator=self.header.delimiter.decode(),
             quote_char=None,
             schema={f"column_{n + 1}": pl.String for n in range(len(names))},
             columns=wanted,
-            encoding="utf8-lossy",
+            encoding="utf8" if text.isascii() else "utf8-lossy",
             raise_if_empty=False,
-        ).with_columns(line=pl.Series(np.flatnonzero(plain) + self.first))
-        table = table.select(*(f"column_{place + 1}" for place in wanted), "line")
-        table = pl.concat([table, pl.DataFrame(mended, table.schema, orient="row")])
+        ).select(f"column_{place + 1}" for place in wanted)
+        table = pl.concat([table, pl.DataFrame(mended, table.schema, orient="row")], rechunk=True)
+        numbers = np.append(np.flatnonzero(plain), np.array(starts, int)) + self.first
         named = {name: pl.col(f"column_{place + 1}") for name, place in places.items()}
-        return table.select("line", **{name: each.fill_null("") for name, each in named.items()})
+        return table.select(
+            line=numbers, **{name: each.fill_null("") for name, each in named.items()}
+        )
 
     def _row_at(self, odd: int, done: int) -> tuple[int, int, Sequence[bytes]]:
         """The first line, the end and the cells of the row that holds an odd line."""
