@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 
 import pytest
@@ -110,3 +111,10 @@ def test_a_campaign_needs_no_work_folder(mitigauge, campaign, site):
     (folder / "site.toml").write_text(site)
     done = mitigauge("export", folder)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_compare_works_on_one_core(mitigauge, tmp_path):
+    rows = (f"{name},dd,{n},{n + 100.5}\n" for name in ("before", "after") for n in range(4))
+    (tmp_path / "runs.csv").write_text("configuration,benchmark,boot,seconds\n" + "".join(rows))
+    one = os.environ | {"POLARS_MAX_THREADS": "1"}
+    assert "+0.0%" in mitigauge("compare", tmp_path / "runs.csv", env=one).stdout

@@ -34,7 +34,8 @@ def pair(boots: Boots, matches: Sequence[Match]) -> Pairing:
     wanted = "paired", "runs_a", "runs_b", "mean_a", "mean_b"
     used = sides.join(nodes.filter("used").select("key", *wanted), "key", maintain_order="left")
     used = used.with_columns(
-        quota=pl.min_horizontal("runs_a", "runs_b"),
+        # With one thread, polars 1.44's min_horizontal gives one row here in place of a column.
+        quota=pl.col("runs_a").clip(upper_bound=pl.col("runs_b")),
         node_runs=pl.when(is_baseline).then("runs_a").otherwise("runs_b"),
         centre=pl.when(is_baseline).then("mean_a").otherwise("mean_b"),
     )
