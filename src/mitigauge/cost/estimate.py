@@ -45,23 +45,22 @@ def estimate(usage: Usage, site: Site, result: Result) -> Costs:
             "to price. To see why, run mitigauge compare on the same sources."
         )
     period = max((usage.end - usage.start).total_seconds(), 1) / 3600
-    nodes = sum(map(usage.node_types.size, site.node_type))
     return Costs(
         baseline=result.baseline,
         start=usage.start.isoformat(),
         end=usage.end.isoformat(),
         period_hours=period,
         jobs=usage.jobs,
-        nodes=nodes,
+        nodes=usage.nodes,
         currency=site.cost.currency,
         note=site.cost.note,
         emulated=result.emulated,
-        costs=tuple(_cost(usage, site, rows, period, nodes) for rows in configurations.values()),
+        costs=tuple(_cost(usage, site, rows, period) for rows in configurations.values()),
         warnings=tuple(_warnings(usage, site, result, period)),
     )
 
 
-def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float, nodes: int) -> Cost:
+def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float) -> Cost:
     found = slowdowns.find(rows, site)
     table = slowdowns.table(found)
     hours = usage.hours.join(table, on=_CELL, how="left", maintain_order="left")
@@ -73,7 +72,7 @@ def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float, n
         configuration=rows[0].configuration,
         node_hours_a_year=_scaled(sums, HOURS_A_YEAR / period),
         whole_nodes=_scaled(sums, 1 / period),
-        share_of_capacity=_scaled(sums, 1 / period / nodes) if nodes else None,
+        share_of_capacity=_scaled(sums, 1 / period / usage.nodes) if usage.nodes else None,
         price_a_year=_price(hours, site, HOURS_A_YEAR / period),
         extra_if_unmatched_alike=extra * total / (total - lacking) if total > lacking else None,
         by_account=tuple(OfAccount(*each, name) for name, each in _by(hours, "account")),
@@ -147,7 +146,6 @@ def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
 
 
 def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterator[Note]:
-    types = usage.node_types
     for caveat in result.warnings:
         if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED):
             yield Note("campaign", caveat.text)
@@ -166,11 +164,11 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
             "All the jobs are one user's. sacct shows everyone's only with --allusers, and under "
             "PrivateData=jobs only to an operator.",
         )
-    if types.counted:
+    if usage.counted_types:
         yield Note(
             "nodes_counted",
-            f"The capacity of {', '.join(types.counted)} is taken as the nodes that ran a job. "
-            "To give the true number, set count in [node_type.NAME].",
+            f"The capacity of {', '.join(usage.counted_types)} is taken as the nodes that ran a "
+            "job. To give the true number, set count in [node_type.NAME].",
         )
     if whole := [name for name, kind in site.node_type.items() if not kind.cpus]:
         yield Note(
@@ -178,9 +176,9 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
             f"On {', '.join(whole)}, a job counts as whole nodes even if it shared them. "
             "Set cpus in [node_type.NAME].",
         )
-    if types.too_small:
+    if usage.crowded_types:
         yield Note(
             "too_few_cpus",
-            f"Jobs on {', '.join(sorted(types.too_small))} had more CPUs than [node_type.NAME] "
+            f"Jobs on {', '.join(usage.crowded_types)} had more CPUs than [node_type.NAME] "
             "gives, so shared nodes count too much. Set cpus as Slurm counts them, with threads.",
         )

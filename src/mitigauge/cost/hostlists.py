@@ -30,7 +30,7 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
     base = (pl.col("stem").hash() % 2**38).cast(pl.Int64) * _DIGITS
     bracket = part.str.splitn("[", 2).struct
     stem = pl.when(bracket[1].is_null()).then(part.str.strip_chars_end("0123456789"))
-    return (
+    found = (
         frame.lazy()
         .with_columns(part.str.extract_all(r"[^,\[]+(?:\[[^\]]*\])?"))
         .explode("text", empty_as_null=False)
@@ -42,6 +42,9 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
         .select("list", low=base + low.fill_null(0), high=base + pl.coalesce(high, low, 0))
         .collect()
     )
+    if len(backwards := found.filter(pl.col("high") < pl.col("low"))):
+        raise ValueError(lists[backwards["list"][0]])
+    return found
 
 
 def _expanded(text: str) -> list[str]:
@@ -59,6 +62,10 @@ def numbers(nodes: str) -> Numbers:
 def count_among(found: pl.DataFrame, members: Numbers) -> Numbers:
     """For each range, how many of the members it holds."""
     return np.searchsorted(members, found["high"], "right") - np.searchsorted(members, found["low"])
+
+
+def sizes(found: pl.DataFrame) -> Numbers:
+    return (found["high"] - found["low"] + 1).to_numpy()
 
 
 def merged(found: pl.DataFrame) -> pl.DataFrame:

@@ -31,7 +31,12 @@ class Usage:
     jobs: int
     start: datetime
     end: datetime
-    node_types: NodeTypes
+    #: Of all node types together.
+    nodes: int
+    #: The node types whose size is taken from the jobs.
+    counted_types: list[str]
+    #: Those on which a job had more CPUs than the site file allows.
+    crowded_types: list[str]
     has_one_user: bool
 
 
@@ -40,54 +45,60 @@ def matched_columns(site: Site) -> list[str]:
 
 
 class _Block(NamedTuple):
-    hours: pl.DataFrame
-    near_limit: pl.DataFrame
-    #: One row a job: line, and a hash of what tells the job from all others.
-    prints: pl.DataFrame
+    #: Numbers and categories only: a string that was cut from a block keeps all of it in memory.
+    jobs: pl.DataFrame
     moments: list[datetime]
     some_users: set[str]
 
 
 def read_usage(file: IO[bytes], source: str, site: Site, worst: float, names: bool) -> Usage:
     """No job is near its limit unless the slowdown `worst` would take it past."""
-    rows, types = open_rows(file, source, matched_columns(site)), NodeTypes(site)
+    rows = open_rows(file, source, matched_columns(site))
+    is_near = pl.col("seconds") * (1 + worst) > pl.col("limit")
+    who = ["id", "user"] * names
 
-    def add_up(table: pl.DataFrame) -> _Block:
+    def slim(table: pl.DataFrame) -> _Block:
         jobs = jobs_of(rows, table)
-        jobs = jobs.with_columns(
-            benchmark=_benchmark(site, jobs),
-            account=pl.col("Account").cast(pl.Categorical),
-            partition=pl.col("Partition").cast(pl.Categorical),
-            user="User" if "User" in jobs.columns else pl.lit(""),
-        ).with_columns(job_name=_job_name(jobs) if names else pl.lit("", pl.Categorical))
-        who = ["id", "user"] * names
-        kept = *KEYS[:3], "job_name", "line", "seconds", "limit", "nodes", "cpus", *who
-        parts = types.split(rows, jobs.select(*kept, "Partition", "NodeList"))
-        near = parts.select(*_NEAR, *who).filter(
-            pl.col("seconds") * (1 + worst) > pl.col("limit"), pl.col("benchmark") != ""
+        jobs = jobs.with_columns(benchmark=_benchmark(site, jobs))
+        texts = {"account": pl.col("Account"), "partition": pl.col("Partition")}
+        texts |= {"node_list": pl.col("NodeList")}
+        if names:
+            texts |= {name: pl.when(is_near).then(name) for name in who}
+            texts |= {"job_name": _job_name(jobs)}
+        kept = jobs.select(
+            *("line", "benchmark", "seconds", "limit", "nodes", "cpus"),
+            print=pl.col("id").hash() ^ pl.col("Start").hash(1) ^ pl.col("NodeList").hash(2),
+            **{name: text.cast(pl.Categorical) for name, text in texts.items()},
         )
-        return _Block(
-            parts.group_by(KEYS).agg(pl.col("node_hours").sum()),
-            # Strings that were cut from a block would keep all of it in memory.
-            near.cast({pl.String: pl.Categorical}),
-            jobs.select("line", print=pl.struct("id", "Start", "NodeList").hash()),
-            moments(rows, jobs),
-            set(jobs.select(pl.col("user").min(), last=pl.col("user").max()).row(0)) - {None},
-        )
+        users = jobs.select(pl.min("user"), last=pl.max("user")).row(0)
+        return _Block(kept, moments(rows, jobs), set(filter(None, users)))
 
-    hours, near, prints, times, users = zip(*rows.map(add_up), strict=True)
+    blocks, times, users = zip(*rows.map(slim), strict=True)
     if not any(times):
         raise InputError(f"{source} holds no job that ran. {advice(rows.more)}")
-    _require_distinct(rows, pl.concat(prints))
-    sums = pl.concat(hours).group_by(KEYS).agg(pl.col("node_hours").sum())
+    jobs = pl.concat(blocks)
+    _require_distinct(rows, jobs)
+    types = NodeTypes(site, rows, jobs)
+    keys = [key for key in KEYS if names or key != "job_name"]
+    parts = types.split(jobs.lazy())
+    hours, near = pl.collect_all(
+        [
+            parts.group_by(keys).agg(pl.sum("node_hours"), pl.col("is_crowded").any()),
+            types.split(jobs.lazy().filter(is_near)).select(*_NEAR, *who),
+        ],
+        engine="streaming",
+    )
+    texts = (pl.col(key).cast(pl.String) if key in keys else pl.lit("").alias(key) for key in KEYS)
     return Usage(
-        hours=sums.with_columns(pl.col(KEYS).cast(pl.String)).sort(KEYS),
-        near_limit=pl.concat(near) if heading(rows, "Timelimit") else None,
-        jobs=sum(map(len, prints)),
+        hours=hours.select(*texts, "node_hours").sort(KEYS),
+        near_limit=near if heading(rows, "Timelimit") else None,
+        jobs=jobs.height,
         start=min(itertools.chain(*times)),
         end=max(itertools.chain(*times)),
-        node_types=types,
-        has_one_user="User" in rows.header.places and len(set().union(*users)) == 1,
+        nodes=types.size,
+        counted_types=types.counted,
+        crowded_types=sorted(set(hours.filter("is_crowded")["node_type"])),
+        has_one_user=len(set().union(*users)) == 1,
     )
 
 
@@ -112,14 +123,14 @@ def _matches(values: pl.Series, pattern: str) -> pl.Expr:
 def _job_name(jobs: pl.DataFrame) -> pl.Expr:
     """Up to its first number, so that run_1 and run_2 are one kind of work."""
     if "JobName" not in jobs.columns:
-        return pl.lit("", pl.Categorical)
+        return pl.lit("")
     stem = pl.col("JobName").str.extract(r"(?s)^(.[^0-9]{0,40})").fill_null("")
-    return pl.when(pl.col("benchmark") == "").then(stem).otherwise(pl.lit("")).cast(pl.Categorical)
+    return pl.when(pl.col("benchmark") == "").then(stem).otherwise(pl.lit(""))
 
 
-def _require_distinct(rows: Rows, prints: pl.DataFrame) -> None:
-    if twice := prints.height - prints["print"].n_unique():
-        again = prints.sort("line").filter(~pl.col("print").is_first_distinct())
+def _require_distinct(rows: Rows, jobs: pl.DataFrame) -> None:
+    if twice := jobs.height - jobs["print"].n_unique():
+        again = jobs.sort("line").filter(~pl.col("print").is_first_distinct())
         raise rows.refusal(
             again["line"][0],
             f"an earlier row has the same JobID, Start and NodeList ({twice:,} such in all), so "

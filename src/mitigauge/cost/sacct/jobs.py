@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-import numpy as np
 import polars as pl
 
 from mitigauge.cost.sacct.command import NEEDED, OPTIONAL
@@ -25,7 +24,7 @@ def heading(rows: Rows, name: str) -> str | None:
 
 
 def jobs_of(rows: Rows, table: pl.DataFrame) -> pl.DataFrame:
-    """Adds id, seconds, nodes, cpus, and limit: in seconds, for a job that finished within it.
+    """Adds id, user, seconds, nodes, cpus, and for a job that finished within it, its limit.
 
     Steps are part of their jobs. Array tasks, the parts of a heterogeneous job, and each run of a
     requeued job used nodes of their own.
@@ -36,10 +35,9 @@ def jobs_of(rows: Rows, table: pl.DataFrame) -> pl.DataFrame:
     table = table.filter(~(is_step | no_start | (pl.col("NodeList") == "None assigned")))
     jobs = table.with_columns(
         id=name["JobID"],
+        user=name["User"] or pl.lit(""),
         seconds=_seconds(table[name["Elapsed"]], 1),
-        limit=_seconds(table[name["Timelimit"]], 60)
-        if name["Timelimit"]
-        else pl.lit(None, pl.Int64),
+        limit=_limits(table[name["Timelimit"]]) if name["Timelimit"] else pl.lit(None, pl.Int64),
         nodes=_count(table[name["NNodes"]]),
         cpus=_count(table[name["AllocCPUS"]]),
     )
@@ -73,16 +71,22 @@ def _refusal(rows: Rows, bad: pl.DataFrame, name: str, expected: str) -> InputEr
     return rows.refusal(line, f"{name} is {found[:60]!r}, expected {expected}.")
 
 
+def _limits(text: pl.Series) -> pl.Series:
+    """There are few distinct ones."""
+    return text.replace_strict(
+        few := text.unique(), _seconds(few, 60), default=None, return_dtype=pl.Int64
+    )
+
+
 def _seconds(text: pl.Series, raw_unit: int) -> pl.Series:
     """From [D-]HH:MM:SS or MM:SS. Null for a word, such as UNLIMITED."""
     if text.name.endswith("Raw"):
         return text.cast(pl.UInt32, strict=False).cast(pl.Int64) * raw_unit
-    # The last eight letters are read as the bytes of one number, which is quicker than parsing.
-    clock = text.str.zfill(8).cast(pl.Binary).bin.tail(8).bin.reinterpret(dtype=pl.Int64)
-    digits = clock.fill_null(0).to_numpy().view(np.uint8).reshape(-1, 8) & 15
-    seconds = pl.Series(digits @ np.array([36000, 3600, 0, 600, 60, 0, 10, 1], np.int32))
-    days = text.str.head(-9).cast(pl.Int64, strict=False).fill_null(0)
-    return pl.select(pl.when(text.str.contains(_CLOCK)).then(days * 86400 + seconds)).to_series()
+    clock = pl.col(text.name).str
+    parts = clock.head(-9), clock.head(-6).str.tail(2), clock.slice(-5, 2), clock.tail(2)
+    days, hours, minutes, seconds = (n.cast(pl.Int64, strict=False).fill_null(0) for n in parts)
+    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return text.to_frame().select(pl.when(clock.contains(_CLOCK)).then(total)).to_series()
 
 
 def _count(text: pl.Series) -> pl.Series:

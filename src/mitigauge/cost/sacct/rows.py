@@ -21,7 +21,7 @@ from mitigauge.cost.sacct.header import Header, find_header
 from mitigauge.errors import InputError
 from mitigauge.text import decode
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 _MOST_ROW_BYTES = 1 << 20
 _MOST_ROW_LINES = 1000
 #: Each holds a block and its tables in memory.
