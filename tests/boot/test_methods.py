@@ -122,8 +122,8 @@ def test_red_hat_7_on_efi(grub):
     (grub.root / "sys/firmware/efi").mkdir(parents=True)
     feature.main(grub.folder, [PTI])
     entry = config.with_name("custom.cfg").read_text()
-    assert "if linuxefi '" in entry
-    assert "if initrdefi '" in entry
+    assert "if ! linuxefi '" in entry
+    assert "if ! initrdefi '" in entry
 
 
 @pytest.mark.parametrize("obstacle", ["btrfs", "LVM", "software RAID"])

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 import subprocess
 from pathlib import Path
 
@@ -10,14 +9,12 @@ import pytest
 
 from mitigauge.boot import microcode
 from mitigauge.boot.bundle import write_bundle
-from mitigauge.lab import initramfs, kernels, programs, qemu
+from mitigauge.lab import grub, initramfs, kernels, packages, programs, qemu
 from mitigauge.settings.site import load_site
 
 pytestmark = [pytest.mark.slow, pytest.mark.lab]
 
 GUEST = Path(__file__).with_name("guest")
-SECTOR, FIRST_SECTOR, DISK_MIB = 512, 2048, 96
-GRUB_MODULES = "biosdisk part_msdos ext2 normal linux search test loadenv reboot serial configfile"
 BY_GRUB, BY_KEXEC = 0x7, 0xD
 NORMAL = "root=/dev/vda9 ro 'site.note=two words' nopti nospectre_v2"
 SITE = """
@@ -42,10 +39,10 @@ release = "none"
 """
 
 
-def fill_boot(boot, kernel, image, update):
+def fill_boot(boot, kernel, update):
     (boot / "grub").mkdir(parents=True)
     (boot / "state").mkdir()
-    shutil.copy(image, boot / f"vmlinuz-{kernel.release}")
+    shutil.copy(kernels.packed_image(kernel), boot / f"vmlinuz-{kernel.release}")
     (boot / "not-a-kernel").write_text("text\n")
     microcode.write_image(microcode.read(update), boot / "new-microcode.img")
     ours = boot.with_name("initramfs")
@@ -63,35 +60,19 @@ def fill_boot(boot, kernel, image, update):
     )
 
 
-def make_disk(disk, boot, tools):
-    """Lays GRUB out as grub-install would, but in a file."""
-    modules = tools / "usr/lib/grub/i386-pc"
-    shutil.copytree(modules, boot / "grub/i386-pc")
-    core = disk.with_name("core.img")
-    subprocess.check_call(
-        [
-            *(tools / "usr/bin/grub-mkimage", "--directory", modules, "--format=i386-pc"),
-            *("--prefix=(hd0,msdos1)/grub", "--output", core, *GRUB_MODULES.split()),
-        ],
-        env={"LD_LIBRARY_PATH": str(tools / "usr/lib/x86_64-linux-gnu")},
-    )
-    sectors = (DISK_MIB << 20) // SECTOR - FIRST_SECTOR
-    partition = struct.pack("<B3xB3xII", 0x80, 0x83, FIRST_SECTOR, sectors).ljust(64, b"\0")
-    with disk.open("wb") as file:
-        file.write((modules / "boot.img").read_bytes()[:446] + partition + b"\x55\xaa")
-        file.write(core.read_bytes())
-        file.truncate(DISK_MIB << 20)
-    place = f"offset={FIRST_SECTOR * SECTOR}"
-    programs.output("mke2fs", "-t", "ext4", "-d", boot, "-E", place, disk, f"{sectors // 2}k")
-
-
-def merged_usr(tools, copy):
-    """Debian's /sbin and /lib are links, which a folder in an overlay would hide."""
-    for name in ("usr", "etc", "sbin", "lib"):
-        if (tools / name).is_dir():
-            target = copy / (name if name in ("usr", "etc") else f"usr/{name}")
-            shutil.copytree(tools / name, target, symlinks=True, dirs_exist_ok=True)
-    return copy
+def efi_options(folder):
+    """OVMF, and GRUB on a second disk: QEMU shows a folder as its FAT partition."""
+    tree = packages.unpacked("ovmf", "grub-efi-amd64-bin")
+    loader = folder / "esp/EFI/BOOT/BOOTX64.EFI"
+    loader.parent.mkdir(parents=True)
+    grub.make_image(loader, "x86_64-efi", tree)
+    flash = tree / "usr/share/OVMF"
+    shutil.copy(flash / "OVMF_VARS_4M.fd", folder)
+    return [
+        *("-drive", f"if=pflash,format=raw,readonly=on,file={flash / 'OVMF_CODE_4M.fd'}"),
+        *("-drive", f"if=pflash,format=raw,file={folder / 'OVMF_VARS_4M.fd'}"),
+        *("-drive", f"if=virtio,format=raw,readonly=on,file=fat:{folder / 'esp'}"),
+    ]
 
 
 def fill_share(share):
@@ -107,19 +88,19 @@ def fill_share(share):
         write_bundle(load_site(share / "site.toml"), share / "bundles" / name)
 
 
+@pytest.fixture(scope="module", params=["bios", "efi"])
+def firmware(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def guest(tmp_path_factory, unpacked, intel_update):
+def guest(tmp_path_factory, firmware, intel_update):
     """Runs guest/steps.sh through all its boots, and returns what each boot saw."""
     folder = tmp_path_factory.mktemp("guest")
-    tools = unpacked(
-        "grub-common", "grub2-common", "grub-pc-bin", "kexec-tools", with_dependencies=True
-    )
-    tools = merged_usr(tools, folder / "tools")
     kernel = kernels.obtain(kernels.default_package(), print)
-    image = unpacked(f"linux-image-{kernel.release}") / f"boot/vmlinuz-{kernel.release}"
     (folder / "update").write_bytes(intel_update())
-    fill_boot(folder / "boot", kernel, image, folder / "update")
-    make_disk(folder / "disk", folder / "boot", tools)
+    fill_boot(folder / "boot", kernel, folder / "update")
+    grub.make_disk(folder / "disk", folder / "boot")
     fill_share(folder / "share")
     export = "local,security_model=none,multidevs=remap"
     subprocess.run(
@@ -128,8 +109,9 @@ def guest(tmp_path_factory, unpacked, intel_update):
             *("-accel", "tcg", "-m", "768", "-serial", f"file:{folder / 'console'}"),
             *("-cpu", "Haswell-noTSX,check=off,erms=off,ucode-rev=0x2e00000000"),
             *("-drive", f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"),
+            *(efi_options(folder) if firmware == "efi" else []),
             *("-virtfs", f"{export},mount_tag=host,path=/,readonly=on"),
-            *("-virtfs", f"{export},mount_tag=tools,path={tools},readonly=on"),
+            *("-virtfs", f"{export},mount_tag=tools,path={grub.tools()},readonly=on"),
             *("-virtfs", f"{export},mount_tag=share,path={folder / 'share'}"),
         ],
         check=True,
@@ -166,6 +148,10 @@ def test_the_one_shot_boot_has_the_state_and_the_microcode_image(guest, intel_up
     assert "initrd '/new-microcode.img' '/initrd.img-" in boots[0]["custom.cfg"]
     assert boots[1]["early-microcode"].encode("latin-1") == intel_update()
     assert boots[1]["guard"] == "1\n"
+
+
+def test_every_boot_is_under_the_firmware_asked_for(guest, firmware):
+    assert {"efi" in boot["firmware"].split() for boot in guest[0]} == {firmware == "efi"}
 
 
 def test_the_boot_after_it_is_normal(guest):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mitigauge.lab import programs
 from mitigauge.lab.cache import cached
-from mitigauge.lab.kernels import Kernel, decompressed, unpack
+from mitigauge.lab.kernels import Kernel, decompressed
+from mitigauge.lab.packages import unpack
 
 _MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "9pnet_virtio", "9p", "overlay", "ext4")
 

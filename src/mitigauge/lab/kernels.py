@@ -12,6 +12,7 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.lab import programs
 from mitigauge.lab.cache import cache_folder, cached
+from mitigauge.lab.packages import unpack
 
 _PARTS = re.compile(r"linux-(image|binary|modules)-(?!extra)[a-z0-9.+-]+")
 _UPDATE = "Run `apt-get update` as root. `apt-cache search ^linux-image` lists the kernels."
@@ -75,19 +76,25 @@ def _parts(package: str) -> dict[str, str]:
     return parts
 
 
-def unpack(packages: list[str], folder: Path) -> Path:
-    """Downloads packages, and returns a tree of their files inside the folder."""
-    programs.output("apt-get", "download", *packages, cwd=folder, cure=_UPDATE)
-    for archive in folder.glob("*.deb"):
-        programs.output("dpkg-deb", "--extract", archive, folder / "tree")
-        archive.unlink()
-    return folder / "tree"
+def packed_image(kernel: Kernel) -> Path:
+    """The vmlinuz as the package has it. GRUB cannot start the bare kernel."""
+
+    def fill(folder: Path) -> None:
+        tree = unpack(list(_parts(f"linux-image-{kernel.release}")), folder, _UPDATE)
+        shutil.copy(_images(tree)[0], folder / "vmlinuz")
+        shutil.rmtree(tree)
+
+    return cached(f"vmlinuz_{kernel.folder.name}", fill) / "vmlinuz"
+
+
+def _images(tree: Path) -> list[Path]:
+    return [*tree.glob("boot/vmlinuz-*"), *tree.glob("usr/lib/modules/*/vmlinuz")]
 
 
 def _unpack_kernel(parts: dict[str, str], folder: Path, progress: Callable[[str], None]) -> None:
     progress(f"Downloading and unpacking {', '.join(parts)}")
-    tree = unpack([f"{name}={version}" for name, version in parts.items()], folder)
-    images = [*tree.glob("boot/vmlinuz-*"), *tree.glob("usr/lib/modules/*/vmlinuz")]
+    tree = unpack([f"{name}={version}" for name, version in parts.items()], folder, _UPDATE)
+    images = _images(tree)
     modules = [*tree.glob("lib/modules/*/kernel"), *tree.glob("usr/lib/modules/*/kernel")]
     if not images or not modules:
         raise InputError(

@@ -17,6 +17,7 @@ ENVIRONMENT = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
 _PACKAGES = {
     "apt-cache": "apt",
     "apt-get": "apt",
+    "debugfs": "e2fsprogs",
     "depmod": "kmod",
     "dpkg-deb": "dpkg",
     "ip": "iproute2",
@@ -29,6 +30,8 @@ _PACKAGES = {
     "qemu-system-x86_64": "qemu-system-x86",
     "sbatch": "slurm-client",
     "setpriv": "util-linux",
+    "ssh": "openssh-client",
+    "ssh-keygen": "openssh-client",
     "unshare": "util-linux",
 }
 

@@ -10,6 +10,7 @@ for file in /proc/cmdline /proc/sys/kernel/bootloader_type /run/early-microcode 
     /sys/devices/system/cpu/vulnerabilities/meltdown /sys/devices/system/cpu/vulnerabilities/spectre_v2; do
     cat $file >"$seen/${file##*/}"
 done
+ls /sys/firmware >"$seen/firmware"
 grub=/etc/bundles/grub kexec=/etc/bundles/kexec
 $grub/helper >"$seen/feature"
 

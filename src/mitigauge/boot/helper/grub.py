@@ -94,9 +94,10 @@ class Installation:
         loads = [["linux" + suffix, image, *plan.arguments]]
         if initrds:
             loads.append(["initrd" + suffix, *initrds])
-        # Where a load fails, GRUB would wait at its menu for ever.
+        # Where a load fails, GRUB would wait at its menu for ever. Red Hat's signed GRUB has
+        # only the commands built into it, and `true` is not among them.
         steps = [
-            "if {} {}; then true; else reboot; fi".format(name, " ".join(map(_quoted, words)))
+            "if ! {} {}; then reboot; fi".format(name, " ".join(map(_quoted, words)))
             for name, *words in loads
         ]
         lines = [

@@ -1,0 +1,41 @@
+"""The distribution's packages: downloaded and unpacked in the cache, never installed."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from mitigauge.lab import programs
+from mitigauge.lab.cache import cached
+
+_UPDATE = "Run `apt-get update` as root."
+
+
+def unpack(packages: Sequence[str], folder: Path, cure: str = _UPDATE) -> Path:
+    """Downloads packages, and returns a tree of their files inside the folder."""
+    programs.output("apt-get", "download", *packages, cwd=folder, cure=cure)
+    for archive in folder.glob("*.deb"):
+        programs.output("dpkg-deb", "--extract", archive, folder / "tree")
+        archive.unlink()
+    return folder / "tree"
+
+
+def unpacked(*names: str, with_dependencies: bool = False) -> Path:
+    """A tree that can be laid over this machine's root, with the dependencies that it lacks."""
+
+    def fill(folder: Path) -> None:
+        wanted = set(names)
+        if with_dependencies:
+            query = ["--simulate", "--no-install-recommends", "install", *names]
+            listing = programs.output("apt-get", *query, cure=_UPDATE).decode()
+            wanted.update(re.findall(r"(?m)^Inst (\S+)", listing))
+        tree = unpack(sorted(wanted), folder)
+        # Debian's /bin, /sbin and /lib are links, which a folder in an overlay would hide.
+        for old in (tree / name for name in ("bin", "sbin", "lib")):
+            if old.is_dir() and not old.is_symlink():
+                shutil.copytree(old, tree / "usr" / old.name, symlinks=True, dirs_exist_ok=True)
+                shutil.rmtree(old)
+
+    key = hashlib.sha256(" ".join(names).encode()).hexdigest()[:12]
+    return cached(f"packages_{key}", fill) / "tree"
