@@ -50,6 +50,9 @@ def _add_up_arguments(parser: argparse.ArgumentParser) -> None:
     _add_kernel_argument(parser)
     parser.add_argument("--settings", type=Path, metavar="FILE", help="TOML to merge into the site")
     parser.add_argument("--slurm-conf", type=Path, metavar="FILE", help="more lines for slurm.conf")
+    parser.add_argument(
+        "--disk", action="store_true", help="boot from GRUB on a disk, set over ssh, with no bundle"
+    )
     parser.add_argument("--accounting", action="store_true", help="start slurmdbd and MariaDB")
     parser.add_argument("--attribute", action="store_true", help="add the boots of run --attribute")
     parser.add_argument(
@@ -101,6 +104,7 @@ def _up(lab: Lab, arguments: argparse.Namespace) -> int:
         lustre=arguments.lustre,
         attribute=arguments.attribute,
         slurm_conf=arguments.slurm_conf,
+        disk=arguments.disk,
     )
     started = cluster.up(lab, options, _say)
     manner = "on KVM" if lab.plan().kvm else "emulated, so its timings are not a real CPU's"

@@ -30,6 +30,7 @@ class Board:
         self.node = node
         self._folder = lab.run / node
         self.disk = self._folder / "disk"
+        self.boot_disk = self._folder / "boot-disk"
         self.bell = self._folder / "bell"
         self.console = lab.logs / f"{node}.log"
         # The guest writes these two.

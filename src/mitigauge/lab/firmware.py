@@ -13,6 +13,7 @@ from typing import Any
 from mitigauge.lab import programs, qemu
 from mitigauge.lab.board import NEW_BIOS, Bios, Board
 from mitigauge.lab.layout import Lab, Plan
+from mitigauge.lab.oneshot import Entry
 
 _DISK_SIZE = "8G"
 
@@ -88,7 +89,7 @@ class Firmware:
 
     def _command(self, request: dict[str, Any] | None) -> list[str]:
         plan, board, bios = self._plan, self._board, self._board.bios
-        boot = choose_boot(plan, bios, request, wrong=board.fault == "wrong-boot")
+        boot = self._choose(request)
         return [
             *qemu.machine(
                 boot,
@@ -99,7 +100,12 @@ class Firmware:
             ),
             *qemu.identity(board.node, bios.version, bios.date, kvm=plan.kvm),
             *qemu.devices(board.node, plan.number(board.node), self._lab.share, board.disk),
+            *(qemu.boot_devices(board.boot_disk, plan.tools) if plan.tools else []),
         ]
+
+    def _choose(self, request: dict[str, Any] | None) -> qemu.Boot:
+        board = self._board
+        return choose_boot(self._plan, board.bios, request, wrong=board.fault == "wrong-boot")
 
     def _wipe_disk(self) -> None:
         """Every boot finds the same empty scratch, with no inode tables to fill in later."""
@@ -110,5 +116,21 @@ class Firmware:
         programs.output("mke2fs", *options, disk, _DISK_SIZE)
 
 
+class DiskFirmware(Firmware):
+    """Leaves the boot to the disk's GRUB, and chooses only the revision that the CPU shows."""
+
+    def _take_request(self) -> dict[str, Any] | None:
+        return {} if Entry.on(self._board.boot_disk) else None
+
+    def _choose(self, request: dict[str, Any] | None) -> qemu.Boot:
+        entry, revision = Entry.on(self._board.boot_disk), self._board.bios.microcode
+        if entry and self._board.fault == "wrong-boot":
+            entry.spoil(self._plan.arguments)
+        elif entry:
+            revision = max(revision, entry.revision(self._plan.signature))
+        return qemu.Boot("", "", (), revision)
+
+
 if __name__ == "__main__":
-    Firmware(Lab(Path(sys.argv[1])), sys.argv[2]).run()
+    its_lab = Lab(Path(sys.argv[1]))
+    (DiskFirmware if its_lab.plan().has_disks else Firmware)(its_lab, sys.argv[2]).run()

@@ -1,6 +1,5 @@
 """A disk that boots through Debian's GRUB, made in a file. Nothing is installed on this machine."""
 
-import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from mitigauge.lab import programs
 from mitigauge.lab.packages import unpacked
 
+PACKAGES = ("grub-common", "grub2-common", "grub-pc-bin", "kexec-tools")
 _SECTOR, _FIRST_SECTOR = 512, 2048
 _OFFSET = _SECTOR * _FIRST_SECTOR
 #: All that this GRUB has, as with a signed one. Red Hat's lacks `true`, so this one does too.
@@ -17,19 +17,16 @@ _PREFIX = "--prefix=(hd0,msdos1)/grub"
 
 def tools() -> Path:
     """GRUB's and kexec's files, to lay over a guest's root."""
-    return unpacked(
-        "grub-common", "grub2-common", "grub-pc-bin", "kexec-tools", with_dependencies=True
-    )
+    return unpacked(*PACKAGES, with_dependencies=True)
 
 
 def make_image(image: Path, platform: str, modules: Path, *more: str) -> None:
     """GRUB itself. `more` is further modules and options."""
     tree = tools()
+    folder = modules / "usr/lib/grub" / platform
+    options = [f"--directory={folder}", f"--format={platform}", f"--output={image}", _PREFIX]
     subprocess.run(
-        [
-            *(tree / "usr/bin/grub-mkimage", "--directory", modules / "usr/lib/grub" / platform),
-            *(f"--format={platform}", _PREFIX, "--output", image, *_MODULES.split(), *more),
-        ],
+        [tree / "usr/bin/grub-mkimage", *options, *_MODULES.split(), *more],
         env={"LD_LIBRARY_PATH": str(tree / "usr/lib/x86_64-linux-gnu")},
         check=True,
     )
@@ -51,7 +48,6 @@ def make_disk(disk: Path, boot: Path) -> None:
     # GRUB replays no journal, so it would miss what was written just before a power cut.
     options = ["-q", "-t", "ext4", "-O", "^has_journal", "-E", f"offset={_OFFSET}"]
     programs.output("mke2fs", *options, "-d", boot, disk, f"{sectors // 2}k")
-    shutil.rmtree(boot)
 
 
 def read_file(disk: Path, path: str) -> bytes:

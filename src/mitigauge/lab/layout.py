@@ -39,6 +39,13 @@ class Plan:
     attribute: bool = False
     #: More lines for slurm.conf.
     slurm_settings: str = ""
+    #: With --disk: the cache's folder of each kernel in /boot, and that of the guests' tools.
+    disk_kernels: tuple[str, ...] = ()
+    tools: str | None = None
+
+    @property
+    def has_disks(self) -> bool:
+        return bool(self.disk_kernels)
 
     @property
     def signature(self) -> str:
@@ -62,7 +69,8 @@ class Lab:
         self.site_file = folder / "site.toml"
         self.bin = folder / "bin"
         self.etc = folder / "etc"
-        #: No such file: a guest cannot load one, and asking for it only changes the revision shown.
+        #: Files only with --disk. A guest cannot load one: that only changes the revision shown.
+        self.microcode_update = self.etc / "microcode.bin"
         self.microcode_image = self.etc / "microcode.img"
         self.logs = folder / "logs"
         #: Sockets, daemons' state and guests' disks: all that ends with the lab.
@@ -108,6 +116,6 @@ class Lab:
 
     def plan(self) -> Plan:
         saved = json.loads((self.etc / "plan.json").read_text())
-        for key in ("nodes", "releases", "arguments"):
-            saved[key] = tuple(saved[key])
+        for key in ("nodes", "releases", "arguments", "disk_kernels"):
+            saved[key] = tuple(saved.get(key, ()))
         return Plan(**saved)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mitigauge.errors import InputError
-from mitigauge.lab import kernels, kvm, programs, qemu, sitefile
+from mitigauge.lab import disks, kernels, kvm, programs, qemu, sitefile
 from mitigauge.lab.initramfs import initramfs_for
 from mitigauge.lab.kernels import Kernel
 from mitigauge.lab.layout import Lab, Plan
@@ -31,6 +31,7 @@ class Options:
     lustre: Path | None = None
     attribute: bool = False
     slurm_conf: Path | None = None
+    disk: bool = False
 
 
 def prepare(packages: Sequence[str], progress: Progress) -> list[Kernel]:
@@ -48,6 +49,10 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
     if options.accounting:
         programs.require("slurmdbd", "mariadbd", "mariadb-install-db")
     found = _obtain(options.packages, progress, refresh=False)
+    if options.disk:
+        programs.require("ssh", "ssh-keygen", "debugfs")
+        progress("Preparing GRUB and sshd for the nodes")
+        disks.fetch(found)
     uses_kvm = _uses_kvm(options.accelerator, found[0], progress)
     spare_cores = len(os.sched_getaffinity(0)) // options.nodes
     plan = Plan(
@@ -64,6 +69,8 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
         arguments=qemu.base_arguments(kvm=uses_kvm),
         attribute=options.attribute,
         slurm_settings=read_text(options.slurm_conf) if options.slurm_conf else "",
+        disk_kernels=tuple(str(kernel.folder) for kernel in found) if options.disk else (),
+        tools=str(disks.guest_tools()) if options.disk else None,
     )
     values = sitefile.lab_values(lab, plan, _named(found) if options.packages else {})
     return plan, sitefile.with_settings(values, options.settings) if options.settings else values

@@ -13,10 +13,12 @@ SERVER_SIGNATURE = "6-63-2"
 
 #: With panic=-1 a kernel that fails reboots at once, into the normal boot.
 BASE_ARGUMENTS = ("console=ttyS0", "quiet", "panic=-1", "no_timer_check", "cryptomgr.notests")
+_EXPORT = "local,security_model=none,multidevs=remap"
 
 
 @dataclass(frozen=True)
 class Boot:
+    #: Empty where the machine boots from its disk.
     image: str
     initrd: str
     arguments: tuple[str, ...]
@@ -33,6 +35,7 @@ def machine(
     if not kvm:
         # With ERMS, Linux and glibc copy by `rep movsb`, which is emulated a byte at a time.
         cpu += ",erms=off"
+    kernel = ["-kernel", boot.image, "-initrd", boot.initrd, "-append", " ".join(boot.arguments)]
     return [
         programs.find("qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
@@ -43,7 +46,7 @@ def machine(
             "kvm" if kvm else "tcg",
         ),
         *("-cpu", cpu, "-smp", str(cpus), "-m", str(memory_mib), "-serial", "stdio"),
-        *("-kernel", boot.image, "-initrd", boot.initrd, "-append", " ".join(boot.arguments)),
+        *(kernel if boot.image else []),
     ]
 
 
@@ -56,14 +59,22 @@ def identity(node: str, bios_version: str, bios_date: str, *, kvm: bool) -> list
 
 
 def devices(node: str, number: int, share: Path, disk: Path) -> list[str]:
-    export = "local,security_model=none,multidevs=remap"
     mac = f"52:54:00:4d:47:{number:02x}"
     return [
-        *("-virtfs", f"{export},mount_tag=host,path=/,readonly=on"),
-        *("-virtfs", f"{export},mount_tag=share,path={share}"),
+        *("-virtfs", f"{_EXPORT},mount_tag=host,path=/,readonly=on"),
+        *("-virtfs", f"{_EXPORT},mount_tag=share,path={share}"),
         *("-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
         *("-netdev", f"tap,id=net,ifname=tap-{node},script=no,downscript=no"),
         *("-device", f"virtio-net-pci,netdev=net,mac={mac},romfile="),
+    ]
+
+
+def boot_devices(disk: Path, tools: str) -> list[str]:
+    """After `devices`, so that the scratch disk stays the first."""
+    return [
+        *("-virtfs", f"{_EXPORT},mount_tag=tools,path={tools.replace(',', ',,')},readonly=on"),
+        *("-drive", f"id=boot,file={disk},format=raw,if=none,cache=unsafe"),
+        *("-device", "virtio-blk-pci,drive=boot,bootindex=0,addr=0x10"),
     ]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from mitigauge.errors import InputError
+from mitigauge.lab import disks
 from mitigauge.lab.board import NEW_BIOS, OLD_BIOS
 from mitigauge.lab.initramfs import initramfs_for
 from mitigauge.lab.kernels import Kernel
@@ -44,13 +45,9 @@ def lab_values(lab: Lab, plan: Plan, kernels: Mapping[str, Kernel]) -> Table:
             "tensorflow_python": sys.executable,
         },
         "boot": {
-            "method": "command",
-            "command": ["/run/lab/set-next-boot.sh"],
-            "reboot_command": ["/run/lab/reboot.sh"],
-            "base_arguments": list(plan.arguments),
+            **(_boot_over_ssh(lab) if plan.has_disks else _boot_through_slurm(lab, plan)),
             "users": [pwd.getpwuid(os.getuid()).pw_name],
             "microcode_image": str(lab.microcode_image),
-            "directory": str(lab.etc / "bundle"),
         },
         "microcode": [
             {
@@ -66,17 +63,29 @@ def lab_values(lab: Lab, plan: Plan, kernels: Mapping[str, Kernel]) -> Table:
     if plan.lustre:
         values["paths"]["lustre_scratch"] = LUSTRE_SCRATCH
     if kernels:
-        values["kernel"] = {name: _kernel_table(kernel) for name, kernel in kernels.items()}
+        values["kernel"] = {name: _kernel_table(kernel, plan) for name, kernel in kernels.items()}
     return values
 
 
-def _kernel_table(kernel: Kernel) -> Table:
+def _boot_through_slurm(lab: Lab, plan: Plan) -> Table:
     return {
-        "flavour": "mainline",
-        "release": kernel.release,
-        "image": str(kernel.image),
-        "initrd": str(initramfs_for(kernel)),
+        "method": "command",
+        "command": ["/run/lab/set-next-boot.sh"],
+        "reboot_command": ["/run/lab/reboot.sh"],
+        "base_arguments": list(plan.arguments),
+        "directory": str(lab.etc / "bundle"),
     }
+
+
+def _boot_over_ssh(lab: Lab) -> Table:
+    return {"method": "remote", "adaptor": "ssh", "ssh": [str(lab.bin / "ssh")]}
+
+
+def _kernel_table(kernel: Kernel, plan: Plan) -> Table:
+    image, initrd = str(kernel.image), str(initramfs_for(kernel))
+    if plan.has_disks:
+        image, initrd = f"/boot/{disks.image_name(kernel)}", f"/boot/{disks.initrd_name(kernel)}"
+    return {"flavour": "mainline", "release": kernel.release, "image": image, "initrd": initrd}
 
 
 def merged(values: Table, additions: Table) -> Table:
@@ -96,7 +105,8 @@ def with_settings(values: Table, settings: Path) -> Table:
         faults = list(consistency.faults(site))
     if faults or site is None:
         raise refusal(settings, faults)
-    for configuration in bootable(site):
+    # With ssh the images are on the nodes' own disks, where `site check` looks.
+    for configuration in [] if site.boot.adaptor == "ssh" else bootable(site):
         for path in filter(None, (configuration.image, configuration.initrd)):
             if not Path(path).is_file():
                 raise InputError(

@@ -111,6 +111,12 @@ def _boot(site: Site) -> Iterator[Fault]:
             ("boot", "method"),
             '"remote" needs either adaptor = "ssh" or "warewulf", or a command of your own.',
         )
+    for key in ("ssh", "wwctl"):
+        if not getattr(site.boot, key):
+            yield Fault(("boot", key), f'it names no program. Leave it out to use "{key}".')
+    for key in ("kexec", "kexec_command"):
+        if getattr(site.boot, key) and site.boot.adaptor != "ssh":
+            yield Fault(("boot", key), 'it needs method = "remote" and adaptor = "ssh".')
     if site.boot.adaptor and site.boot.method != "remote":
         yield Fault(("boot", "adaptor"), 'it needs method = "remote".')
     if "mitigations=off" in site.boot.base_arguments:

@@ -71,6 +71,11 @@ class Modules(Table):
 class Boot(Table):
     method: Literal["grub", "kexec", "command", "remote", "manual"] = "grub"
     adaptor: Literal["ssh", "warewulf"] | None = None
+    ssh: tuple[str, ...] = ("ssh",)
+    sudo: tuple[str, ...] = ()
+    kexec: bool = False
+    kexec_command: tuple[str, ...] = ()
+    wwctl: tuple[str, ...] = ("wwctl",)
     command: tuple[str, ...] = ()
     reboot_command: tuple[str, ...] = ()
     prolog: tuple[FullPath, ...] = ()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from . import trust
 from .failure import BootError
@@ -46,10 +46,15 @@ def load(folder: str) -> Bundle:
     try:
         with open(path, encoding="utf-8-sig") as file:
             data = json.load(file)
-        found = data.pop("format")
+        found = data["format"]
         if found != FORMAT:
             raise BootError("{} has format {}, not {}. {}".format(path, found, FORMAT, STALE))
-        boots = {name: Boot(feature=name, **boot) for name, boot in data.pop("boots").items()}
-        return Bundle(folder=folder, boots=boots, **data)
+        return parse(data, folder)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise BootError("{} is damaged ({}). {}".format(path, error, STALE)) from None
+
+
+def parse(data: Dict[str, Any], folder: str) -> Bundle:
+    boots = {name: Boot(**dict(boot, feature=name)) for name, boot in data["boots"].items()}
+    rest = {key: value for key, value in data.items() if key not in ("format", "boots")}
+    return Bundle(folder=folder, boots=boots, **rest)

@@ -35,11 +35,15 @@ def _read(path: str) -> str:
         return ""
 
 
+def installed_names() -> List[str]:
+    return [name for name in ("grub2", "grub") if programs.find(name + "-reboot")]
+
+
 class Installation:
     """The node's GRUB: `grub` on Debian and its kin, `grub2` on Red Hat's."""
 
     def __init__(self) -> None:
-        names = [name for name in ("grub2", "grub") if programs.find(name + "-reboot")]
+        names = installed_names()
         if not names:
             raise BootError(
                 "neither grub-reboot nor grub2-reboot is installed. "
@@ -113,6 +117,8 @@ class Installation:
 
 def _require_readable(paths: List[str]) -> None:
     for path in paths:
+        if path.startswith(normal.NAMELESS):
+            continue
         if os.stat(path).st_dev != os.stat(normal.BOOT).st_dev:
             raise BootError(
                 "{} is not on the file system of {}, where GRUB looks. "
@@ -138,7 +144,9 @@ class Grub(Method):
     def disarm(self) -> None:
         grub = Installation()
         try:
-            if self._is_next(grub):
+            # GRUB empties next_entry as it boots the entry, and leaves the name.
+            is_spent = "next_entry=" in _read(grub.environment).splitlines()
+            if self._is_next(grub) or (is_spent and _BEGIN in _read(grub.custom)):
                 grub.run("editenv", grub.environment, "unset", "next_entry")
         finally:
             grub.write_entry(None)

@@ -12,6 +12,8 @@ from .failure import BootError
 
 BOOT = "/boot"
 NOTE = "/var/lib/mitigauge/normal.json"
+#: Where an image is while it has been sent to the node, but not yet copied to /boot.
+NAMELESS = "/proc/self/fd/"
 #: The early images that grub-mkconfig puts before the initrd when it finds them.
 _EARLY = (
     "intel-uc.img",
@@ -34,14 +36,28 @@ class Plan(NamedTuple):
     arguments: List[str]
 
 
+_assumed: Optional[Normal] = None
+
+
+def _parsed(release: str, line: str) -> Normal:
+    words = cmdline.split(line)
+    if line.startswith("BOOT_IMAGE="):
+        # GRUB escaped these on the way in, and would do so again.
+        words = [re.sub(r"\\([\\'])", r"\1", word) for word in words]
+    return Normal(release, words)
+
+
+def assume(release: str, line: str) -> None:
+    """For a caller that knows the normal boot. This process then reads and writes no note."""
+    global _assumed
+    _assumed = _parsed(release, line)
+
+
 def read() -> Normal:
+    if _assumed:
+        return _assumed
     if label.running() == label.NORMAL:
-        line = label.command_line()
-        words = cmdline.split(line)
-        if line.startswith("BOOT_IMAGE="):
-            # GRUB escaped these on the way in, and would do so again.
-            words = [re.sub(r"\\([\\'])", r"\1", word) for word in words]
-        return Normal(os.uname().release, words)
+        return _parsed(os.uname().release, label.command_line())
     try:
         trust.require(os.path.dirname(NOTE))
         trust.require(NOTE)
@@ -55,6 +71,8 @@ def read() -> Normal:
 
 
 def remember() -> Normal:
+    if _assumed:
+        return _assumed
     normal = read()
     os.makedirs(os.path.dirname(NOTE), 0o755, exist_ok=True)
     replace(NOTE, json.dumps(normal._asdict()))

@@ -28,7 +28,11 @@ def findings(folder: str, expected_digest: str = "") -> List[Finding]:
         bundle = boots.load(folder)
     except (BootError, OSError) as error:
         return [*found, _finding(error)]
-    found += _attempt(lambda: _microcode(bundle))
+    return found + of_bundle(bundle)
+
+
+def of_bundle(bundle: Bundle) -> List[Finding]:
+    found = _attempt(lambda: _microcode(bundle))
     found += _attempt(lambda: _modules(bundle))
     if bundle.method in ("grub", "kexec"):
         found += _attempt(lambda: _signatures(bundle))

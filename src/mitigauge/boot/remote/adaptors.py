@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from mitigauge.boot.remote.adaptor import Adaptor
 from mitigauge.boot.remote.command import Command
+from mitigauge.boot.remote.ssh import Ssh
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
 
-_SHIPPED: dict[str, type[Adaptor]] = {}
+_SHIPPED: dict[str, type[Adaptor]] = {"ssh": Ssh}
 
 
 def adaptor_of(site: Site, production: Mapping[str, State]) -> Adaptor:

@@ -1,8 +1,12 @@
 #!/bin/sh
-# Runs the Slurm client that it is named after inside the lab's network.
+# Runs the Slurm client, or ssh, that it is named after inside the lab's network.
 . "${0%/*}/../etc/settings.sh"
 export SLURM_CONF="$LAB/etc/slurm.conf"
 program=$SLURM_BIN/${0##*/}
+if [ "${0##*/}" = ssh ]; then
+    program=$SSH
+    set -- -F "$LAB/etc/ssh_config" "$@"
+fi
 
 # A process id alone may since have passed to a stranger: its start time must match too.
 is_up() {

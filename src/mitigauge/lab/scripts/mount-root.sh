@@ -5,11 +5,17 @@ read -r node </sys/class/dmi/id/product_serial
 
 mkdir /host /memory /root-to-be
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro,noatime host /host
+lower=/host
+if [ -n "$DISK" ]; then
+    mkdir /tools
+    mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro,noatime tools /tools
+    lower=/tools:/host
+fi
 mount -t tmpfs -o mode=755 memory /memory
 mkdir /memory/upper /memory/work
 # Our files go straight into the upper layer, so they and their folders belong to root.
 cp -a /lab/root/. /memory/upper
-mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work,noatime \
+mount -t overlay -o lowerdir=$lower,upperdir=/memory/upper,workdir=/memory/work,noatime \
     overlay /root-to-be
 cd /root-to-be
 
@@ -43,6 +49,10 @@ mkdir -p ".$SCRATCH"
 # A small kernel may lack virtio-blk or ext4.
 mount -t ext4 -o noinit_itable /dev/vda ".$SCRATCH" || mount -t tmpfs scratch ".$SCRATCH"
 chmod 1777 ".$SCRATCH"
+if [ -n "$DISK" ]; then
+    mkdir -p boot run/sshd
+    mount -t ext4 /dev/vdb1 boot
+fi
 
 hostname "$node"
 ip link set lo up

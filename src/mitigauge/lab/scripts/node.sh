@@ -10,6 +10,7 @@ if [ "$node" = "$STORAGE" ]; then
     exec sleep infinity
 fi
 
+[ -z "$DISK" ] || /usr/sbin/sshd -f /etc/slurm/sshd_config -E /dev/console
 munged --force --key-file=/etc/slurm/munge.key --socket="$LAB/run/munge" --num-threads=1 \
     --pid-file=/run/munged.pid --seed-file=/run/munged.seed --log-file=/run/munged.log
 # slurmd logs its CPUs as it registers, and the node counts as booted from then.
