@@ -2,10 +2,9 @@
 
 import os
 import sys
-from typing import Any
 
 
-def __getattr__(name: str) -> dict[str, Any]:
+def __getattr__(name: str) -> object:
     """Made when ReFrame asks. While it imports this file, it is not in the user's folder."""
     if name != "site_configuration":
         raise AttributeError(name)

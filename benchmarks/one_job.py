@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from mitigauge.campaign import staging
 from mitigauge.cluster.workspace import Workspace
-from mitigauge.harness import supplies
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.settings.site import Site
 
@@ -16,9 +16,9 @@ Json = dict[str, Any]
 
 def built(check: str, folder: Path) -> Path:
     """A shipped check's program, in a compiled copy of its sources."""
-    entry = next(each for each in catalogue(Site()) if each.check.name == check)
-    program = supplies.copy_program(entry, folder)
-    supplies.build(entry, folder)
+    found = next(each for each in catalogue(Site()) if each.name == check)
+    program = staging.copy_program(found, folder)
+    staging.build(found, folder)
     return program
 
 

@@ -1,15 +1,15 @@
-from typing import Any
+from dataclasses import replace
 
 import reframe as rfm
 from reframe.core.builtins import parameter
 
-from mitigauge.harness import Benchmark
-from mitigauge.harness.assignment import assignment
+from mitigauge.harness import Benchmark, context
 from mitigauge.harness.internals import is_reframe
+from mitigauge.node.schema import Values
 from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
 
-NAMES = list(assignment().site.application) if is_reframe() else []
+NAMES = list(context.folder().site.application) if is_reframe() else []
 
 
 class application(Benchmark):
@@ -22,17 +22,17 @@ class application(Benchmark):
 
     @classmethod
     def offered(cls, site: Site) -> list[Check]:
+        (usual,) = super().offered(site)
         return [
-            Check(name, cls.suite, " ".join(each.command), cls.placement, {name: {}})
+            replace(usual, name=name, description=" ".join(each.command), variants={name: {}})
             for name, each in site.application.items()
         ]
 
     def as_check(self) -> Check:
-        return self.offered(assignment().site)[NAMES.index(self.application_name)]
+        return self.offered(context.folder().site)[NAMES.index(self.application_name)]
 
-    def amend_job(self, job: dict[str, Any]) -> None:
-        wanted = assignment().site.application[self.application_name]
-        job["benchmarks"][0]["inputs"] = wanted.model_dump(exclude={"runs"})
+    def inputs_of_case(self) -> Values:
+        return context.folder().site.application[self.application_name].model_dump(exclude={"runs"})
 
 
 if NAMES:

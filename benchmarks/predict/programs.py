@@ -8,7 +8,7 @@ from pathlib import Path
 
 from time_each import calibration
 
-from mitigauge.harness import supplies
+from mitigauge.campaign import staging
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.settings.site import Site
 
@@ -23,9 +23,9 @@ def prepare(folder: Path, listing: Path, scale: int, seen_as: Path) -> dict:
     plan["calibration"] = calibration(scale)
     (folder / "plan.json").write_text(json.dumps(plan))
     checks = {check for check, _, _ in plan["calibration"].values()}
-    for entry in (each for each in catalogue(Site()) if each.check.name in checks):
-        source = supplies.copy_program(entry, folder).parent
-        supplies.build(entry, folder)
+    for check in (each for each in catalogue(Site()) if each.name in checks):
+        source = staging.copy_program(check, folder).parent
+        staging.build(check, folder)
     source.rename(folder / "micro")
     return plan
 

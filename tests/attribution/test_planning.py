@@ -1,4 +1,4 @@
-"""An attribution's boots, its plan, and the states that its jobs insist on."""
+"""An attribution's boots, its plan, and the states that its jobs require."""
 
 import json
 
@@ -10,15 +10,17 @@ from mitigauge.boot.helper.boots import Boot
 from mitigauge.errors import InputError
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission, attribution, expectations
-from mitigauge.plan.draft import Wishes, booted, draft, refuse_unsafe
 from mitigauge.plan.folder import Folder, read_plan
+from mitigauge.plan.planning import RunOptions, booted, make_plan, refuse_unsafe
 from mitigauge.settings.mitigations import catalogue, switched_boots
 from mitigauge.settings.site import load_site
 
 
 @pytest.fixture
 def plan(site, site_file):
-    return draft(site, Wishes(site=site_file(), attribute=True, seed=3, copy_baseline=True), [])
+    return make_plan(
+        site, RunOptions(site=site_file(), attribute=True, seed=3, copy_baseline=True), []
+    )
 
 
 def boots_of(site, folder):
@@ -50,11 +52,11 @@ def test_a_switch_displaces_the_site_s_own_and_no_other(site, tmp_path):
 def test_it_needs_a_reservation(site_file):
     site = load_site(path := site_file(slurm=""))
     with pytest.raises(InputError, match="would boot without_all with mitigations off"):
-        refuse_unsafe(site, draft(site, Wishes(site=path, attribute=True), []))
+        refuse_unsafe(site, make_plan(site, RunOptions(site=path, attribute=True), []))
 
 
 @pytest.mark.parametrize(
-    ("boot", "wishes", "words"),
+    ("boot", "options", "words"),
     [
         ("", {}, r"(?s)attribute = true under \[boot\].*site bundle.*slurm-config"),
         ('attribute = true\nmethod = "manual"', {}, 'is not "manual"'),
@@ -64,10 +66,10 @@ def test_it_needs_a_reservation(site_file):
         ("attribute = true", {"attribute": False, "configurations": ("without_mds",)}, "Only an"),
     ],
 )
-def test_what_is_refused_comes_with_its_cure(site_file, boot, wishes, words):
+def test_what_is_refused_comes_with_its_cure(site_file, boot, options, words):
     path = site_file(boot)
     with pytest.raises(InputError, match=words):
-        draft(load_site(path), Wishes(**{"site": path, "attribute": True} | wishes), [])
+        make_plan(load_site(path), RunOptions(**{"site": path, "attribute": True} | options), [])
 
 
 def test_a_dry_run_says_what_it_cannot_know(mitigauge, site_file):
@@ -84,24 +86,24 @@ def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
     Folder(tmp_path, site, plan).save(whole)
     stored = read_plan(tmp_path)
     assert stored == whole
-    labels = [side.label for side in stored.configurations]
+    labels = [planned.label for planned in stored.configurations]
     assert [sorted(order) for order in stored.order] == [sorted(labels)] * 5
-    for side in stored.configurations:
-        wanted = expectations.of_node(side, booted(site, side), guest.state())
+    for planned in stored.configurations:
+        wanted = expectations.of_node(planned, booted(site, planned), guest.state())
         # With the right arguments throughout, so that the lines alone decide.
-        arguments = guest.state(side.boots)["cmdline"]
+        arguments = guest.state(planned.boots)["cmdline"]
         states = {s.boots: guest.state(s.boots, cmdline=arguments) for s in stored.configurations}
         assert [b for b, state in states.items() if not verify(state, wanted).faults] == [
-            side.boots
+            planned.boots
         ]
 
 
 def test_a_switch_that_turns_smt_on_or_was_never_given_fails(site, plan, node):
     guest = node("haswell_server")
-    side = attribution.completed(plan, guest.discover(), guest.state(), guest.seen).side(
-        "without_pti"
-    )
-    wanted = expectations.of_node(side, booted(site, side), guest.state())
+    planned = attribution.completed(
+        plan, guest.discover(), guest.state(), guest.seen
+    ).configuration("without_pti")
+    wanted = expectations.of_node(planned, booted(site, planned), guest.state())
     doubled = guest.state("without_pti", cpu=guest.state()["cpu"] | {"count": 4})
     assert "add nosmt to boot.base_arguments" in verify(doubled, wanted).faults[0]
     unasked = guest.state("without_pti", cmdline="quiet")
@@ -112,8 +114,8 @@ def test_the_commonest_kind_of_node_is_measured_and_stays_the_kind(site, plan, n
     folder, usual = Folder(tmp_path, site, plan), node("haswell_server").state()
     odd = usual | {"kernel": "6.12.0"}
     states = {"n1": odd, "n2": usual, "n3": usual}
-    normal, refused = admission.normal_boots(folder, "", states, by_hand=False)
+    normal, refused = admission.production_boots(folder, "", states, is_manual=False)
     assert list(normal) == ["n2", "n3"]
     assert "in the kernel: 6.12.0, against 6.1.0" in refused["n1"]
-    folder.save_references("", {"n3": usual})
-    assert admission.normal_boots(folder, "", {"n1": odd, "n2": odd}, by_hand=False)[0] == {}
+    folder.save_production_states("", {"n3": usual})
+    assert admission.production_boots(folder, "", {"n1": odd, "n2": odd}, is_manual=False)[0] == {}

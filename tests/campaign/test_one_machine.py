@@ -76,14 +76,14 @@ def test_a_stopped_campaign_is_finished_and_nothing_is_measured_twice(mitigauge,
         f'[application.b_stuck]\ncommand = ["sh", "-c", "{script}"]\nsuccess = "fine"\n'
     )
     options = ["--site", site, "--benchmark", "applications", "--output", out]
-    with subprocess.Popen([COMMAND, "run", *options], stderr=subprocess.DEVNULL) as driver:
+    with subprocess.Popen([COMMAND, "run", *options], stderr=subprocess.DEVNULL) as process:
         while not ((tmp_path / "waiting").exists() and (tmp_path / "waiting").read_text()):
-            assert driver.poll() is None
+            assert process.poll() is None
             time.sleep(0.1)
         second = mitigauge("run", "--resume", out)
-        driver.send_signal(ending)
+        process.send_signal(ending)
     assert second.returncode == 2
-    assert "is being driven" in second.stderr
+    assert "is in use by mitigauge" in second.stderr
 
     (tmp_path / "go").touch()
     assert mitigauge("run", "--resume", out).returncode == 0

@@ -1,4 +1,4 @@
-"""A results folder that is full, read-only or oddly named, and a driver that keeps still."""
+"""A results folder that is full, read-only or oddly named, and a mitigauge that keeps still."""
 
 import json
 import os
@@ -73,7 +73,7 @@ def test_spaces_quotes_and_letters_beyond_ascii_in_every_path(mitigauge, tmp_pat
     assert sorted(path.name for path in odd.iterdir()) == ["aus ß", "mein Rechner ü.toml"]
 
 
-# Prints how often every thread of the driver and of ReFrame has been scheduled.
+# Prints how often every thread of mitigauge and of ReFrame has been scheduled.
 WAKES = """
 import os, sys, time
 from pathlib import Path
@@ -97,7 +97,7 @@ sys.exit(str(woken) if woken else print("still"))
 """
 
 
-def test_with_no_slurm_neither_the_driver_nor_reframe_wakes_during_a_run(mitigauge, tmp_path):
+def test_with_no_slurm_neither_mitigauge_nor_reframe_wakes_during_a_run(mitigauge, tmp_path):
     command = json.dumps([sys.executable, "-c", WAKES, str(os.getpid())])
     site = tmp_path / "site.toml"
     site.write_text(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.harness.supplies import copy_program
+from mitigauge.campaign.staging import copy_program
 
-from .trial import entry_of
+from .trial import declared
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def compiled(tmp_path_factory):
     def get(name):
         if name not in folders:
             # Paths with spaces and accents must work.
-            folder = copy_program(entry_of(name), tmp_path_factory.mktemp("built") / "où ça").parent
+            folder = copy_program(declared(name), tmp_path_factory.mktemp("built") / "où ça").parent
             if (folder / "Makefile").exists():
                 subprocess.run(["make", "-s"], cwd=folder, check=True)
             folders[name] = folder

@@ -2,17 +2,17 @@ import shutil
 
 import pytest
 
-from mitigauge.harness.supplies import copy_program
+from mitigauge.campaign.staging import copy_program
 from mitigauge.node.job.scratch import file_system
 
 from .here import measure_here
-from .trial import entry_of
+from .trial import declared
 
 DD = shutil.which("dd")
 
 
 def measure(scratch):
-    program = copy_program(entry_of("dd_local"), scratch.parent)
+    program = copy_program(declared("dd_local"), scratch.parent)
     inputs = {"scratch": str(scratch)}
     return measure_here(program, "dd_local", {"bytes": 3000}, inputs=inputs, runs=2, warmups=1)
 

@@ -1,6 +1,5 @@
 """Runs one benchmark at smoke size from a copy of its source, which a test may first spoil."""
 
-import inspect
 import platform
 import shutil
 import subprocess
@@ -8,9 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from reframe.utility import import_module_from_file
 
+from mitigauge.campaign.staging import copy_program
 from mitigauge.harness.catalogue import catalogue
-from mitigauge.harness.supplies import copy_program
 from mitigauge.settings.protocols import size
 from mitigauge.settings.site import Site
 
@@ -24,17 +24,13 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-
 
 
 @cache
-def entry_of(check):
-    return next(entry for entry in catalogue(Site()) if entry.check.name == check)
-
-
-def declared(check):
-    return entry_of(check).kind
+def declared(name):
+    return next(check for check in catalogue(Site()) if check.name == name)
 
 
 def defined(check, name):
     """Something from a check's file, outside its class."""
-    return getattr(inspect.getmodule(declared(check)), name)
+    return getattr(import_module_from_file(str(declared(check).file)), name)
 
 
 class Trial:
@@ -43,7 +39,7 @@ class Trial:
         # Every test also shows that awkward paths do no harm.
         self.scratch = folder / "scratch: é $x"
         self.scratch.mkdir()
-        self.program = copy_program(entry_of(check), folder / "source é")
+        self.program = copy_program(declared(check), folder / "source é")
         self.source = self.program.parent
 
     def spoil(self, name, old, new):
@@ -70,7 +66,7 @@ class Trial:
     def measure(self, benchmark=None, runs=1, **sizes):
         benchmark = benchmark or self.name
         shipped = size(Site(), "smoke", self.name, benchmark).sizes
-        parameters = (self.check.variants or {self.name: {}})[benchmark]
+        parameters = self.check.variants[benchmark]
         inputs = {"scratch": str(self.scratch)}
         self.build()
         result = measure_here(

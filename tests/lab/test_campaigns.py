@@ -93,11 +93,11 @@ def test_a_killed_campaign_is_resumed_with_nothing_lost_or_measured_twice(lab, c
         second = campaign.resume()
         driver.kill()
     assert second.returncode == 2
-    assert "is being driven" in second.stderr
+    assert "is in use by mitigauge" in second.stderr
     lab.do("restart-controller")
     done = campaign.resume()
     assert done.returncode == 0, done.stderr
-    assert "jobs of the earlier sitting" in done.stderr
+    assert "jobs that were submitted earlier" in done.stderr
     assert campaign.measured() == [
         (number, "pti", benchmark, node)
         for number in (1, 2)

@@ -101,7 +101,7 @@ class Node:
         )
 
     def leftovers(self):
-        # With no site, TMPDIR is also where ReFrame, on the driver's side, keeps its log.
+        # With no site, TMPDIR is also where ReFrame keeps its log.
         files = [path for path in self.scratch.iterdir() if not path.match("rfm-*.log")]
         return [*self.processes().values(), *files]
 

@@ -130,10 +130,10 @@ def test_a_campaign_measures_again_what_a_killed_member_lost(node):
     script = 'test -e "$NODE_TEST/go" || exec "$@"'
     command = ["sh", "-c", script, "sh", *UNTIDY, "600"]
     site = {"application": {"untidy": {"command": command, "success": ""}}}
-    driver = under_way(node, node.command("untidy", site=site))
+    process = under_way(node, node.command("untidy", site=site))
     (node.folder / "go").touch()
     os.kill(node.own()["worker"], signal.SIGKILL)
-    assert driver.wait() == 0
+    assert process.wait() == 0
     runs = {r["status"]: sum(len(m["runs"]) for m in r["measurements"]) for r in node.records()}
     assert runs == {"failed": 0, "ok": 3}
     assert node.leftovers() == []

@@ -1,4 +1,4 @@
-"""A scratch folder that is full or read-only fails its benchmarks, with the cure, and no others."""
+"""A scratch folder that is full or read-only fails its benchmarks, with a hint, and no others."""
 
 import pytest
 

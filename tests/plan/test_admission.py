@@ -4,8 +4,8 @@ import pytest
 
 from mitigauge.node.state import read_state
 from mitigauge.plan import admission
-from mitigauge.plan.draft import Wishes, draft
 from mitigauge.plan.folder import Folder
+from mitigauge.plan.planning import RunOptions, make_plan
 from mitigauge.settings.site import load_site
 
 SITE = """
@@ -23,39 +23,39 @@ FLASHED = NORMAL | {"bios": {"vendor": "Acme", "version": "2.0", "date": "01/09/
 
 @pytest.fixture
 def folder_for(tmp_path):
-    def make(**wishes):
+    def make(**options):
         (tmp_path / "site.toml").write_text(SITE)
         site = load_site(tmp_path / "site.toml")
-        plan = draft(site, Wishes(site=str(tmp_path / "site.toml"), **wishes), [])
+        plan = make_plan(site, RunOptions(site=str(tmp_path / "site.toml"), **options), [])
         return Folder(tmp_path, site, plan)
 
     return make
 
 
 def placed(folder, states):
-    return {s.label: admission.nodes_in(folder, s, states) for s in folder.plan.configurations}
+    return {label: admission.nodes_in(folder, label, states) for label in folder.plan.labels}
 
 
 def test_a_boot_with_arguments_of_its_own_is_never_production_nor_the_other_way_round(folder_for):
     folder = folder_for(configurations=("production", "no_thp"))
     states = {"n1": NORMAL, "n2": NO_THP}
-    assert admission.normal_boots(folder, "", states, by_hand=True) == ({"n1": NORMAL}, {})
-    folder.save_references("", {"n1": NORMAL, "n2": NORMAL})
+    assert admission.production_boots(folder, "", states, is_manual=True) == ({"n1": NORMAL}, {})
+    folder.save_production_states("", {"n1": NORMAL, "n2": NORMAL})
     assert placed(folder, states) == {"production": ["n1"], "no_thp": ["n2"]}
 
 
 def test_a_flashed_node_is_never_before(folder_for):
     folder = folder_for(flash=True)
-    folder.save_references("before", {"n1": NORMAL, "n2": NORMAL})
+    folder.save_production_states("before", {"n1": NORMAL, "n2": NORMAL})
     assert placed(folder, {"n1": NORMAL, "n2": FLASHED})["before"] == ["n1"]
 
 
 def test_after_needs_a_change_and_a_control_needs_none(folder_for):
     folder = folder_for(flash=True, controls="n2")
-    folder.save_references("before", {"n1": NORMAL, "n2": NORMAL})
+    folder.save_production_states("before", {"n1": NORMAL, "n2": NORMAL})
     right, wrong = {"n1": FLASHED, "n2": NORMAL}, {"n1": NORMAL, "n2": FLASHED}
-    assert admission.normal_boots(folder, "after", right, by_hand=False) == (right, {})
-    normal, refused = admission.normal_boots(folder, "after", wrong, by_hand=False)
+    assert admission.production_boots(folder, "after", right, is_manual=False) == (right, {})
+    normal, refused = admission.production_boots(folder, "after", wrong, is_manual=False)
     assert normal == {}
     assert "as they were before" in refused["n1"]
     assert refused["n2"] == "It is a control, yet its bios changed."

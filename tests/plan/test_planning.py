@@ -8,9 +8,9 @@ from mitigauge.campaign.deadline import read_deadline
 from mitigauge.errors import InputError
 from mitigauge.plan import layout
 from mitigauge.plan.checks import Check, choose
-from mitigauge.plan.draft import Wishes, draft, refuse_unsafe
-from mitigauge.plan.lock import DriverLock
-from mitigauge.plan.orders import orders
+from mitigauge.plan.lock import CampaignLock
+from mitigauge.plan.planning import RunOptions, make_plan, refuse_unsafe
+from mitigauge.plan.step import whole_step
 from mitigauge.settings.site import load_site
 
 CHECKS = [
@@ -22,14 +22,14 @@ CHECKS = [
 
 @pytest.fixture
 def plan_for(tmp_path):
-    def make(nodes="n[1-4]", more="dedicated = true", **wishes):
+    def make(nodes="n[1-4]", more="dedicated = true", **options):
         path = tmp_path / "site.toml"
         path.write_text(
             'configurations = ["baseline", "pti", "pti_retpoline"]\n'
             f'[slurm]\nnodes = "{nodes}"\n{more}'
         )
         site = load_site(path)
-        return site, draft(site, Wishes(site=str(path), **wishes), ["netcat", "fio_write"])
+        return site, make_plan(site, RunOptions(site=str(path), **options), ["netcat", "fio_write"])
 
     return make
 
@@ -80,16 +80,19 @@ def test_every_node_is_in_one_group_and_one_pair_of_its_own_kind(count, size, ma
 
 
 def test_a_lost_node_takes_its_pair_out_and_no_other(plan_for):
-    found = orders(plan_for()[1], CHECKS, 128, ["n1", "n3", "n4"], {("fio_write", ("n3",))})
-    assert [order.units for order in found] == [
-        {"netcat": [("n3", "n4")]},
-        {"fio_write": [("n1",), ("n4",)]},
-    ]
+    plan = plan_for()[1]
+    step = whole_step(plan, CHECKS, [list(plan.nodes)], 1, "pti")
+    left = step.on(["n1", "n3", "n4"]).without({("fio_write", ("n3",))})
+    assert left.units == {"netcat": [("n3", "n4")], "fio_write": [("n1",), ("n4",)]}
 
 
-def test_ten_thousand_nodes_need_a_job_a_group_and_check(plan_for):
+def test_ten_thousand_nodes_are_shared_out_among_a_job_a_group_and_check(plan_for):
     plan = plan_for("n[00001-10000]")[1]
-    assert len(orders(plan, CHECKS, 128, plan.nodes)) == 79 * 2
+    groups = layout.groups(plan.nodes, 128)
+    step = whole_step(plan, CHECKS, groups, 1, "pti")
+    jobs = [step.on(group, check.variants).cells for group in groups for check in CHECKS]
+    assert len(list(filter(None, jobs))) == 79 * 2
+    assert sum(map(len, jobs)) == len(step.cells) == 15_000
 
 
 @pytest.mark.parametrize(
@@ -112,15 +115,15 @@ def test_unclear_or_past_deadlines_are_refused(text):
         read_deadline(text, datetime(2027, 1, 8, 22))
 
 
-def test_a_folder_has_one_driver_at_a_time(tmp_path):
-    first = DriverLock(tmp_path)
-    with pytest.raises(InputError, match="is being driven by process"):
-        DriverLock(tmp_path)
+def test_a_folder_has_one_session_at_a_time(tmp_path):
+    first = CampaignLock(tmp_path)
+    with pytest.raises(InputError, match="is in use by mitigauge, process"):
+        CampaignLock(tmp_path)
     first.close()
-    DriverLock(tmp_path).close()
+    CampaignLock(tmp_path).close()
 
 
-def test_a_driver_on_another_host_counts_while_it_keeps_the_file_fresh(tmp_path):
+def test_a_session_on_another_host_counts_while_it_keeps_the_file_fresh(tmp_path):
     (tmp_path / ".driver").write_text("elsewhere 12\n")
     with pytest.raises(InputError, match="process 12 on elsewhere"):
-        DriverLock(tmp_path)
+        CampaignLock(tmp_path)

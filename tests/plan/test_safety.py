@@ -7,8 +7,8 @@ from mitigauge.cluster.workspace import Workspace
 from mitigauge.node.state import read_state
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission
-from mitigauge.plan.draft import Wishes, draft
 from mitigauge.plan.folder import Folder
+from mitigauge.plan.planning import RunOptions, make_plan
 from mitigauge.settings.site import load_site
 
 NODES = "[slurm]\nnodes = 'n1'\n"
@@ -26,10 +26,10 @@ def dry_run(mitigauge, tmp_path):
     return run
 
 
-def folder_of(tmp_path, site, **wishes):
+def folder_of(tmp_path, site, **options):
     (path := tmp_path / "site.toml").write_text(site)
     return Folder(
-        tmp_path, load_site(path), draft(load_site(path), Wishes(str(path), **wishes), [])
+        tmp_path, load_site(path), make_plan(load_site(path), RunOptions(str(path), **options), [])
     )
 
 
@@ -43,7 +43,7 @@ def folder_of(tmp_path, site, **wishes):
 def test_any_spelling_of_a_weaker_setting_counts(tmp_path, argument, is_weakened):
     site = f"{NODES}[configuration.mine]\narguments = ['{argument}']"
     folder = folder_of(tmp_path, site, configurations=("mine",))
-    assert admission.booted(folder.site, folder.plan.configurations[0]).weakened is is_weakened
+    assert folder.booted("mine").weakened is is_weakened
 
 
 @pytest.mark.parametrize("argument", ["mds=off", "ssbd=force-off", "tsx=on", "clearcpuid=pti"])
@@ -93,7 +93,7 @@ def test_a_dry_run_refuses(dry_run, site, options, told):
 def test_production_may_be_tuned_but_has_nothing_off_unannounced(tmp_path, argument, is_refused):
     folder = folder_of(tmp_path, NODES, configurations=("production",))
     states = {"n1": NORMAL | {"cmdline": f"quiet {argument}"}}
-    _, refused = admission.normal_boots(folder, "", states, by_hand=False)
+    _, refused = admission.production_boots(folder, "", states, is_manual=False)
     assert (argument in refused.get("n1", "")) is is_refused
 
 
@@ -102,9 +102,9 @@ def test_base_arguments_cannot_weaken_production(tmp_path, argument):
     site = f"{NODES}[boot]\nbase_arguments = ['{argument}']"
     folder = folder_of(tmp_path, site, configurations=("production",))
     states = {"n1": NORMAL, "n2": NORMAL | {"cmdline": f"quiet {argument}"}}
-    normal, refused = admission.normal_boots(folder, "", states, by_hand=False)
+    normal, refused = admission.production_boots(folder, "", states, is_manual=False)
     assert list(normal) == ["n2"]
-    assert "its normal boot has not" in refused["n1"]
+    assert "its production boot has not" in refused["n1"]
 
 
 @pytest.mark.parametrize(
@@ -117,16 +117,16 @@ def test_base_arguments_cannot_weaken_production(tmp_path, argument):
 )
 def test_a_flash_takes_no_change_of_arguments(tmp_path, side, state, told):
     folder = folder_of(tmp_path, "name = 'here'", flash=True)
-    folder.save_references("before", {"n1": NORMAL})
-    normal, refused = admission.normal_boots(folder, side, {"n1": state}, by_hand=True)
+    folder.save_production_states("before", {"n1": NORMAL})
+    normal, refused = admission.production_boots(folder, side, {"n1": state}, is_manual=True)
     assert normal == {}
     assert told in refused["n1"]
 
 
 def test_an_update_may_be_applied_by_letting_linux_load_microcode(tmp_path):
     folder = folder_of(tmp_path, "name = 'here'", flash=True)
-    folder.save_references("before", {"n1": NORMAL | {"cmdline": "quiet dis_ucode_ldr"}})
-    assert admission.normal_boots(folder, "after", {"n1": FLASHED}, by_hand=True)[1] == {}
+    folder.save_production_states("before", {"n1": NORMAL | {"cmdline": "quiet dis_ucode_ldr"}})
+    assert admission.production_boots(folder, "after", {"n1": FLASHED}, is_manual=True)[1] == {}
 
 
 @pytest.mark.parametrize(

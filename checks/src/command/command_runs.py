@@ -37,7 +37,7 @@ def runs(task: Task) -> Iterator[Run]:
             raise WorkFailed(
                 f"Run {number} of {task.benchmark} on {task.node} did not print "
                 f"{readable(wanted['success'])!r}. Try the command by hand, "
-                "or mend its success pattern."
+                "or fix its success pattern."
             )
         else:  # Only now, so that a scratch which they filled is still seen to be full.
             os.remove(stem + ".out")

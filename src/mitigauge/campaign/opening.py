@@ -1,42 +1,45 @@
-"""Opens a new campaign or an earlier one, and readies all that can be before a node is touched."""
+"""Opens a new campaign or an earlier one. It writes nothing, and touches no node."""
 
-import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mitigauge.attribution.nodes import require_boots
 from mitigauge.errors import InputError
-from mitigauge.harness import Skipped, supplies
-from mitigauge.harness.catalogue import Entry, catalogue
 from mitigauge.plan.checks import Check, choose
-from mitigauge.plan.draft import Wishes, draft, site_nodes
+from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate, estimate
 from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
-from mitigauge.settings.site import load_site
+from mitigauge.plan.plan import Plan
+from mitigauge.plan.planning import RunOptions, make_plan, site_nodes
+from mitigauge.plan.step import BootStep, whole_step
+from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.values import fold_nodes
+
+#: Finds the shipped checks and those in some files. That needs ReFrame, so the harness does it.
+Catalogue = Callable[[Site, Sequence[str]], list[Check]]
 
 
 @dataclass(frozen=True)
 class Campaign:
     folder: Folder
     site_file: str | None
-    #: The checks that have a benchmark in the plan.
-    entries: list[Entry]
-    is_resumed: bool
+    #: Those that have a benchmark in the plan. In the bare command, ReFrame has them instead.
+    checks: Sequence[Check] = ()
+    is_resumed: bool = False
     #: Of a flash: the side being measured.
     side: str = ""
 
-    @property
-    def checks(self) -> list[Check]:
-        return [entry.check for entry in self.entries]
+    def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> Estimate:
+        return estimate(self.folder.site, self.folder.plan, self.checks, mitigations)
 
-    def supply(self) -> None:
-        for entry in self.entries:
-            with contextlib.suppress(Skipped):
-                supplies.supply(self.folder, entry)
+    def step(self, round_: int, label: str) -> BootStep:
+        return whole_step(self.folder.plan, self.checks, self.folder.groups, round_, label)
 
 
-def begin(wishes: Wishes, output: Path | None, side: str) -> Campaign:
-    site = load_site(wishes.site)
+def begin(
+    catalogue: Catalogue, options: RunOptions, output: Path | None, side: str = ""
+) -> Campaign:
+    site = load_site(options.site)
     path = output or default_output(site)
     if holds_campaign(path):
         raise InputError(
@@ -47,16 +50,38 @@ def begin(wishes: Wishes, output: Path | None, side: str) -> Campaign:
         raise InputError(
             "--flash after needs the campaign that measured before. Give its folder with --resume."
         )
-    entries = catalogue(site, wishes.check_files)
-    own = [entry.check.name for entry in entries if str(entry.file) in wishes.check_files]
-    words = wishes.benchmarks or own or site.benchmarks
-    plan = draft(site, wishes, choose([entry.check for entry in entries], words))
-    opened = Campaign(Folder(path, site, plan), plan.site_file, entries, False, side)
-    return _narrowed(opened)
+    checks = catalogue(site, options.check_files)
+    own = [check.name for check in checks if str(check.file) in options.check_files]
+    plan = make_plan(site, options, choose(checks, options.benchmarks or own or site.benchmarks))
+    return Campaign(Folder(path, site, plan), plan.site_file, _of(plan, checks), False, side)
 
 
-def resume(path: Path, site_file: str | None, side: str, again: Wishes | None = None) -> Campaign:
-    """With the site file as it is now, so that a mended one takes effect."""
+def one_more_round(options: RunOptions, output: Path | None) -> Folder:
+    """For the bare command: a new campaign of one round, or a round added to a like campaign."""
+    site = load_site(options.site)
+    path = output or default_output(site)
+    plan = make_plan(site, replace(options, rounds=1, shuffle=False), [])
+    if not holds_campaign(path):
+        return Folder(path, site, plan)
+    earlier = read_plan(path)
+    for key in ("site", "protocol", "nodes", "configurations"):
+        if getattr(earlier, key) != getattr(plan, key):
+            raise InputError(
+                f"{path} holds a campaign that differs in its {key}, so this round cannot join it. "
+                "Set MITIGAUGE_OUTPUT to a new folder."
+            )
+    more = {"rounds": earlier.rounds + 1, "order": earlier.order + plan.order}
+    return Folder(path, site, earlier.model_copy(update=more))
+
+
+def resume(
+    catalogue: Catalogue,
+    path: Path,
+    site_file: str | None,
+    side: str,
+    again: RunOptions | None = None,
+) -> Campaign:
+    """With the site file as it is now, so that a corrected one takes effect."""
     plan = read_plan(path)
     site_file = site_file or plan.site_file
     if (
@@ -68,23 +93,22 @@ def resume(path: Path, site_file: str | None, side: str, again: Wishes | None = 
     if site_file and Path(site_file).is_file():
         site_file = str(Path(site_file).absolute())
     site = load_site(site_file)
-    if unlike_nodes := sorted(set(plan.nodes) - set(site_nodes(site))):
+    if foreign := sorted(set(plan.nodes) - set(site_nodes(site))):
         here = f"site {site.name}" if not site.is_local else "this machine"
         raise InputError(
-            f"{path} measures {fold_nodes(unlike_nodes)}, which is not {here} or part of it. "
+            f"{path} measures {fold_nodes(foreign)}, which is not {here} or part of it. "
             "Resume it on the machine, or with the site, that it was begun with."
         )
     if plan.attribute:
         require_boots(site, site_file)
     folder = Folder(path, site, plan)
     if plan.design == "flash":
-        side = side or (folder.events("side") or [{"side": "before"}])[-1]["side"]
-        if side == "before" and folder.references("after"):
+        side = side or ["before", *(event["side"] for event in folder.events("side"))][-1]
+        if side == "before" and folder.production_states("after"):
             raise InputError(f"{path} has gone on to after, and an update goes one way.")
     elif side:
         raise InputError(f"{path} was not begun with --flash before. Give a new --output.")
-    entries = catalogue(site, plan.check_files)
-    checks = [entry.check for entry in entries]
+    checks = catalogue(site, plan.check_files)
     choose(checks, plan.benchmarks)
     if again and (
         again.protocol not in (None, plan.protocol)
@@ -92,11 +116,8 @@ def resume(path: Path, site_file: str | None, side: str, again: Wishes | None = 
         or (again.benchmarks and tuple(choose(checks, again.benchmarks)) != plan.benchmarks)
     ):
         raise InputError(f"{path} was begun with other options: {plan.command}\n  Use the same.")
-    return _narrowed(Campaign(folder, site_file, entries, True, side))
+    return Campaign(folder, site_file, _of(plan, checks), True, side)
 
 
-def _narrowed(campaign: Campaign) -> Campaign:
-    wanted = set(campaign.folder.plan.benchmarks)
-    return replace(
-        campaign, entries=[e for e in campaign.entries if wanted & set(e.check.variants)]
-    )
+def _of(plan: Plan, checks: list[Check]) -> list[Check]:
+    return [check for check in checks if check.variants.keys() & plan.benchmarks]

@@ -88,7 +88,7 @@ def _configurations(typed: argparse.Namespace) -> Iterable[str]:
 def _benchmarks(typed: argparse.Namespace) -> Iterable[str]:
     from mitigauge.harness.catalogue import catalogue
 
-    checks = [entry.check for entry in catalogue(_site(typed))]
+    checks = catalogue(_site(typed))
     return {"all", *(name for c in checks for name in (c.suite, c.name, *c.variants))}
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     site = load_site(arguments.site)
-    checks = [entry.check for entry in catalogue(site)]
+    checks = catalogue(site)
     configurations = [
         {
             "name": name,

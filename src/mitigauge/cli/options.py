@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from mitigauge.plan.draft import Wishes
+from mitigauge.plan.planning import RunOptions
 
 _MOST_BOOTS = 1000
 
@@ -42,8 +42,8 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add("--attribute", action="store_true", help="measure each of production's mitigations' share")
 
 
-def wishes_of(arguments: argparse.Namespace) -> Wishes:
-    return Wishes(
+def run_options(arguments: argparse.Namespace) -> RunOptions:
+    return RunOptions(
         site=arguments.site,
         protocol=arguments.protocol,
         benchmarks=_words(arguments.benchmark),

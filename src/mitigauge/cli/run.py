@@ -8,14 +8,15 @@ from pathlib import Path
 
 from mitigauge.campaign import opening
 from mitigauge.campaign.deadline import read_deadline
-from mitigauge.campaign.driver import drive, refuse_if_late
+from mitigauge.campaign.run import refuse_if_late, run_campaign
 from mitigauge.cli.compare import percentage
-from mitigauge.cli.options import add_plan_options, add_site, wishes_of
+from mitigauge.cli.options import add_plan_options, add_site, run_options
 from mitigauge.cli.signals import interrupt_on_signals
 from mitigauge.errors import InputError
-from mitigauge.plan.draft import FLASH_SIDES, Wishes, refuse_unsafe
-from mitigauge.plan.estimate import estimate
+from mitigauge.harness.catalogue import catalogue
 from mitigauge.plan.folder import holds_campaign
+from mitigauge.plan.plan import FLASH_SIDES
+from mitigauge.plan.planning import RunOptions, refuse_unsafe
 from mitigauge.report.terminal.plan import print_plan
 from mitigauge.report.terminal.progress import Progress
 
@@ -47,13 +48,12 @@ def run(arguments: argparse.Namespace) -> int:
     folder = campaign.folder
     if arguments.dry_run:
         refuse_unsafe(folder.site, folder.plan)
-        print_plan(folder.plan, estimate(folder.site, folder.plan, campaign.checks), campaign.side)
-        if deadline is not None and not campaign.is_resumed:
-            refuse_if_late(campaign, deadline)
+        print_plan(folder.plan, campaign.estimate(), campaign.side)
+        refuse_if_late(campaign, deadline)
         return 0
     interrupt_on_signals()
     with contextlib.closing(Progress()) as progress:
-        is_whole = drive(campaign, progress, deadline)
+        is_whole = run_campaign(campaign, progress, deadline)
     # Imported late: the figures take a while to load, and a dry run has none.
     from mitigauge.report.closing import close_campaign
 
@@ -64,8 +64,8 @@ def _open(arguments: argparse.Namespace) -> opening.Campaign:
     side = arguments.flash or ""
     if len(arguments.configuration) == 1 and arguments.configuration[0] in FLASH_SIDES:
         side = arguments.configuration.pop()
-    wishes = replace(
-        wishes_of(arguments),
+    options = replace(
+        run_options(arguments),
         check_files=tuple(str(Path(file).resolve()) for file in arguments.check),
         seed=arguments.seed,
         baseline=arguments.baseline,
@@ -74,15 +74,15 @@ def _open(arguments: argparse.Namespace) -> opening.Campaign:
         controls=arguments.control,
     )
     if arguments.tolerance is not None:
-        wishes = replace(wishes, tolerance=arguments.tolerance)
+        options = replace(options, tolerance=arguments.tolerance)
     if arguments.resume:
-        if replace(wishes, site=None) != Wishes():
+        if replace(options, site=None) != RunOptions():
             raise InputError(
                 f"The plan in {arguments.resume} is fixed. With --resume, give only --site, "
                 "--flash, --deadline or --dry-run."
             )
-        return opening.resume(arguments.resume, arguments.site, side)
+        return opening.resume(catalogue, arguments.resume, arguments.site, side)
     # On a single machine the same command is run again after each reboot.
     if side and arguments.output and holds_campaign(arguments.output):
-        return opening.resume(arguments.output, arguments.site, side, wishes)
-    return opening.begin(replace(wishes, flash=bool(side)), arguments.output, side)
+        return opening.resume(catalogue, arguments.output, arguments.site, side, options)
+    return opening.begin(catalogue, replace(options, flash=bool(side)), arguments.output, side)

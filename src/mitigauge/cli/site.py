@@ -12,9 +12,10 @@ from pathlib import Path
 from mitigauge.boot.bundle import write_bundle
 from mitigauge.boot.slurmconf import helpers_conf, slurm_conf
 from mitigauge.campaign.preflight import preflight
-from mitigauge.cli.options import add_plan_options, add_site, wishes_of
-from mitigauge.cluster.discovery import draft_site
+from mitigauge.cli.options import add_plan_options, add_site, run_options
+from mitigauge.cluster.site_file import draft_site
 from mitigauge.errors import InputError
+from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
 
@@ -73,17 +74,18 @@ def _init(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     with contextlib.closing(Progress()) as progress:
-        found = preflight(wishes_of(arguments), progress, trial=not arguments.no_trial)
+        found = preflight(catalogue, run_options(arguments), progress, trial=not arguments.no_trial)
     errors = sum(each.level == "error" for each in found)
     if arguments.json:
-        print(json.dumps({"findings": [each._asdict() for each in found]}, indent=2))
+        listed = [{"level": level, "found": text, "cure": hint} for level, text, hint in found]
+        print(json.dumps({"findings": listed}, indent=2))
     else:
         for each in sorted(found, key=lambda each: ("ok", "warning", "error").index(each.level)):
             lines = [
-                line for part in f"{each.found}\n{each.cure}".splitlines() for line in _wrap(part)
+                line for part in f"{each.found}\n{each.hint}".splitlines() for line in _wrap(part)
             ]
             print(f"{each.level:<9}" + ("\n" + " " * 9).join(lines))
-        print(f"\nNot ready: {errors} to mend." if errors else "\nReady.")
+        print(f"\nNot ready: {errors} error{'s' * (errors > 1)}." if errors else "\nReady.")
     return InputError.exit_code if errors else 0
 
 

@@ -72,7 +72,7 @@ def _verified(state: State, name: str, site_name: str | None) -> _Expected:
 
     candidates = resolve(load_site(site_name) if site_name else None, [name])
     (faults, notes), chosen = min(
-        ((verify(state, candidate.expectation), candidate) for candidate in candidates),  # type: ignore[arg-type]
+        ((verify(state, candidate.expectation), candidate) for candidate in candidates),
         key=lambda pair: len(pair[0].faults),
     )
     if chosen.features and "pti" not in chosen.expectation:

@@ -54,8 +54,8 @@ def _booting(site: Site, config: dict[str, str]) -> Iterator[Finding]:
     if not program:
         yield Finding("error", "slurm.conf has no RebootProgram.", SLURM_CONFIG)
     elif ours not in program:
-        cure = _beside(ours, "reboot_command", program.split())
-        yield Finding("warning", f"RebootProgram is {program}.", cure)
+        hint = _beside(ours, "reboot_command", program.split())
+        yield Finding("warning", f"RebootProgram is {program}.", hint)
     resume = re.match(r"\d+", setting(config, "ResumeTimeout"))
     if resume and int(resume[0]) < min(65533, site.limits.boot_minutes * 60):
         found = f"ResumeTimeout is {resume[0]} s, less than limits.boot_minutes."

@@ -9,4 +9,4 @@ class Finding(NamedTuple):
     #: ok, warning or error
     level: str
     found: str
-    cure: str = ""
+    hint: str = ""

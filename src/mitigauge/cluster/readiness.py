@@ -10,8 +10,8 @@ from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.restore_job import rival
 from mitigauge.cluster.slurm import access
 from mitigauge.errors import InputError
-from mitigauge.plan.draft import booted
 from mitigauge.plan.plan import Plan
+from mitigauge.plan.planning import booted
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
 from mitigauge.slurm.client import QueueFull, Slurm, SlurmRefused, SlurmSilent
@@ -21,28 +21,33 @@ from mitigauge.slurm.replies import PRODUCTION_FEATURE, Node
 
 def require(site: Site, plan: Plan, queue: Queue, seconds: float) -> list[Finding]:
     """Returns the warnings."""
-    found = findings(site, plan, queue, seconds, is_starting=True)
+    try:
+        found = findings(site, plan, queue, seconds, is_starting=True)
+    except SlurmSilent as error:
+        found = [silence(error)]
     if errors := [each for each in found if each.level == "error"]:
-        listed = "".join(f"\n  {each.found} {each.cure}" for each in errors)
+        listed = "".join(f"\n  {each.found} {each.hint}" for each in errors)
         raise InputError(f"Site {site.name} is not ready, and no node was touched:{listed}")
     return [each for each in found if each.level == "warning"]
+
+
+def silence(error: SlurmSilent) -> Finding:
+    return Finding("error", f"{error}.", "See whether slurmctld is running.")
 
 
 def findings(
     site: Site, plan: Plan, queue: Queue, seconds: float, is_starting: bool = False
 ) -> list[Finding]:
-    """`seconds` is how long the plan will take."""
+    """`seconds` is how long the plan will take. Raises SlurmSilent."""
     slurm = queue.slurm
     try:
-        # The first call is not patient: a slurmctld that is down now should be told at once.
+        # The first call is not retried: a slurmctld that is down now should be told at once.
         slurm.nodes(plan.nodes)
         nodes = queue.settled_nodes(plan.nodes)
-    except SlurmSilent as error:
-        return [Finding("error", f"{error}.", "See whether slurmctld is running.")]
     except SlurmRefused as error:
         said = str(error).splitlines()[-1].removeprefix("scontrol: ")
-        return [Finding("error", f"Slurm says: {said}.", "Mend slurm.nodes in the site file.")]
-    wanted = [booted(site, side) for side in plan.configurations]
+        return [Finding("error", f"Slurm says: {said}.", "Fix slurm.nodes in the site file.")]
+    wanted = [booted(site, each) for each in plan.configurations]
     features = [feature for each in wanted for feature in each.features]
     features = [PRODUCTION_FEATURE, *features] if features and site.reboots else []
     found = [*_nodes(site, nodes, features), *_reservation(site, plan, slurm, seconds, is_starting)]
@@ -71,8 +76,8 @@ def _nodes(site: Site, nodes: dict[str, Node], features: Sequence[str]) -> Itera
     if outside := [
         name for name, n in nodes.items() if partition and partition not in n.partitions
     ]:
-        cure = "Mend slurm.partition or slurm.nodes."
-        yield Finding("error", f"{fold_nodes(outside)} is not in partition {partition}.", cure)
+        hint = "Fix slurm.partition or slurm.nodes."
+        yield Finding("error", f"{fold_nodes(outside)} is not in partition {partition}.", hint)
     if lacking := [node for node in up if not node.available.issuperset(features)]:
         missing = next(each for each in features if each not in lacking[0].available)
         names = fold_nodes([node.name for node in lacking])
@@ -107,8 +112,8 @@ def _reservation(
     now = datetime.now()
     held = expand_nodes(row["Nodes"]) if row["Nodes"] != "(null)" else []
     if outside := sorted(set(plan.nodes) - set(held)):
-        cure = "Add them to it, or take them out of slurm.nodes."
-        yield Finding("error", f"Reservation {name} does not hold {fold_nodes(outside)}.", cure)
+        hint = "Add them to it, or take them out of slurm.nodes."
+        yield Finding("error", f"Reservation {name} does not hold {fold_nodes(outside)}.", hint)
     if "MAGNETIC" in row.get("Flags", "") or _others(site, row):
         yield Finding(
             "warning",

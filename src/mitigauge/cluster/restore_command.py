@@ -12,8 +12,8 @@ from mitigauge.cluster.workspace import passing_workspace
 from mitigauge.errors import InputError
 from mitigauge.node.restore.loop import RestoreLoop
 from mitigauge.node.restore.order import FOLDER, RestoreFolder
-from mitigauge.plan.draft import site_nodes
 from mitigauge.plan.folder import Folder, read_plan
+from mitigauge.plan.planning import site_nodes
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
 from mitigauge.slurm import names
@@ -30,7 +30,7 @@ def restore(
         raise InputError(f"Site {site.name} has no [slurm] table. Reboot this machine as usual.")
     nodes = _chosen(site, only)
     folder = Folder(campaign, site, read_plan(campaign)) if campaign else None
-    references = (folder.references("after") or folder.references()) if folder else {}
+    references = (folder.production_states("after") or folder.production_states()) if folder else {}
     command = restoring.finishing_command(site_file, campaign)
     with passing_workspace(site) as (queue, space):
         slurm = queue.slurm

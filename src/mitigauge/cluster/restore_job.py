@@ -75,7 +75,7 @@ class RestoreJob:
         self._turn = threading.Lock()
 
     def start(self) -> None:
-        """Takes over from the restore job of an earlier sitting."""
+        """Takes over from the restore job of an earlier session."""
         self._queue.retry(self._cancel_all)
         self.folder.open(self.order)
         try:

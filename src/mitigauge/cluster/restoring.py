@@ -16,7 +16,7 @@ from mitigauge.node.restore.loop import DRAINED_BY_OTHERS, VERIFIED, RestoreLoop
 from mitigauge.node.restore.order import Order
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify_production
-from mitigauge.plan.expectations import of_normal_boot
+from mitigauge.plan.expectations import of_production
 from mitigauge.plan.folder import Folder
 from mitigauge.settings import mitigations
 from mitigauge.settings.site import Site
@@ -28,7 +28,7 @@ def make_order(
     space: Workspace, job_names: list[str], touched: Collection[str], references: Mapping[str, Any]
 ) -> Order:
     site = space.site
-    expectations: dict[str, Any] = {n: of_normal_boot(state) for n, state in references.items()}
+    expectations: dict[str, Any] = {n: of_production(state) for n, state in references.items()}
     return Order(
         job_names=job_names,
         touched=list(touched),

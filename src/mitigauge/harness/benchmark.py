@@ -1,13 +1,11 @@
 """The base class of mitigauge's own checks."""
 
-from typing import Any
-
 import reframe as rfm
 from reframe.core.builtins import run_after, sanity_function, variable
 
-from mitigauge.harness.assignment import assignment
+from mitigauge.harness import context
 from mitigauge.harness.case import Case
-from mitigauge.harness.spec import Json
+from mitigauge.node.schema import Values
 from mitigauge.settings.protocols import Size, size
 
 
@@ -21,15 +19,13 @@ class Benchmark(rfm.RunOnlyRegressionTest, Case):  # type: ignore[misc]
     runs = variable(int)
     warmups = variable(int)
     #: By protocol, the values of the check's variables. It must be a literal.
-    protocols: dict[str, Json] = {}
-    #: The least value of a variable, where that is not 1.
-    least: dict[str, float] = {}
+    protocols: dict[str, Values] = {}
 
     @run_after("init")  # type: ignore[untyped-decorator]
     def set_variables(self) -> None:
         """The protocol and the site file set those that -S has not."""
-        check, folder = self.as_check(), assignment().folder
-        values: Json = {}
+        check, folder = self.as_check(), context.folder()
+        values: Values = {}
         for benchmark in (*check.variants, ""):
             values |= size(folder.site, folder.plan.protocol, check.name, benchmark).variables
         self._protocols_own = {key: values[key] for key in values if not hasattr(self, key)}
@@ -45,5 +41,5 @@ class Benchmark(rfm.RunOnlyRegressionTest, Case):  # type: ignore[misc]
         return {name: each.but(**changed) for name, each in sizes.items()}
 
     @sanity_function  # type: ignore[untyped-decorator]
-    def record_is_good(self) -> Any:
-        return self.insist_on(self.read_record())
+    def record_is_good(self) -> bool:
+        return self.require_good_record()

@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from reframe.utility import import_module_from_file
 
@@ -17,28 +15,18 @@ from mitigauge.settings.tables import choices
 _PAPER_ORDER = ("netcat", "netcat_ubf", "dd_local", "dd_lustre", "blur", "mnist")
 
 
-@dataclass(frozen=True)
-class Entry:
-    check: Check
-    file: Path
-    #: The ReFrame class.
-    kind: Any
-
-
-def catalogue(site: Site, files: Sequence[str] = ()) -> list[Entry]:
+def catalogue(site: Site, files: Sequence[str] = ()) -> list[Check]:
     """The shipped checks, the site's applications, and the checks in `files`."""
-    entries = [e for file in sorted((DATA / "checks").glob("*.py")) for e in _entries(site, file)]
+    checks = [c for file in sorted((DATA / "checks").glob("*.py")) for c in _checks_in(site, file)]
     for file in map(Path, files):
-        if not (more := _entries(site, file)):
+        if not (more := _checks_in(site, file)):
             raise InputError(f"{file} has no check that mixes in mitigauge.harness.Measured.")
-        if taken := {e.check.name for e in more} & {e.check.name for e in entries}:
+        if taken := {check.name for check in more} & {check.name for check in checks}:
             raise InputError(f"{file}: there is already a check named {min(taken)}. Rename it.")
-        entries += more
-    for entry in entries:
-        _check_sizes(site, entry.check)
-    return sorted(
-        entries, key=lambda entry: (*_PAPER_ORDER, entry.check.name).index(entry.check.name)
-    )
+        checks += more
+    for check in checks:
+        _check_sizes(site, check)
+    return sorted(checks, key=lambda check: (*_PAPER_ORDER, check.name).index(check.name))
 
 
 def _check_sizes(site: Site, check: Check) -> None:
@@ -50,13 +38,13 @@ def _check_sizes(site: Site, check: Check) -> None:
             )
 
 
-def _entries(site: Site, file: Path) -> list[Entry]:
+def _checks_in(site: Site, file: Path) -> list[Check]:
     try:
         module = import_module_from_file(str(file.resolve()), load_parents=True)
     except Exception as error:  # Anything can happen in a file of the user's.
-        raise InputError(f"{file} cannot be loaded: {error!r}. Mend it or move it away.") from None
+        raise InputError(f"{file} cannot be loaded: {error!r}. Fix it or move it away.") from None
     return [
-        Entry(check, file.resolve(), kind)
+        check
         for _, kind in inspect.getmembers(module, inspect.isclass)
         if kind.__module__ == module.__name__ and hasattr(kind, "offered")
         for check in kind.offered(site)

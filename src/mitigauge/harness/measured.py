@@ -10,10 +10,8 @@ from reframe.utility.osext import change_dir
 
 from mitigauge.harness import internals
 from mitigauge.harness.case import Case
-from mitigauge.harness.spec import Json
-from mitigauge.node.files import write_json
 from mitigauge.node.job.measuring import settle
-from mitigauge.node.schema import Measurement
+from mitigauge.node.schema import Measurement, Values
 from mitigauge.paths import DATA
 
 
@@ -24,32 +22,27 @@ class Measured(Case):
     program = "command_runs.py"
     # Runs share the check's stage folder, so nodes take turns.
     placement = "turns"
+    is_proved_by_sanity = True
 
-    def amend_job(self, job: Json) -> None:
-        # The record stays in the stage folder until the sanity function has seen every run.
-        job["record"] = str(self._held())
-        for order in job["benchmarks"]:
-            order["inputs"] = {
-                "command": ["bash", "-c", " ".join([self.executable, *self.executable_opts])],
-                "ranks": self.num_tasks,
-                "directory": self.stagedir,
-                "keep_output": self.stagedir,
-            }
+    def inputs_of_case(self) -> Values:
+        return {
+            "command": ["bash", "-c", " ".join([self.executable, *self.executable_opts])],
+            "ranks": self.num_tasks,
+            "directory": self.stagedir,
+            "keep_output": self.stagedir,
+        }
 
     @run_after("run")  # type: ignore[untyped-decorator]
     def prove_runs(self) -> None:
         if self.is_dry_run():
             return
-        record = self.read_record(self._held())
-        if self._held().exists():
+        record = self.job.case.record()
+        if record["measurements"]:
             for measurement in record["measurements"]:
                 self._prove(measurement)
             settle(record)
-            write_json(str(self.spec().path), record)
-        self.insist_on(record)
-
-    def _held(self) -> Path:
-        return Path(self.stagedir, "mitigauge-record.json")
+            self.job.case.release(record)
+        self.require_good_record()
 
     def _prove(self, measurement: Measurement) -> None:
         for number, run in enumerate(measurement["warmups"] + measurement["runs"], 1):

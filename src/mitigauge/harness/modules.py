@@ -1,7 +1,6 @@
 """Environment modules. ReFrame writes the `module load` lines, and goes on if one fails."""
 
 from mitigauge.node.job.task import MODULE_ERROR
-from mitigauge.settings.site import Site
 
 #: ReFrame's name for each value of modules.system.
 SYSTEMS = {"none": "nomod", "lmod": "lmod", "tmod": "envmod"}
@@ -12,8 +11,3 @@ BEFORE_LOADING = (
     f"""[ -n "$(trap -p ERR)" ] || trap 'export {MODULE_ERROR}="$(tail -c 2000 rfm_job.err)"' ERR"""
 )
 AFTER_LOADING = "trap - ERR"
-
-
-def of_check(site: Site, check: str) -> list[str]:
-    application = site.application.get(check)
-    return [*site.modules.load.get(check, ()), *(application.modules if application else ())]

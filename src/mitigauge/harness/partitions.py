@@ -1,37 +1,38 @@
 """Turns a site and its configurations into ReFrame's configuration."""
 
 import math
+import secrets
 from functools import cache
-from typing import Any
 
+from mitigauge.campaign.launch import end_with_parent
 from mitigauge.cluster.slurm import access
-from mitigauge.harness import launch, modules, scheduler
-from mitigauge.harness.assignment import SYSTEM, Assignment, assignment
+from mitigauge.harness import context, modules, scheduler
 from mitigauge.harness.topology import processor
-from mitigauge.plan.plan import Side
 
 
 @cache
-def configuration() -> dict[str, Any]:
-    given = assignment()
-    if given.step:
-        launch.end_with_driver(given.site)
-    system = {
-        "name": SYSTEM,
-        "descr": given.site.name or "this machine",
+def configuration() -> dict[str, list[dict[str, object]]]:
+    site = context.folder().site
+    if context.given_step():
+        end_with_parent(site)
+    # For ReFrame's stage, output and logs.
+    prefix = context.folder().work / "reframe" / secrets.token_hex(4)
+    system: dict[str, object] = {
+        "name": context.SYSTEM,
+        "descr": site.name or "this machine",
         "hostnames": [".*"],
-        "modules_system": modules.SYSTEMS[given.site.modules.system],
-        "prefix": str(given.prefix),
+        "modules_system": modules.SYSTEMS[site.modules.system],
+        "prefix": str(prefix),
         "max_local_jobs": 1,
-        "partitions": [_partition(given, name, side) for name, side in given.partitions.items()],
+        "partitions": [_partition(name, label) for name, label in context.partitions().items()],
     }
-    general = {
+    general: dict[str, object] = {
         # The scheduler orders a round's jobs, so it must be handed them all in one pass.
         "pipeline_timeout": None,
         # The schedulers do the waiting themselves.
         "poll_rate_min": 20,
         "poll_rate_max": 20,
-        "report_file": str(given.prefix / "run-report.json"),
+        "report_file": str(prefix / "run-report.json"),
         # Compute nodes may have modules that the login node lacks.
         "resolve_module_conflicts": False,
         # To look at a partition's processor, ReFrame would reboot a node.
@@ -40,11 +41,11 @@ def configuration() -> dict[str, Any]:
     return {"systems": [system], "general": [general]}
 
 
-def _partition(given: Assignment, name: str, side: Side) -> dict[str, Any]:
-    site, feature = given.site, given.feature(side)
-    partition = {
+def _partition(name: str, label: str) -> dict[str, object]:
+    site = context.folder().site
+    partition: dict[str, object] = {
         "name": name,
-        "descr": side.description,
+        "descr": context.folder().plan.configuration(label).description,
         "scheduler": "local" if site.is_local else scheduler.NAME,
         "launcher": "local",
         "environs": ["builtin"],
@@ -55,6 +56,6 @@ def _partition(given: Assignment, name: str, side: Side) -> dict[str, Any]:
     if site.is_local:
         return partition
     return partition | {
-        "access": access(site, feature),
+        "access": access(site, context.feature_of(label)),
         "time_limit": f"{math.ceil(site.limits.job_minutes)}m",
     }

@@ -1,13 +1,12 @@
 """ReFrame's Slurm back end, changed where booting needs it.
 
-ReFrame submits check by check, and Slurm would reboot for every job. Here a pass's jobs are kept
-until the first poll, then submitted configuration by configuration, each waiting for the one
-before. Dependencies hold under any priority plugin, where --nice does not.
+ReFrame submits check by check, and Slurm would reboot for every job. Here jobs are kept until
+ReFrame polls, and then run one configuration at a time.
 """
 
-import itertools
 import time
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,85 +16,116 @@ from reframe.core.exceptions import JobError
 from reframe.core.schedulers import Job
 from reframe.core.schedulers.slurm import SlurmJobScheduler
 
+from mitigauge.campaign.recovery import attempts
+from mitigauge.campaign.session import queue_of
 from mitigauge.cluster.queue import POLL_SECONDS
-from mitigauge.cluster.survey import boot_in_waves
-from mitigauge.cluster.tenancy import queue_of
+from mitigauge.cluster.slurm import access
+from mitigauge.cluster.states import boot_in_waves
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import MitigaugeError
-from mitigauge.harness import internals
-from mitigauge.harness.assignment import assignment
+from mitigauge.harness import context, internals
+from mitigauge.harness.bare import bare_command
+from mitigauge.harness.job import CaseJob
+from mitigauge.plan.layout import Unit
+from mitigauge.plan.step import BootStep
 
 NAME = "mitigauge-slurm"
 #: How long a poll may hold ReFrame, whose own loop is costly, while no job ends.
 _HOLD_SECONDS = 5
 
 
-@dataclass
-class Ticket:
-    """What a job is for, and how it ended."""
-
-    label: str
-    feature: str | None
-    purpose: str
-    nodes: list[str]
-    takes_turns: bool
-    ending: str | None = None
-
-
 class _Dispatch:
     def __init__(self) -> None:
-        folder = assignment().folder
+        self._folder = folder = context.folder()
         self.queue, self._space = queue_of(folder), Workspace(folder.site, folder.work)
-        self._labels = [side.label for side in folder.plan.configurations]
-        self.waiting: list[Any] = []
-        self._live: dict[str, Any] = {}
+        #: ReFrame's job for each case that has not finished.
+        self.jobs: dict[CaseJob, Any] = {}
+        #: A case has finished, and ReFrame must see to it first: that may release its record.
+        self.has_news = False
+        self._progress: Iterator[bool] = iter(())
 
-    def advance(self, asked: tuple[Any, ...]) -> None:
-        jobs, self.waiting = self.waiting, []
-        jobs.sort(key=lambda job: self._labels.index(job.ticket.label))
-        after = list(self._live)
-        for _, batch in itertools.groupby(jobs, lambda job: job.ticket.label):
-            after = self._submit(list(batch), after) or after
+    def advance(self, asked: list[CaseJob]) -> None:
         # ReFrame asks partition by partition, and one look at Slurm answers for all.
-        if next(filter(None, self._live.values()), None) in asked:
-            limit = time.monotonic() + _HOLD_SECONDS
-            while not self._collect() and time.monotonic() < limit:
+        if next(iter(self.jobs), None) not in asked:
+            return
+        limit = time.monotonic() + _HOLD_SECONDS
+        try:
+            while not self.has_news and time.monotonic() < limit:
+                if not next(self._progress, False):
+                    self._progress = self._next_boot()
+        except (MitigaugeError, OSError) as error:
+            if not context.given_step():
+                bare_command().fail(error)
+            self.finish(list(self.jobs), str(error))
+
+    def finish(self, cases: Iterable[CaseJob], ending: str = "") -> None:
+        for case in cases:
+            if self.jobs.pop(case, None) is not None:
+                case.ending, self.has_news = case.ending or ending, True
+
+    def _next_boot(self) -> Iterator[bool]:
+        """Runs the cases of the first configuration that has any. It yields whenever it waits."""
+        label = min((case.step.label for case in self.jobs), key=self._folder.plan.labels.index)
+        cases = [case for case in self.jobs if case.step.label == label]
+        if context.given_step():  # The mitigauge that started this ReFrame decides on retries.
+            yield from self._run(cases)
+        else:
+            units: dict[str, list[Unit]] = defaultdict(list)
+            for case in cases:
+                for name, own in case.step.units.items():
+                    units[name] += own
+            whole = BootStep(round=cases[0].step.round, label=label, units=units)
+            for attempt in attempts(bare_command().session(), whole):
+                yield from self._run(self._prepared(cases, attempt))
+        self.finish(cases, "It was not run, because its nodes were left out.")
+        yield True
+
+    def _prepared(self, cases: list[CaseJob], attempt: BootStep) -> list[CaseJob]:
+        """Those that have a part in the attempt."""
+        parts = {c: attempt.on(c.step.nodes, c.step.units) for c in cases if c in self.jobs}
+        parts = {case: part for case, part in parts.items() if part.units}
+        for case, part in parts.items():
+            case.prepare(part)
+        return list(parts)
+
+    def _run(self, cases: list[CaseJob]) -> Iterator[bool]:
+        live = self._submit(cases) if cases else {}
+        while live:
+            ended = self.queue.poll(live)
+            for number in [number for number in live if number in ended]:
+                if case := live.pop(number):
+                    case.ending = self.queue.endings[number]
+                    if case.record()["measurements"]:
+                        self.finish([case])
+            if not ended:
                 time.sleep(POLL_SECONDS / 2)
+            yield True
 
-    def _collect(self) -> bool:
-        ended = self.queue.poll(self._live)
-        for number in ended:
-            if job := self._live.pop(number):
-                job.ticket.ending = self.queue.endings[number]
-        return bool(ended)
-
-    def _submit(self, batch: list[Any], after: list[str]) -> list[str]:
-        if feature := batch[0].ticket.feature:
-            nodes = self.queue.nodes([node for job in batch for node in job.ticket.nodes])
-            cold = [name for name, node in nodes.items() if after or feature not in node.active]
-            waves = boot_in_waves(self.queue, self._space, cold, feature, after)
-            self._live |= dict.fromkeys(waves)
-            after = waves or after
-        numbers, last_turn = [], list[str]()
-        for job in batch:
-            ticket, script = job.ticket, Path(job.workdir, job.script_filename)
+    def _submit(self, cases: list[CaseJob]) -> dict[str, CaseJob | None]:
+        """By job id. A job with no case only boots its nodes."""
+        step, waves, options = cases[0].step, [], []
+        if step.feature:
+            nodes = self.queue.nodes([node for case in cases for node in case.step.nodes])
+            cold = [name for name, node in nodes.items() if step.feature not in node.active]
+            waves = boot_in_waves(self.queue, self._space, cold, step.feature)
+        if step.feature != context.feature_of(step.label):
+            options = access(self._folder.site, step.feature)
+        live: dict[str, CaseJob | None] = dict.fromkeys(waves)
+        last_turn: list[str] = []
+        for case in cases:
+            job, takes_turns = self.jobs[case], case.check.placement == "turns"
+            script, after = Path(job.workdir, job.script_filename), waves + last_turn * takes_turns
             try:
-                number = self.queue.submit(
-                    script,
-                    ticket.nodes,
-                    ticket.purpose,
-                    after=after + last_turn * ticket.takes_turns,
-                )
+                number = self.queue.submit(script, case.step.nodes, case.purpose, options, after)
             except MitigaugeError as error:
-                ticket.ending = str(error)
+                case.ending = str(error)
+                case.record()
                 continue
             internals.mark_submitted(job, number)
-            self._live[job.jobid] = job
-            numbers.append(job.jobid)
-            if ticket.takes_turns:
-                last_turn = [job.jobid]
-        # If Slurm drops these jobs early, the next must still wait for those before.
-        return numbers + after if numbers else []
+            case.number, live[number] = number, case
+            if takes_turns:
+                last_turn = [number]
+        return live
 
 
 @cache
@@ -107,32 +137,28 @@ def _dispatch() -> _Dispatch:
 class BootOrderScheduler(SlurmJobScheduler):  # type: ignore[misc]
     def make_job(self, *arguments: Any, **options: Any) -> Any:
         job = Job(*arguments, **options)
-        job.is_array, job.ticket = False, None
+        job.is_array, job.case = False, None
         return job
 
     def submit(self, job: Any) -> None:
-        if job.ticket is None:
+        if job.case is None:
             raise JobError("a check needs mitigauge.harness.Measured to run on these partitions")
         internals.mark_submitted(job, "none")
-        _dispatch().waiting.append(job)
+        _dispatch().jobs[job.case] = job
 
     def poll(self, *jobs: Any) -> None:
         if any(jobs):
-            try:
-                _dispatch().advance(jobs)
-            except MitigaugeError as error:
-                for job in jobs:
-                    job.ticket.ending = job.ticket.ending or str(error)
+            _dispatch().advance([job.case for job in jobs])
 
     def finished(self, job: Any) -> bool:
-        return job.ticket.ending is not None
+        _dispatch().has_news = False
+        return job.case not in _dispatch().jobs
 
     def wait(self, job: Any) -> None:
         while not self.finished(job):
-            time.sleep(POLL_SECONDS)
-            self.poll(job)
+            _dispatch().advance(list(_dispatch().jobs))
 
     def cancel(self, job: Any) -> None:
-        if not self.finished(job):
-            _dispatch().queue.cancel({job.jobid} - {"none"})
-            job.ticket.ending = "The job was cancelled."
+        if job.case.number and not job.case.ending:
+            _dispatch().queue.cancel([job.case.number])
+        _dispatch().finish([job.case], "The job was cancelled.")

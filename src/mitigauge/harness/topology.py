@@ -1,20 +1,19 @@
 """The nodes' processor as ReFrame describes one, found without a job."""
 
 from functools import cache
-from typing import Any
 
 from reframe.utility.cpuinfo import cpuinfo
 
 from mitigauge.errors import InputError
-from mitigauge.harness.assignment import assignment
+from mitigauge.harness import context
 from mitigauge.settings.values import expand_nodes
 from mitigauge.slurm.client import Slurm
 
 
 @cache
-def processor() -> dict[str, Any]:
+def processor() -> object:
     """Of the campaign's smallest node, so that work sized by it fits all. Empty if unknown."""
-    folder = assignment().folder
+    folder = context.folder()
     if folder.site.is_local:
         return dict(cpuinfo())
     try:

@@ -17,7 +17,7 @@ def for_this_python(value: Any) -> Any:
 
 
 def readable(text: str) -> str:
-    """The way back, for text that came from either kind of Python."""
+    """The reverse, for text that came from either kind of Python."""
     return _utf8(text).decode("utf-8", "surrogateescape")
 
 

@@ -1,25 +1,19 @@
-"""Which nodes may be measured under which name, judged from the states that a survey found."""
-
-from typing import Any, cast
+"""Which nodes may be measured under which name, by the states that they show."""
 
 from mitigauge.attribution.nodes import unlike_nodes
 from mitigauge.node.arguments import among, labels, name_of, spelled
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import expectations
-from mitigauge.plan.draft import booted
 from mitigauge.plan.folder import Folder
-from mitigauge.plan.plan import Side
 from mitigauge.settings.mitigations import catalogue, switching_off, weakening
 
-Json = dict[str, Any]
 
-
-def normal_boots(
-    folder: Folder, side: str, states: dict[str, Json], by_hand: bool
-) -> tuple[dict[str, Json], dict[str, str]]:
-    """The states that can stand for their node's normal boot; and why others cannot be used."""
-    normal, refused, before = {}, {}, folder.references()
+def production_boots(
+    folder: Folder, side: str, states: dict[str, State], is_manual: bool
+) -> tuple[dict[str, State], dict[str, str]]:
+    """The states that can stand for their node's production boot; and why others cannot be used."""
+    good, refused, before = {}, {}, folder.production_states()
     for node, state in states.items():
         if side and (label := labels(state["cmdline"])):
             refused[node] = f"It was booted as {label[0]}. Reboot it as usual."
@@ -30,77 +24,74 @@ def normal_boots(
         ):
             refused[node] = why
         elif side:
-            normal[node] = state
-        elif by_hand:
+            good[node] = state
+        elif is_manual:
             if not any(rule(folder, state) for rule in (_weakening, _has_update, _other_boot)):
-                normal[node] = state
+                good[node] = state
         elif words := _weakening(folder, state):
             refused[node] = (
-                f"Its normal boot has {' '.join(words)}. Reboot it; or, if that is how the site "
-                "runs, add them to boot.base_arguments."
+                f"Its production boot has {' '.join(words)}. Reboot it; or, if that is how the "
+                "site runs, add them to boot.base_arguments."
             )
         elif words := _lacking(folder, state):
             refused[node] = (
-                f"boot.base_arguments has {' '.join(words)}, and its normal boot has not, so "
+                f"boot.base_arguments has {' '.join(words)}, and its production boot has not, so "
                 "production would be weakened. Take that out, and install the bundle again."
             )
         else:
-            normal[node] = state
+            good[node] = state
     if folder.plan.attribute:
-        refused |= unlike_nodes(cast(dict[str, State], normal), cast(dict[str, State], before))
-    return {node: state for node, state in normal.items() if node not in refused}, refused
+        refused |= unlike_nodes(good, before)
+    return {node: state for node, state in good.items() if node not in refused}, refused
 
 
-def nodes_in(folder: Folder, side: Side, states: dict[str, Json]) -> list[str]:
+def nodes_in(folder: Folder, label: str, states: dict[str, State]) -> list[str]:
     """The nodes that a person has booted into a configuration."""
-    known = folder.references(side.name)
-    return [
-        node for node, state in states.items() if not faults(folder, side, state, known.get(node))
-    ]
+    known = folder.production_states(label)
+    return [n for n, state in states.items() if not faults(folder, label, state, known.get(n))]
 
 
-def faults(folder: Folder, side: Side, state: Json, reference: Json | None) -> list[str]:
+def faults(folder: Folder, label: str, state: State, production: State | None) -> list[str]:
     """Why a node that a person booted is not in a configuration."""
-    configuration = booted(folder.site, side)
-    if side.boots == "production" and reference is None:
-        return ["It has not been seen in its normal boot."]
-    if expectations.is_normal_kind(configuration) and (other := _other_boot(folder, state)):
+    planned, boot = folder.plan.configuration(label), folder.booted(label)
+    if planned.boots == "production" and production is None:
+        return ["It has not been seen in its production boot."]
+    if expectations.is_like_production(boot) and (other := _other_boot(folder, state)):
         return [f"It is in {other}."]
-    return verify(state, expectations.of_node(side, configuration, reference)).faults  # type: ignore[arg-type]
+    return verify(state, expectations.of_node(planned, boot, production)).faults
 
 
-def _other_boot(folder: Folder, state: Json) -> str | None:
+def _other_boot(folder: Folder, state: State) -> str | None:
     """The configuration with a kernel or arguments of its own that a state is in, if any."""
-    for side in folder.plan.configurations:
-        configuration = booted(folder.site, side)
-        expectation = expectations.of_node(side, configuration, None)
-        if not expectations.is_normal_kind(configuration) and not verify(state, expectation).faults:  # type: ignore[arg-type]
-            return side.label
+    for label in folder.plan.labels:
+        is_own = not expectations.is_like_production(folder.booted(label))
+        if is_own and not faults(folder, label, state, None):
+            return label
     return None
 
 
-def _words(state: Json) -> list[str]:
-    return str(state["cmdline"] or "").split()
+def _words(state: State) -> list[str]:
+    return (state["cmdline"] or "").split()
 
 
-def _weakening(folder: Folder, state: Json) -> list[str]:
+def _weakening(folder: Folder, state: State) -> list[str]:
     """Only what is surely off: a site may well run with `tsx=on` or `spectre_v2=retpoline`."""
     usual = set(map(spelled, folder.site.boot.base_arguments))
     return [word for word in switching_off(_words(state)) if spelled(word) not in usual]
 
 
-def _lacking(folder: Folder, state: Json) -> list[str]:
+def _lacking(folder: Folder, state: State) -> list[str]:
     added = weakening(folder.site.boot.base_arguments)
     return [word for word in added if not among(state["cmdline"], [word])]
 
 
-def _has_update(folder: Folder, state: Json) -> bool:
+def _has_update(folder: Folder, state: State) -> bool:
     site, seen = folder.site, (state["cpu"]["signature"], state["microcode"])
-    tried = any(booted(site, side).microcode == "new" for side in folder.plan.configurations)
+    tried = any(folder.booted(label).microcode == "new" for label in folder.plan.labels)
     return tried and seen in [(row.cpu, row.new) for row in site.microcode]
 
 
-def _unfit(folder: Folder, node: str, before: Json, after: Json) -> str | None:
+def _unfit(folder: Folder, node: str, before: State, after: State) -> str | None:
     # Letting Linux load microcode is one way of applying an update.
     loader = catalogue().microcode
     was, now = (

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from mitigauge.attribution import switches
-from mitigauge.node.schema import State
-from mitigauge.plan.plan import Plan, Side, shuffled
+from mitigauge.node.schema import Expectation, State
+from mitigauge.plan.plan import Plan, PlannedConfiguration, shuffled
 from mitigauge.store.findings import Findings
 
 
 def completed(plan: Plan, findings: Findings, production: State, seen: Mapping[str, State]) -> Plan:
     added = [
-        Side(
+        PlannedConfiguration(
             name=part.configuration,
             kernel="",
             label=part.configuration,
@@ -20,13 +20,13 @@ def completed(plan: Plan, findings: Findings, production: State, seen: Mapping[s
         )
         for part in findings.parts
     ]
-    sides = []
-    for side in (*plan.configurations, *added):
-        if side.boots in seen:
-            changed = {"changed": switches.changed_from(production, seen[side.boots])}
-            side = side.model_copy(update={"expectation": side.expectation | changed})
-        sides.append(side)
-    order = shuffled([side.label for side in sides], plan.rounds, plan.seed)
+    planned = []
+    for each in (*plan.configurations, *added):
+        if each.boots in seen:
+            changed: Expectation = {"changed": switches.changed_from(production, seen[each.boots])}
+            each = each.model_copy(update={"expectation": each.expectation | changed})
+        planned.append(each)
+    order = shuffled([each.label for each in planned], plan.rounds, plan.seed)
     return plan.model_copy(
-        update={"configurations": tuple(sides), "order": order, "findings": findings}
+        update={"configurations": tuple(planned), "order": order, "findings": findings}
     )

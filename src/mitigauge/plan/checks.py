@@ -1,10 +1,12 @@
 """What the login side knows of a check, and how words on a command line choose benchmarks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from mitigauge.errors import InputError
+from mitigauge.node.schema import Values
+from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 
 
@@ -15,7 +17,14 @@ class Check:
     description: str
     placement: str
     #: The benchmarks that one job of this check can time, each with its parameters.
-    variants: dict[str, dict[str, Any]]
+    variants: dict[str, Values]
+    file: Path = Path()
+    # The rest are those of the check's class. docs/own-benchmarks.md explains them.
+    sources: str = ""
+    program: str = ""
+    make_target: str | None = ""
+    least: dict[str, float] = field(default_factory=dict)
+    inputs: Callable[[Site, Values, Path], Values] = lambda *_: {}
 
     def placement_of(self, benchmark: str) -> str:
         """A variant of a check for pairs may say that it needs only one node."""

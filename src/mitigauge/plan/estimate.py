@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from mitigauge.plan import layout
 from mitigauge.plan.checks import Check
-from mitigauge.plan.draft import booted
 from mitigauge.plan.plan import Plan
+from mitigauge.plan.planning import booted
 from mitigauge.settings.mitigations import families
 from mitigauge.settings.protocols import size
 from mitigauge.settings.site import Site
@@ -27,22 +27,22 @@ class Estimate:
     round_seconds: float
     total_seconds: float
     #: The boots of one node that an attribution begins with.
-    scouting_seconds: float = 0
+    discovery_seconds: float = 0
 
 
 def estimate(
     site: Site, plan: Plan, checks: Sequence[Check], mitigations: int = USUAL_MITIGATIONS
 ) -> Estimate:
-    """For a flash, one side. `mitigations` counts only for an attribution not yet scouted."""
-    sides = plan.configurations[:1] if plan.design == "flash" else plan.configurations
-    reboots = site.reboots and bool(booted(site, sides[0]).features)
+    """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
+    planned = plan.configurations[:1] if plan.design == "flash" else plan.configurations
+    reboots = site.reboots and bool(booted(site, planned[0]).features)
     waves = -(-len(plan.nodes) // (site.slurm.max_reboots or len(plan.nodes)))
     boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves * reboots
     groups = layout.groups(plan.nodes, site.slurm.nodes_per_job, plan.controls)
     chosen = [check for check in checks if set(check.variants) & set(plan.benchmarks)]
     work = sum(_JOB_SECONDS + _seconds(site, plan, check, len(plan.nodes)) for check in chosen)
-    each = len(sides) + mitigations * plan.needs_scouting
-    scouting = (1 + mitigations + len(families())) * boot / waves * plan.needs_scouting
+    each = len(planned) + mitigations * plan.needs_discovery
+    discovery = (1 + mitigations + len(families())) * boot / waves * plan.needs_discovery
     steps = each * plan.rounds
     return Estimate(
         steps_a_round=each,
@@ -50,8 +50,8 @@ def estimate(
         reboots_a_node=(steps + 1) * reboots,
         boot_seconds=boot,
         round_seconds=each * (boot + work),
-        total_seconds=scouting + steps * (boot + work) + boot,
-        scouting_seconds=scouting,
+        total_seconds=discovery + steps * (boot + work) + boot,
+        discovery_seconds=discovery,
     )
 
 

@@ -1,55 +1,53 @@
-"""The state that one node must show, given what its normal boot looked like."""
+"""The state that one node must show, given what its production boot looked like."""
 
-from typing import Any
-
+from mitigauge.node.schema import Changed, Expectation, State
 from mitigauge.node.state.lines import lasting
-from mitigauge.plan.draft import FLASH_SIDES
-from mitigauge.plan.plan import Side
+from mitigauge.plan.plan import FLASH_SIDES, PlannedConfiguration
 from mitigauge.settings.configurations import Configuration
 
-Json = dict[str, Any]
 
-
-def of_normal_boot(reference: Json, name: str = "production") -> Json:
-    expectation = {"configuration": name, "like": reference}
-    if reference["microcode"] and reference["cpu"]["signature"]:
-        expectation["microcode"] = {reference["cpu"]["signature"]: reference["microcode"]}
+def of_production(production: State, name: str = "production") -> Expectation:
+    expectation: Expectation = {"configuration": name, "like": production}
+    if production["microcode"] and production["cpu"]["signature"]:
+        expectation["microcode"] = {production["cpu"]["signature"]: production["microcode"]}
     return expectation
 
 
-def of_switched_boot(reference: Json, configuration: Configuration, changed: Json) -> Json:
+def of_switched_boot(production: State, boot: Configuration, changed: Changed) -> Expectation:
     """As in production, but for the lines that its switches were found to change."""
-    own = {"arguments": list(configuration.own_arguments), "changed": changed}
-    return of_normal_boot(reference, configuration.name) | own
+    own: Expectation = {"arguments": list(boot.own_arguments), "changed": changed}
+    return of_production(production, boot.name) | own
 
 
-def of_node(side: Side, configuration: Configuration, reference: Json | None) -> Json:
-    if reference and "changed" in side.expectation:
-        wanted = of_switched_boot(reference, configuration, side.expectation["changed"])
-        return wanted | {"configuration": side.label}
-    expectation = configuration.expectation | {"configuration": side.label}
-    if configuration.own_arguments:
-        expectation["arguments"] = list(configuration.own_arguments)
-    if reference is None or not configuration.features or not is_normal_kind(configuration):
+def of_node(
+    planned: PlannedConfiguration, boot: Configuration, production: State | None
+) -> Expectation:
+    if production and "changed" in planned.expectation:
+        wanted = of_switched_boot(production, boot, planned.expectation["changed"])
+        return wanted | {"configuration": planned.label}
+    expectation = boot.expectation | {"configuration": planned.label}
+    if boot.own_arguments:
+        expectation["arguments"] = list(boot.own_arguments)
+    if production is None or not boot.features or not is_like_production(boot):
         return expectation
-    if configuration.microcode == "new":
-        return expectation | {"no_weaker_than": reference}
-    if side.name in FLASH_SIDES:
-        expectation["bios"] = reference["bios"]
-    return expectation | of_normal_boot(reference, side.label)
+    if boot.microcode == "new":
+        return expectation | {"no_weaker_than": production}
+    if planned.name in FLASH_SIDES:
+        expectation["bios"] = production["bios"]
+    return expectation | of_production(production, planned.label)
 
 
-def is_normal_kind(configuration: Configuration) -> bool:
+def is_like_production(boot: Configuration) -> bool:
     """Whether it has the site's own kernel and arguments."""
-    return not (configuration.arguments or configuration.image)
+    return not (boot.arguments or boot.image)
 
 
-def what_an_update_changed(before: Json, after: Json) -> list[str]:
-    """The parts of a node's state that differ between two of its normal boots."""
+def what_an_update_changed(before: State, after: State) -> list[str]:
+    """The parts of a node's state that differ between two of its production boots."""
 
-    def parts(state: Json) -> Json:
+    def parts(state: State) -> dict[str, object]:
         lines = {name: lasting(text) for name, text in state["vulnerabilities"].items()}
         keys = ("bios", "microcode", "kernel", "settings")
-        return {key: state[key] for key in keys} | {"mitigations": lines}
+        return {key: state.get(key) for key in keys} | {"mitigations": lines}
 
     return [key for key, value in parts(before).items() if parts(after)[key] != value]

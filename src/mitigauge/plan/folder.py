@@ -1,28 +1,43 @@
-"""A campaign's folder, as the driver writes it."""
+"""A campaign's folder, as a session writes it."""
 
 import contextlib
 import errno
 import json
 import os
+import shlex
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from pydantic import ValidationError
 
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
+from mitigauge.node.schema import Record, State
+from mitigauge.parsing import parse
+from mitigauge.plan import layout
+from mitigauge.plan.outline import Outline
 from mitigauge.plan.plan import FORMAT, Plan
+from mitigauge.plan.planning import booted
+from mitigauge.settings.configurations import Configuration
 from mitigauge.settings.site import Site, site_path
-from mitigauge.store.documents import MAX_FILE_BYTES
+from mitigauge.store import documents
 
-Json = dict[str, Any]
 #: Room for one more step's records and for restoring: a base, a part for each node, a cap.
 _ROOM, _ROOM_A_NODE, _MOST_ROOM = 1 << 20, 1 << 15, 1 << 24
+
+
+class Event(documents.Event):
+    """With the details that resuming needs, each in one kind of event."""
+
+    side: str
+    feature: str
+    state: State
 
 
 def default_output(site: Site) -> Path:
@@ -38,7 +53,7 @@ def read_plan(path: Path) -> Plan:
     if not file.exists():
         raise InputError(f"{path} holds no campaign.json. Give the folder that a run wrote.")
     try:
-        values = json.loads(_bounded(file))
+        values = cast(dict[str, int], _read(file))
         if values["format"] > FORMAT:
             raise InputError(
                 f"{file} has format {values['format']}, and this mitigauge reads format {FORMAT}. "
@@ -78,9 +93,26 @@ class Folder:
             raise InputError(
                 f"ReFrame would expand the $ or ` in {self.work}. Choose another folder."
             )
-        self._read: dict[str, Json] = {}
-        self._normal: dict[Path, tuple[tuple[int, int], Json]] = {}
+        #: By file name. None for a record of another campaign.
+        self._outlines: dict[str, Outline | None] = {}
+        self._production: dict[Path, tuple[tuple[int, int], dict[str, State]]] = {}
         self._turn = threading.Lock()
+
+    @cached_property
+    def groups(self) -> list[list[str]]:
+        return layout.groups(self.plan.nodes, self.site.slurm.nodes_per_job, self.plan.controls)
+
+    @property
+    def is_manual(self) -> bool:
+        """Whether a person does the rebooting, so that a session measures the boot it finds."""
+        return not (self.site.reboots and self.booted(self.plan.labels[0]).features)
+
+    @property
+    def resume_command(self) -> str:
+        return f"mitigauge run --resume {shlex.quote(str(self.path))}"
+
+    def booted(self, label: str) -> Configuration:
+        return booted(self.site, self.plan.configuration(label))
 
     def create(self) -> None:
         for folder in (self.path / "records", self.inbox, self.work):
@@ -100,20 +132,32 @@ class Folder:
             with explaining_no_room(folder), tempfile.TemporaryFile(dir=folder) as file:
                 file.write(os.urandom(size))
 
-    def records(self) -> list[Json]:
-        """Outlines of those of this campaign that can be read; the report names any others."""
+    def records(self) -> list[Outline]:
+        """Those of this campaign that can be read. The report names any others."""
         home = self.path / "records"
         with self._turn:
             for path in self.inbox.glob("*.json") if self.inbox != home else ():
-                # The driver and its ReFrame both collect, and either may come first.
-                with contextlib.suppress(FileNotFoundError):
-                    _move(path, home)
-            for name in sorted(set(os.listdir(home) if home.exists() else ()) - self._read.keys()):
-                if name.endswith(".json") and (home / name).is_file():
-                    self._read[name] = _outline(_parsed(_bounded(home / name)))
-            return [r for r in self._read.values() if r.get("campaign") == self.plan.id]
+                # mitigauge and its ReFrame both collect, and either may come first.
+                with contextlib.suppress(FileNotFoundError, ValueError):
+                    write_json(str(home / path.name), _read(path))
+                    path.unlink()
+            names = set(os.listdir(home) if home.exists() else ()) - self._outlines.keys()
+            for name in sorted(name for name in names if name.endswith(".json")):
+                with contextlib.suppress(ValueError):
+                    self._outlines[name] = self._outline(documents.read_record(home / name))
+            return list(filter(None, self._outlines.values()))
 
-    def log(self, event: str, text: str, **details: Any) -> None:
+    def records_of(self, round_: int, label: str) -> list[Outline]:
+        return [r for r in self.records() if (r.round, r.label) == (round_, label)]
+
+    def _outline(self, record: Record) -> Outline | None:
+        filed_as = (record["campaign"], record["kernel"], record["configuration"])
+        for each in self.plan.configurations:
+            if filed_as == (self.plan.id, each.kernel, each.name):
+                return Outline.of(record, each.label)
+        return None
+
+    def log(self, event: str, text: str, **details: object) -> None:
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         line = json.dumps({"time": time, "event": event, "text": text, **details}) + "\n"
         with (self.path / "journal.jsonl").open("a+b") as journal:
@@ -121,72 +165,32 @@ class Folder:
             journal.seek(max(0, journal.tell() - 1))
             journal.write(b"\n" * (journal.read(1) not in b"\n") + line.encode())
 
-    def events(self, event: str) -> list[Json]:
-        path = self.path / "journal.jsonl"
-        lines = _bounded(path).splitlines() if path.exists() else []
-        return [entry for entry in map(_parsed, lines) if entry.get("event") == event]
+    def events(self, kind: str) -> list[Event]:
+        events, _ = documents.read_journal(self.path / "journal.jsonl")
+        return [cast(Event, event) for event in events if event["event"] == kind]
 
-    def references(self, label: str = "") -> dict[str, Json]:
-        """Each node's state in its normal boot. Each side of a flash has its own."""
-        path = self._references(label)
+    def production_states(self, label: str = "") -> dict[str, State]:
+        """Each node's state in its production boot. Each side of a flash has its own."""
+        path = self._production_file(label)
         if not path.exists():
             return {}
         version = (path.stat().st_ino, path.stat().st_mtime_ns)
-        if path not in self._normal or self._normal[path][0] != version:
-            if not (states := _parsed(_bounded(path))):
+        if path not in self._production or self._production[path][0] != version:
+            try:
+                self._production[path] = (version, parse(dict[str, State], _read(path)))
+            except ValueError as error:
                 raise InputError(
-                    f"{path} is damaged. Put a copy back; or reboot the nodes as usual, and "
-                    "remove it to have them read again."
-                )
-            self._normal[path] = (version, states)
-        return dict(self._normal[path][1])
+                    f"{path} is damaged ({error}). Put a copy back; or reboot the nodes as usual, "
+                    "and remove it to have them read again."
+                ) from None
+        return dict(self._production[path][1])
 
-    def save_references(self, label: str, states: dict[str, Json]) -> None:
-        write_json(str(self._references(label)), states)
+    def save_production_states(self, label: str, states: dict[str, State]) -> None:
+        write_json(str(self._production_file(label)), states)
 
-    def _references(self, label: str) -> Path:
+    def _production_file(self, label: str) -> Path:
         return self.path / ("normal-after.json" if label == "after" else "normal.json")
 
 
-def _move(path: Path, folder: Path) -> None:
-    """Between file systems, and whole or not at all."""
-    data = _bounded(path)
-    if record := _parsed(data):
-        write_json(str(folder / path.name), record)
-    else:
-        (folder / path.name).write_bytes(data)
-    path.unlink()
-
-
-def _outline(record: Json) -> Json:
-    """What a driver needs. The states and runs of 10,000 nodes would fill its memory."""
-    keys = ("id", "campaign", "kernel", "configuration", "round", "group", "check", "status")
-    try:
-        return {key: record[key] for key in (*keys, "reason")} | {
-            "nodes": {
-                name: {"faults": seen["faults"], "before": {"boot_id": seen["before"]["boot_id"]}}
-                for name, seen in record["nodes"].items()
-            },
-            "measurements": [
-                {key: each[key] for key in ("benchmark", "nodes", "status")}
-                for each in record["measurements"]
-            ],
-        }
-    except (KeyError, TypeError, AttributeError):
-        return {}
-
-
-def _bounded(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Move it away."
-        )
-    return path.read_bytes()
-
-
-def _parsed(data: bytes) -> Json:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
+def _read(path: Path) -> object:
+    return documents.parsed(documents.read_bytes(path))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 
 #: One node, or the two of a pair with the leader first.
 Unit = tuple[str, ...]
+#: A benchmark on a unit.
+Cell = tuple[str, Unit]
 
 
 def groups(nodes: Sequence[str], size: int, controls: Collection[str] = ()) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Keeps a second driver out of a campaign's folder."""
+"""Keeps a second mitigauge out of a campaign's folder."""
 
 import contextlib
 import fcntl
@@ -12,7 +12,7 @@ from mitigauge.errors import InputError
 _STALE_SECONDS = 120
 
 
-class DriverLock:
+class CampaignLock:
     """flock dies with its holder, even under kill -9, but on NFS and Lustre it may be missing or
     reach one host only. So the file also names its holder, who keeps its time fresh."""
 
@@ -24,7 +24,7 @@ class DriverLock:
         if self._is_held(host, pid):
             os.close(self._file)
             raise InputError(
-                f"{folder} is being driven by process {pid or '?'} on {host or 'this host'}. "
+                f"{folder} is in use by mitigauge, process {pid or '?'} on {host or 'this host'}. "
                 f"Let it finish, or stop it; from another host, then wait {_STALE_SECONDS} s."
             )
         os.ftruncate(self._file, 0)

@@ -1,20 +1,22 @@
 """The plan of a campaign: what campaign.json holds."""
 
 import random
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema
 
+from mitigauge.node.schema import Expectation
 from mitigauge.store.findings import Findings
 
 FORMAT = 1
+FLASH_SIDES = {"before": "Before the update", "after": "After the update"}
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
 
-class Side(_Stored):
+class PlannedConfiguration(_Stored):
     """A configuration under the name that its timings are filed by."""
 
     name: str
@@ -23,7 +25,8 @@ class Side(_Stored):
     #: The configuration that is booted: another one for the A/A copy and the sides of a flash.
     boots: str
     description: str
-    expectation: dict[str, Any]
+    # pydantic refuses the TypedDict that the nodes use.
+    expectation: Annotated[Expectation, GetPydanticSchema(lambda _, schema_of: schema_of(dict))]
 
 
 class Plan(_Stored):
@@ -46,7 +49,7 @@ class Plan(_Stored):
     locked: tuple[str, ...]
     benchmarks: tuple[str, ...]
     check_files: tuple[str, ...]
-    configurations: tuple[Side, ...]
+    configurations: tuple[PlannedConfiguration, ...]
     order: tuple[tuple[str, ...], ...]
     command: str
     attribute: bool = False
@@ -54,11 +57,15 @@ class Plan(_Stored):
     findings: Findings | None = None
 
     @property
-    def needs_scouting(self) -> bool:
+    def needs_discovery(self) -> bool:
         return self.attribute and self.findings is None
 
-    def side(self, label: str) -> Side:
-        return next(side for side in self.configurations if side.label == label)
+    @property
+    def labels(self) -> list[str]:
+        return [each.label for each in self.configurations]
+
+    def configuration(self, label: str) -> PlannedConfiguration:
+        return next(each for each in self.configurations if each.label == label)
 
 
 def shuffled(labels: list[str], rounds: int, seed: int) -> tuple[tuple[str, ...], ...]:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import cast
 
 from mitigauge.errors import InputError
 from mitigauge.node.arguments import spelled
+from mitigauge.node.schema import Expectation
 from mitigauge.paths import DATA
 from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import (
@@ -35,7 +36,7 @@ class Configuration:
     initrd: str | None
     microcode: str
     weakened: bool
-    expectation: dict[str, Any]
+    expectation: Expectation
     #: Slurm reboots a node only when its feature changes, so two take turns. None: no reboot.
     features: tuple[str, ...]
     removes_flags: tuple[str, ...] = ()
@@ -142,7 +143,7 @@ def lacking(site: Site, name: str) -> str | None:
 
 def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
     recipe = recipes(site)[name]
-    expectation: dict[str, Any] = {"configuration": name}
+    expectation: Expectation = {"configuration": name}
     arguments = recipe.arguments
     flavour, build = "", Build()
     if recipe.pti is None or recipe.retpoline is None:
@@ -166,7 +167,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         "flags_absent": list(recipe.removes_flags),
         "locked": list(site.boot.locked),
     }
-    expectation |= {key: value for key, value in optional.items() if value}
+    expectation |= cast(Expectation, {key: value for key, value in optional.items() if value})
     added = set(map(spelled, arguments)) - set(map(spelled, site.boot.base_arguments))
     stem = re.sub(r"\W", "_", "_".join(filter(None, ["mg", kernel_name, name])))
     return Configuration(

@@ -188,6 +188,10 @@ class Site(Table):
     workload: tuple[Workload, ...] = ()
     cost: Cost = Cost()
 
+    def modules_of(self, check: str) -> list[str]:
+        application = self.application.get(check)
+        return [*self.modules.load.get(check, ()), *(application.modules if application else ())]
+
     @property
     def is_local(self) -> bool:
         """A site without a [slurm] table is this machine."""

@@ -69,7 +69,7 @@ def _reaping(spec: JobSpec) -> Iterator[None]:
 
 
 def _cancel_same_boot(spec: JobSpec) -> None:
-    """A node that fell back to its normal boot would be rebooted again for each of these jobs."""
+    """A node that fell back to production would be rebooted again for each of these jobs."""
     which = [f"--name={os.environ['SLURM_JOB_NAME']}", f"--user={os.getuid()}", "--states=PENDING"]
     squeue = [slurm_program(spec, "squeue"), "--noheader", "--all", "--format=%i %k", *which]
     rows = subprocess.run(squeue, stdout=subprocess.PIPE).stdout.decode().splitlines()

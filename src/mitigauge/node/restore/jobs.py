@@ -92,7 +92,7 @@ class StateJobs:
             f"--ntasks={len(nodes)}",
             f"--time={math.ceil(min(5, self._order.job_minutes))}",
         ]
-        command = ["survey", f"{stem}.json"]
+        command = ["job.states", f"{stem}.json"]
         job = _submit(self._slurm, self._order, self._folder, command, options, in_production=True)
         self._live[job] = _Reading(nodes, f"{stem}.answer")
 

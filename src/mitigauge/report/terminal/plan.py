@@ -20,7 +20,7 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
         ("Benchmarks", ", ".join(plan.benchmarks)),
         ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
         ("Rounds", f"{'at most ' * plan.until_decided}{plan.rounds}, from seed {plan.seed}"),
-        *(_before_discovery(plan, planned) if plan.needs_scouting else order),
+        *(_before_discovery(plan, planned) if plan.needs_discovery else order),
         ("Reboots", reboots if each else "none by mitigauge"),
         ("Jobs", f"{planned.jobs} that measure"),
         (
@@ -47,6 +47,6 @@ def _before_discovery(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
         (
             "Discovery",
             "before the rounds, one node boots once with each switch, to see what it does: about "
-            f"{duration(planned.scouting_seconds)}, and reboots that are not counted below.",
+            f"{duration(planned.discovery_seconds)}, and reboots that are not counted below.",
         ),
     ]

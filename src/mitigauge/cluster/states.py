@@ -7,24 +7,26 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.workspace import Workspace, answer_of
 from mitigauge.node.restore.jobs import NFS_SECONDS
+from mitigauge.node.schema import State, Values
 from mitigauge.node.state import read_state
 from mitigauge.plan import layout
 from mitigauge.slurm.drains import is_lost
 
-Json = dict[str, Any]
-
 
 @dataclass
-class Survey:
-    states: dict[str, Json] = field(default_factory=dict)
-    inspections: dict[str, Any] = field(default_factory=dict)
-    #: Why a node gave no state.
+class Readings:
+    states: dict[str, State] = field(default_factory=dict)
+    inspections: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    #: Why a node gave no state, or was refused.
     silent: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def usable(self) -> dict[str, State]:
+        return {node: state for node, state in self.states.items() if node not in self.silent}
 
 
 def await_file(places: Sequence[Path], ending: str) -> bytes | None:
@@ -41,11 +43,6 @@ def await_file(places: Sequence[Path], ending: str) -> bytes | None:
         time.sleep(1)
 
 
-def read_answer(script: Path, ending: str) -> Json | None:
-    answer: Json | None = json.loads(await_file([answer_of(script)], ending) or "null")
-    return answer
-
-
 def why_silent(ending: str, log: Path) -> str:
     if log.exists():
         return " ".join([ending, *log.read_text(errors="replace").strip().splitlines()[-3:]])
@@ -54,31 +51,27 @@ def why_silent(ending: str, log: Path) -> str:
     return ending
 
 
-def boot_in_waves(
-    queue: Queue, space: Workspace, nodes: Sequence[str], feature: str, after: Sequence[str] = ()
-) -> list[str]:
+def boot_in_waves(queue: Queue, space: Workspace, nodes: Sequence[str], feature: str) -> list[str]:
     """Where not all may reboot at once: a chain of jobs, each booting its share."""
     most, chain = queue.site.slurm.max_reboots, list[str]()
     if most and len(nodes) > most:
         for start in range(0, len(nodes), most):
             wave = list(nodes[start : start + most])
-            script = space.script("survey", wave, {})
-            chain.append(
-                queue.service_job(script, wave, "boot", feature, after=chain[-1:] or after)
-            )
+            script = space.script("job.states", wave, {})
+            chain.append(queue.service_job(script, wave, "boot", feature, after=chain[-1:]))
     return chain
 
 
-def survey(
+def read_states(
     queue: Queue,
     space: Workspace,
     nodes: Sequence[str],
     feature: str | None,
-    inspect: Json | None = None,
-) -> Survey:
+    inspect: Values | None = None,
+) -> Readings:
     if queue.site.is_local:
-        return Survey(states={nodes[0]: dict(read_state())})
-    found, known = Survey(), queue.nodes(nodes)
+        return Readings(states={nodes[0]: read_state()})
+    found, known = Readings(), queue.nodes(nodes)
     found.silent = {
         name: f"Slurm has it as {n.condition}." for name, n in known.items() if is_lost(n)
     }
@@ -99,14 +92,14 @@ def survey(
 
 
 def _ask(
-    found: Survey,
+    found: Readings,
     queue: Queue,
     space: Workspace,
     groups: list[list[str]],
     feature: str | None,
-    inspect: Json | None,
+    inspect: Values | None,
 ) -> list[list[str]]:
-    scripts = [space.script("survey", group, {"inspect": inspect}) for group in groups]
+    scripts = [space.script("job.states", group, {"inspect": inspect}) for group in groups]
     jobs = [
         queue.service_job(script, group, "reading the state", feature)
         for script, group in zip(scripts, groups, strict=True)
@@ -114,7 +107,8 @@ def _ask(
     queue.wait(jobs)
     failed = []
     for script, group, job in zip(scripts, groups, jobs, strict=True):
-        if answer := read_answer(script, queue.endings[job]):
+        if data := await_file([answer_of(script)], queue.endings[job]):
+            answer = json.loads(data)
             found.states |= answer["states"]
             found.inspections |= answer.get("inspections", {})
         else:

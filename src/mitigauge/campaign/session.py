@@ -1,23 +1,34 @@
-"""Holds a campaign's folder and nodes for one sitting, and gives the nodes back verified."""
+"""Holds a campaign's folder and nodes, and gives the nodes back verified.
+
+`mitigauge run` and the bare `reframe` command each open one session. They differ only in how many
+rounds they plan, and in who starts ReFrame.
+"""
 
 import contextlib
 import signal
 import threading
+from collections import defaultdict
+from collections.abc import Collection
 from types import TracebackType
 
+from mitigauge.campaign.opening import Campaign
 from mitigauge.cluster import readiness, restoring
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.restore_job import RestoreJob
-from mitigauge.cluster.survey import Json, Survey, survey
+from mitigauge.cluster.states import Readings, read_states
 from mitigauge.cluster.watch import Observer, Watch, activity, attend
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
 from mitigauge.node.restore.loop import RestoreLoop
 from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
+from mitigauge.node.schema import State
 from mitigauge.plan import admission
-from mitigauge.plan.draft import booted, refuse_unsafe
 from mitigauge.plan.folder import Folder, explaining_no_room
-from mitigauge.plan.lock import DriverLock
+from mitigauge.plan.layout import Cell
+from mitigauge.plan.lock import CampaignLock
+from mitigauge.plan.outline import cells
+from mitigauge.plan.planning import refuse_unsafe
+from mitigauge.plan.step import BootStep
 from mitigauge.settings.values import fold_nodes
 from mitigauge.slurm.drains import ForeignDrains
 from mitigauge.slurm.replies import PRODUCTION_FEATURE
@@ -27,20 +38,15 @@ def queue_of(folder: Folder) -> Queue:
     return Queue(folder.site, f"mitigauge-{folder.plan.id}")
 
 
-def by_hand(folder: Folder) -> bool:
-    """Whether a person does the rebooting, so that a sitting measures the boot that it finds."""
-    site = folder.site
-    return not (site.reboots and booted(site, folder.plan.configurations[0]).features)
-
-
-class Tenancy:
+class Session:
     """Entering takes the folder; `take_nodes` takes the nodes; leaving gives back both."""
 
-    def __init__(self, folder: Folder, observer: Observer, seconds: float = 0):
-        """`seconds` is how long the sitting may take, where that is known."""
-        self.folder, self.observer, self._seconds = folder, observer, seconds
+    def __init__(self, campaign: Campaign, observer: Observer, seconds: float = 0):
+        """`seconds` is how long the session may take, where that is known."""
+        self.campaign, self.observer, self._seconds = campaign, observer, seconds
+        self.folder = folder = campaign.folder
         self.queue, self.space = queue_of(folder), Workspace(folder.site, folder.work)
-        self.found = Survey()
+        self.found = Readings()
         #: False once a node could not be brought back to production.
         self.is_restored = True
         self._restore_folder = RestoreFolder(str(folder.work / FOLDER))
@@ -49,8 +55,10 @@ class Tenancy:
         self._is_leaving = False
         self._held = contextlib.ExitStack()
         self._told: set[str] = set()
+        #: What was begun, by round and configuration.
+        self._expected: dict[tuple[int, str], set[Cell]] = defaultdict(set)
 
-    def __enter__(self) -> "Tenancy":
+    def __enter__(self) -> "Session":
         folder = self.folder
         refuse_unsafe(folder.site, folder.plan)
         with contextlib.ExitStack() as held:
@@ -59,14 +67,14 @@ class Tenancy:
             lock = self._lock(held) if folder.path.exists() else None
             if not folder.site.is_local:
                 for each in readiness.require(folder.site, folder.plan, self.queue, self._seconds):
-                    self.observer.say(f"Warning: {each.found} {each.cure}")
+                    self.observer.say(f"Warning: {each.found} {each.hint}")
             lock = lock or self._lock(held)
             folder.create()
             folder.require_space()
             self.space.install()
-            self._told = {record["id"] for record in folder.records()}
-            if not by_hand(folder):
-                order = self._order(folder.references("after") or folder.references())
+            self._told = {record.id for record in folder.records()}
+            if not folder.is_manual:
+                order = self._order(folder.production_states("after") or folder.production_states())
                 self._restore_job = RestoreJob(
                     self.queue, self._restore_folder, order, folder.plan.nodes, self.observer.say
                 )
@@ -93,29 +101,62 @@ class Tenancy:
         finally:
             self._held.__exit__(kind, error, trace)
 
-    def take_nodes(self, side: str = "") -> None:
-        """Learns each node's normal boot, to which it will be restored. `side`: of a flash."""
-        folder, manual = self.folder, by_hand(self.folder)
-        references = folder.references(side)
+    def take_nodes(self) -> None:
+        """Learns each node's production boot, to which it will be restored."""
+        folder, side, manual = self.folder, self.campaign.side, self.folder.is_manual
+        production = folder.production_states(side)
         if not folder.site.is_local and (earlier := self.queue.unfinished()):
-            self.observer.stage(f"Waiting for {len(earlier)} jobs of the earlier sitting")
+            self.observer.stage(f"Waiting for {len(earlier)} jobs that were submitted earlier")
             self.queue.wait(earlier)
-        if unknown := [node for node in folder.plan.nodes if manual or node not in references]:
+        if unknown := [node for node in folder.plan.nodes if manual or node not in production]:
             self.observer.stage("Reading the state of the nodes")
-            self.found = survey(
+            self.found = read_states(
                 self.queue, self.space, unknown, None if manual else PRODUCTION_FEATURE
             )
-            normal, refused = admission.normal_boots(folder, side, self.found.states, manual)
+            good, refused = admission.production_boots(folder, side, self.found.states, manual)
             self.found.silent |= refused
-            if new := {node: state for node, state in normal.items() if node not in references}:
-                references |= new
-                folder.save_references(side, references)
+            if new := {node: state for node, state in good.items() if node not in production}:
+                production |= new
+                folder.save_production_states(side, production)
         if self._restore_job:
-            self._restore_job.update(self._order(references))
-        usable = self.found.states.keys() - self.found.silent.keys() if manual else references
+            self._restore_job.update(self._order(production))
+        usable = self.found.usable if manual else production
         if not set(usable) - set(folder.plan.controls):
             failure = InputError if self.found.states else MeasurementError
             raise failure(f"No node can be measured.\n{self.absences()}")
+
+    def nodes_for(self, label: str, among: Collection[str] = ()) -> list[str]:
+        """Those that can be measured in a configuration. With no `among`, of all the plan's."""
+        folder = self.folder
+        states = self.found.usable if folder.is_manual else folder.production_states(label)
+        states = {node: states[node] for node in among or states if node in states}
+        return admission.nodes_in(folder, label, states) if folder.is_manual else list(states)
+
+    def expect(self, step: BootStep) -> None:
+        """The session succeeds only if this is measured."""
+        if step.units:
+            self._expected[step.round, step.label] |= step.cells
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._expected)
+
+    @property
+    def has_succeeded(self) -> bool:
+        """All that was begun is measured or skipped, not all is skipped, and the nodes are back."""
+        records = {boot: self.folder.records_of(*boot) for boot in self._expected}
+        is_whole = all(self._expected[b] <= cells(records[b], "ok", "skipped") for b in records)
+        has_timing = not records or any(cells(each, "ok") for each in records.values())
+        return is_whole and has_timing and not self.found.silent and self.is_restored
+
+    def begin(self, step: BootStep) -> BootStep:
+        """Expects a step, and gives what it still lacks."""
+        self.expect(step)
+        return step.without(cells(self.folder.records_of(step.round, step.label), "ok", "skipped"))
+
+    def tell(self, event: str, text: str, **details: object) -> None:
+        self.folder.log(event, text, **details)
+        self.observer.say(text)
 
     def tell_news(self) -> None:
         attend([self._tell])
@@ -126,15 +167,11 @@ class Tenancy:
             by_reason.setdefault(why, []).append(node)
         return "\n".join(f"  {fold_nodes(nodes)}: {why}" for why, nodes in by_reason.items())
 
-    def leave_out(self, node: str, why: str, round_: int, label: str) -> None:
-        self.folder.log("left_out", why, node=node, round=round_, configuration=label)
-        self.observer.say(f"{node} is left out of {label} in round {round_}: {why}")
+    def _lock(self, held: contextlib.ExitStack) -> CampaignLock:
+        return held.enter_context(contextlib.closing(CampaignLock(self.folder.path)))
 
-    def _lock(self, held: contextlib.ExitStack) -> DriverLock:
-        return held.enter_context(contextlib.closing(DriverLock(self.folder.path)))
-
-    def _order(self, references: dict[str, Json]) -> Order:
-        return restoring.make_order(self.space, [self.queue.name], references, references)
+    def _order(self, production: dict[str, State]) -> Order:
+        return restoring.make_order(self.space, [self.queue.name], production, production)
 
     def _restore(self, job: RestoreJob) -> None:
         self._is_leaving, self.is_restored = True, False
@@ -175,8 +212,7 @@ class Tenancy:
 
     def _tell(self) -> None:
         for record in self.folder.records():
-            if record["id"] not in self._told:
-                self._told.add(record["id"])
-                what = f"{record['check']} under {record['configuration']}"
-                why = f": {record['reason']}" if record["reason"] else ""
-                self.observer.say(f"{what}: {record['status'].replace('_', ' ')}{why}")
+            if record.id not in self._told:
+                self._told.add(record.id)
+                what = f"{record.check} under {record.label}: {record.status.replace('_', ' ')}"
+                self.observer.say(f"{what}: {record.reason}" if record.reason else what)

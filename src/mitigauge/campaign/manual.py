@@ -1,0 +1,111 @@
+"""A campaign on nodes that a person reboots: each session measures the boots that it finds."""
+
+from collections import defaultdict
+
+from mitigauge.campaign.launch import measure
+from mitigauge.campaign.session import Session
+from mitigauge.errors import InputError
+from mitigauge.plan import admission
+from mitigauge.plan.folder import Folder
+from mitigauge.plan.outline import cells
+from mitigauge.settings.values import fold_nodes
+
+
+class _Boots:
+    """The boots that have a timing so far."""
+
+    def __init__(self, folder: Folder):
+        #: The configuration and round of each node and boot id.
+        self.known = {
+            (node, boot_id): (record.label, record.round)
+            for record in folder.records()
+            if cells([record], "ok")
+            for node, boot_id in record.boot_ids.items()
+        }
+        #: The last round of each node and configuration.
+        self.last: dict[tuple[str, str], int] = defaultdict(int)
+        for (node, _), (label, number) in self.known.items():
+            self.last[node, label] = max(number, self.last[node, label])
+
+
+def run(session: Session) -> None:
+    folder, side = session.folder, session.campaign.side
+    labels = [side] if side else folder.plan.labels
+    batches, has_run = _batches(session, labels), False
+    for (label, number), nodes in batches.items():
+        step = session.begin(session.campaign.step(number, label).on(nodes))
+        if step.units:
+            session.observer.stage(f"Boot {number} of {folder.plan.rounds}: {label}")
+            measure(session, step)
+            has_run = True
+    if session.found.silent and not has_run:
+        session.observer.say(f"Left out:\n{session.absences()}")
+    if advice := _next_boot(folder, labels):
+        if not has_run:
+            placed = {node for nodes in batches.values() for node in nodes}
+            raise InputError(f"{_why_nothing(session, labels[0], placed)}\n{advice}")
+        session.observer.say(advice)
+    elif weakened := [
+        node
+        for (label, _), nodes in batches.items()
+        if folder.booted(label).weakened
+        for node in nodes
+    ]:
+        verify = ", then run: mitigauge restore" * (not folder.site.is_local)
+        session.observer.say(
+            f"STILL WITH MITIGATIONS OFF: {fold_nodes(weakened)}. Reboot as usual{verify}"
+        )
+
+
+def _batches(session: Session, labels: list[str]) -> dict[tuple[str, int], list[str]]:
+    """The nodes by configuration and round. The first configuration that wants a boot takes it."""
+    boots, placed = _Boots(session.folder), set[str]()
+    batches = defaultdict(list)
+    for label in labels:
+        has_copy = f"{label}_copy" in session.folder.plan.labels
+        for node in session.nodes_for(label):
+            boot, last = (node, session.found.states[node]["boot_id"]), boots.last[node, label]
+            filed_as, number = boots.known.get(boot, (label, last + 1))
+            # A baseline that is ahead of its A/A copy leaves a new boot to the copy.
+            is_ahead = has_copy and number > last and boots.last[node, f"{label}_copy"] < last
+            if node not in placed and filed_as == label and not is_ahead:
+                batches[label, number].append(node)
+                placed.add(node)
+    return batches
+
+
+def _next_boot(folder: Folder, labels: list[str]) -> str:
+    """Empty when the plan is done."""
+    plan, boots = folder.plan, _Boots(folder)
+    for number, order in enumerate(plan.order, 1):
+        for label in (label for label in order if label in labels):
+            if behind := [node for node in plan.nodes if boots.last[node, label] < number]:
+                return (
+                    f"Next, boot {number} of {plan.rounds}: reboot {fold_nodes(behind)}"
+                    f"{_how(folder, label)}\nThen run: {folder.resume_command}"
+                )
+    return ""
+
+
+def _how(folder: Folder, label: str) -> str:
+    boot = folder.booted(label)
+    # The guard knows a weakened boot by this argument.
+    mark = [f"mitigauge={boot.features[0]}"] if boot.weakened and not folder.site.is_local else []
+    parts = [
+        f"kernel {boot.image}" * bool(boot.image),
+        "the new microcode" * (boot.microcode == "new"),
+        f"these arguments: {' '.join([*boot.arguments, *mark])}" * bool(boot.arguments),
+    ]
+    if listed := ", ".join(filter(None, parts)):
+        return f" into {label}, with {listed}"
+    return " as usual."
+
+
+def _why_nothing(session: Session, label: str, placed: set[str]) -> str:
+    folder, states, known = session.folder, session.found.usable, _Boots(session.folder).known
+    strays = [n for n in states if n not in placed and (n, states[n]["boot_id"]) not in known]
+    if not strays:
+        return "This boot has been measured already, and more runs of it would be no new evidence."
+    production = folder.production_states(label).get(strays[0])
+    faults = admission.faults(folder, label, states[strays[0]], production)
+    return "\n".join([f"{fold_nodes(strays)} is in none of the plan's configurations.", *faults])

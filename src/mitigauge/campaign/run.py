@@ -1,0 +1,69 @@
+"""`mitigauge run`: a session of as many rounds as the plan has."""
+
+import math
+import time
+
+from mitigauge.campaign import manual, staging
+from mitigauge.campaign.discovery import discover_switches
+from mitigauge.campaign.opening import Campaign
+from mitigauge.campaign.rounds import Rounds
+from mitigauge.campaign.session import Session
+from mitigauge.cluster.watch import Observer
+from mitigauge.errors import InputError
+
+
+def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None) -> bool:
+    """Whether all was measured that was begun, and every node is back in production."""
+    folder = campaign.folder
+    refuse_if_late(campaign, deadline)
+    seconds = 0 if campaign.is_resumed else campaign.estimate().total_seconds
+    if deadline is not None:
+        seconds = min(seconds or math.inf, deadline - time.time())
+    with Session(campaign, observer, seconds) as session:
+        if campaign.is_resumed and not folder.is_manual:
+            folder.log("resumed", "The campaign was resumed.")
+        observer.stage(f"Preparing the benchmarks in {folder.path}")
+        for check in campaign.checks:
+            staging.stage_early(folder, check)
+        try:
+            session.take_nodes()
+            is_finished = _measure(session, deadline)
+        except KeyboardInterrupt:
+            folder.log("stopped", "The campaign was interrupted.")
+            observer.say(f"Interrupted. To carry on: {folder.resume_command}")
+            raise
+    if campaign.side == "before":
+        observer.say(
+            "When before has its boots: apply the update, reboot, and run: "
+            + folder.resume_command.replace("--resume", "--flash after --resume", 1)
+        )
+    return is_finished and session.has_succeeded
+
+
+def _measure(session: Session, deadline: float | None) -> bool:
+    """False if it had to stop early."""
+    folder, side = session.folder, session.campaign.side
+    if side:
+        folder.log("side", f"Measuring {side}.", side=side)
+    if folder.is_manual:
+        manual.run(session)
+        return True
+    if folder.plan.needs_discovery:
+        # A boot is begun only if it and the final reboot still fit.
+        spare = 2 * session.campaign.estimate().boot_seconds
+        if not discover_switches(session, None if deadline is None else deadline - spare):
+            return False
+    return Rounds(session, deadline).run()
+
+
+def refuse_if_late(campaign: Campaign, deadline: float | None) -> None:
+    if deadline is None or campaign.is_resumed:
+        return
+    planned = campaign.estimate()
+    needed = planned.discovery_seconds + 1.1 * planned.round_seconds + planned.boot_seconds
+    if needed > (left := deadline - time.time()):
+        raise InputError(
+            f"One round and the final reboot need about {needed / 60:.0f} minutes, and the "
+            f"deadline is in {left / 60:.0f}. Choose fewer configurations or benchmarks, a smaller "
+            "--protocol, or a later --deadline."
+        )

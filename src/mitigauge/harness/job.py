@@ -1,0 +1,155 @@
+"""A ReFrame case's job: its JobSpec goes down to the nodes, and its Record comes back."""
+
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+from mitigauge.campaign import staging
+from mitigauge.cluster.states import await_file, why_silent
+from mitigauge.cluster.workspace import Workspace
+from mitigauge.node.files import write_json
+from mitigauge.node.job.record import give_up, new_record
+from mitigauge.node.schema import BenchmarkSpec, JobSpec, Mpi, Record, Values
+from mitigauge.plan import expectations
+from mitigauge.plan.checks import Check
+from mitigauge.plan.folder import Folder
+from mitigauge.plan.step import BootStep
+from mitigauge.settings.protocols import Size
+from mitigauge.store.documents import parsed
+
+#: Time for a job to write its record before Slurm's own limit ends it.
+_SPARE_SECONDS = 15
+
+
+@dataclass(eq=False)
+class CaseJob:
+    folder: Folder
+    check: Check
+    group: int
+    #: The case's part of a boot; after `prepare`, that of its latest attempt.
+    step: BootStep
+    sizes: dict[str, Size]
+    stage: Path
+    #: ReFrame's file for the job's standard error.
+    log: Path
+    #: Whether the record waits in the stage folder, for the login node to prove its runs.
+    is_held: bool
+    version: int = 1
+    inputs: Values = field(default_factory=dict)
+    #: Slurm's id for the latest attempt, and how that ended.
+    number: str | None = None
+    ending: str = ""
+    _record: Record | None = None
+
+    @property
+    def purpose(self) -> str:
+        """The job's comment in Slurm. The progress display shows it as far as the #."""
+        return f"{self.check.name} under {self.step.label} #group{self.group}."
+
+    def prepare(self, step: BootStep) -> list[str]:
+        """Writes the JobSpec of an attempt. The command that runs it is the same for each."""
+        self.step, self.number, self.ending, self._record = step, None, "", None
+        self._spec = self._job_spec()
+        space, file = (
+            Workspace(self.folder.site, self.folder.work),
+            self.stage / "mitigauge-job.json",
+        )
+        return space.command("job.measuring", file, step.nodes, dict(self._spec))
+
+    def record(self) -> Record:
+        """The job's own word, never Slurm's: it calls a job complete on a wrongly booted node."""
+        if self._record is None:
+            path = Path(self._spec["record"])
+            if data := await_file([path, self.folder.path / "records" / path.name], self.ending):
+                self._record = cast(Record, parsed(data))
+                if self.is_held and not self._record["measurements"]:
+                    self.release(self._record)
+            else:
+                # With no measurements, it is tried again.
+                lost = new_record(self._spec["heading"]) | {"reason": self._why_lost()}
+                self._record = self._write_unrun(lost)
+        return self._record
+
+    def release(self, record: Record) -> None:
+        """Adds a record that was held to the campaign."""
+        write_json(str(self.folder.inbox / f"{record['id']}.json"), record)
+
+    def give_up(self, status: str, reason: str) -> None:
+        """For work that was not started, and would end this way again."""
+        spec = self._job_spec()
+        record = new_record(spec["heading"])
+        give_up(record, spec["benchmarks"], spec["controls"], status, reason)
+        self._write_unrun(record)
+
+    def why_pointless(self) -> str | None:
+        """Why this configuration would be the same as another on these nodes."""
+        states = self.folder.production_states(self.step.label)
+        for flag in self.folder.booted(self.step.label).removes_flags:
+            for node in self.step.nodes:
+                if node in states and flag not in states[node]["flags"]:
+                    name = self.folder.plan.configuration(self.step.label).name
+                    return f"The CPU of {node} has no {flag.upper()} for {name} to remove."
+        return None
+
+    def _why_lost(self) -> str:
+        others = self.folder.records_of(self.step.round, self.step.label)
+        if "CANCELLED" in self.ending and any(r.faults and r.group == self.group for r in others):
+            return "It was not run, because an earlier job found a node in the wrong state."
+        return why_silent(self.ending, self.log)
+
+    def _write_unrun(self, record: Record) -> Record:
+        states = self.folder.production_states(self.step.label).values()
+        record["emulated"] = any(state["emulated"] for state in states)
+        record["virtual"] = any(state["virtual"] for state in states)
+        # Under a name of its own: the job's record may yet appear.
+        record.update({"id": f"{record['id']}-unrun", "job": self.number})
+        write_json(str(self.folder.path / "records" / f"{record['id']}.json"), record)
+        return record
+
+    def _job_spec(self) -> JobSpec:
+        folder, plan, step, nodes = self.folder, self.folder.plan, self.step, self.step.nodes
+        planned, boot = plan.configuration(step.label), folder.booted(step.label)
+        production = folder.production_states(step.label)
+        parts = [f"r{step.round:02}", planned.kernel, planned.name, self.check.name]
+        name = "-".join([*filter(None, parts), secrets.token_hex(4)])
+        return {
+            "heading": {
+                "id": name,
+                "campaign": plan.id,
+                "site": plan.site,
+                "protocol": plan.protocol,
+                "configuration": planned.name,
+                "kernel": planned.kernel,
+                "flavour": boot.flavour,
+                "round": step.round,
+                "check": self.check.name,
+                "group": self.group,
+                "benchmarks": list(step.units),
+            },
+            "record": str((self.stage if self.is_held else folder.inbox) / f"{name}.json"),
+            "same_boot": self.purpose.removeprefix(self.check.name),
+            "limit_seconds": max(1, round(folder.site.limits.job_minutes * 60) - _SPARE_SECONDS),
+            "controls": [node for node in plan.controls if node in nodes],
+            "expectations": {
+                node: expectations.of_node(planned, boot, production.get(node)) for node in nodes
+            },
+            "benchmarks": [self._benchmark_spec(name) for name in step.units],
+        }
+
+    def _benchmark_spec(self, name: str) -> BenchmarkSpec:
+        check, site, size = self.check, self.folder.site, self.sizes[name]
+        return {
+            "benchmark": name,
+            "parameters": check.variants[name],
+            "placement": check.placement_of(name),
+            "units": [list(unit) for unit in self.step.units[name]],
+            "sizes": size.sizes,
+            "runs": size.runs,
+            "warmups": size.warmups,
+            "program": str(staging.program(check, self.folder.work)),
+            "version": self.version,
+            "inputs": self.inputs,
+            "scratch": site.paths.local_scratch,
+            "mpi": cast(Mpi, site.mpi.model_dump()),
+        }

@@ -1,0 +1,233 @@
+"""Makes a plan from what the user asked for, refusing what is unsafe or cannot be verified."""
+
+import secrets
+import shlex
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from mitigauge import __version__
+from mitigauge.attribution.nodes import require_boots
+from mitigauge.errors import InputError
+from mitigauge.node.job.worker import node_name
+from mitigauge.plan.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
+from mitigauge.settings.configurations import Configuration, default_names, resolve, switched
+from mitigauge.settings.mitigations import ALL_OFF, switched_boots
+from mitigauge.settings.protocols import protocol
+from mitigauge.settings.site import Site, site_path
+from mitigauge.settings.tables import choices
+from mitigauge.settings.values import expand_nodes, fold_nodes
+
+DEFAULT_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    site: str | None = None
+    protocol: str | None = None
+    benchmarks: tuple[str, ...] = ()
+    configurations: tuple[str, ...] = ()
+    check_files: tuple[str, ...] = ()
+    rounds: int | None = None
+    seed: int | None = None
+    baseline: str | None = None
+    tolerance: float = 0.02
+    copy_baseline: bool = False
+    until_decided: bool = False
+    flash: bool = False
+    controls: str | None = None
+    #: False keeps the order of Table 1, for the single round of the bare reframe command.
+    shuffle: bool = True
+    attribute: bool = False
+
+
+def site_nodes(site: Site) -> list[str]:
+    return expand_nodes(site.slurm.nodes) if site.slurm.nodes else [node_name()]
+
+
+def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
+    if options.attribute:
+        planned, baseline = _to_attribute(site, options), ALL_OFF
+    else:
+        planned = _flash_sides(site, options) if options.flash else _chosen(site, options)
+        baseline = _baseline(planned, options.baseline)
+    if options.copy_baseline:
+        planned += [_copy(each) for each in planned if baseline in (each.name, each.label)]
+    one_boot = [each.label for each in planned] == ["as_booted"]
+    rounds = options.rounds or (1 if one_boot else DEFAULT_ROUNDS)
+    seed = secrets.randbelow(10**6) if options.seed is None else options.seed
+    labels = [each.label for each in planned]
+    shuffle = options.shuffle and not options.flash
+    protocol(name := options.protocol or site.protocol)
+    return Plan(
+        id=secrets.token_hex(4),
+        mitigauge=__version__,
+        created=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        site=site.name or None,
+        site_file=_site_file(options.site),
+        protocol=name,
+        design="flash" if options.flash else "rounds",
+        baseline=baseline,
+        tolerance=options.tolerance,
+        seed=seed,
+        rounds=rounds,
+        until_decided=options.until_decided,
+        nodes=tuple(site_nodes(site)),
+        controls=_controls(site, options),
+        locked=site.boot.locked,
+        benchmarks=tuple(benchmarks),
+        check_files=options.check_files,
+        configurations=tuple(planned),
+        order=shuffled(labels, rounds, seed) if shuffle else (tuple(labels),) * rounds,
+        command=_command(options, name, rounds, seed),
+        attribute=options.attribute,
+    )
+
+
+def booted(site: Site, each: PlannedConfiguration) -> Configuration:
+    if site.boot.attribute and each.boots in switched_boots():
+        return switched(each.boots)
+    return resolve(site, [f"{each.kernel}/{each.boots}" if each.kernel else each.boots])[0]
+
+
+def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
+    """What is wrong, and what to do."""
+    weakened = [each.label for each in plan.configurations if booted(site, each).weakened]
+    if weakened and not (site.is_local or site.slurm.reservation or site.slurm.dedicated):
+        return (
+            f"Site {site.name} would boot {', '.join(weakened)} with mitigations off on nodes "
+            "that other users can reach.",
+            "Set slurm.reservation in the site file, or slurm.dedicated = true if nobody else "
+            "uses these nodes.",
+        )
+    if site.reboots and site.boot.method == "kexec":
+        is_new = {each.label: booted(site, each).microcode == "new" for each in plan.configurations}
+        for first, then in pairwise(label for labels in plan.order for label in labels):
+            if is_new[first] and not is_new[then]:
+                return (
+                    f"{then} would follow {first}, and kexec cannot lower the microcode.",
+                    'Set boot.method to "grub" or "command" in the site file.',
+                )
+    return None
+
+
+def refuse_unsafe(site: Site, plan: Plan) -> None:
+    if why := why_unsafe(site, plan):
+        raise InputError("\n  ".join(why))
+
+
+def _site_file(name: str | None) -> str | None:
+    return name if name in (None, "lab") else str(site_path(str(name)))
+
+
+def _chosen(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
+    names = options.configurations or default_names(site)
+    if not options.site and set(names) != {"as_booted"}:
+        resolve(None, names)
+        raise InputError(
+            "With no site, this machine is measured as it is, as as_booted. To boot "
+            f"{', '.join(names)}, name a site: your own (mitigauge site init), or the lab "
+            "(mitigauge lab up, then --site lab)."
+        )
+    found = resolve(site, names)
+    if len(found) > 1 and (still := [c.label for c in found if not c.features]):
+        raise InputError(
+            f"{still[0]} does not reboot, so it cannot share a campaign. Run it alone."
+        )
+    return _planned(found)
+
+
+def _to_attribute(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
+    if options.configurations or options.baseline or options.flash:
+        raise InputError(
+            "--attribute chooses its own configurations and baseline. Leave out --configuration, "
+            "--baseline and --flash."
+        )
+    if options.until_decided:
+        raise InputError(
+            "--until-decided waits for verdicts, which may be in long before the shares are known. "
+            "With --attribute, limit the time by --boots or --deadline."
+        )
+    require_boots(site, options.site)
+    return _planned([*resolve(site, ["production"]), switched(ALL_OFF)])
+
+
+def _planned(found: list[Configuration]) -> list[PlannedConfiguration]:
+    return [
+        PlannedConfiguration(
+            name=c.name,
+            kernel=c.kernel,
+            label=c.label,
+            boots=c.name,
+            description=c.description,
+            expectation=c.expectation,
+        )
+        for c in found
+    ]
+
+
+def _flash_sides(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
+    if options.configurations or options.copy_baseline or options.until_decided:
+        raise InputError(
+            "--flash measures the production boot, one side at a time. Leave out --configuration, "
+            "--aa and --until-decided."
+        )
+    return [
+        PlannedConfiguration(
+            name=name,
+            kernel="",
+            label=name,
+            boots="production",
+            description=description,
+            expectation={"configuration": name},
+        )
+        for name, description in FLASH_SIDES.items()
+    ]
+
+
+def _baseline(planned: list[PlannedConfiguration], wanted: str | None) -> str:
+    names = list(dict.fromkeys(name for each in planned for name in (each.name, each.label)))
+    if wanted and wanted not in names:
+        raise InputError(f"--baseline {wanted} is not being measured. {choices(wanted, names)}")
+    return wanted or next((n for n in ("baseline", "production") if n in names), names[0])
+
+
+def _copy(each: PlannedConfiguration) -> PlannedConfiguration:
+    names = {"name": f"{each.name}_copy", "label": f"{each.label}_copy"}
+    return each.model_copy(update=names | {"description": f"{each.label} again: the noise floor"})
+
+
+def _controls(site: Site, options: RunOptions) -> tuple[str, ...]:
+    if not options.controls:
+        return ()
+    if not options.flash:
+        raise InputError("--control names nodes that stay unflashed, so it needs --flash before.")
+    try:
+        controls = expand_nodes(options.controls)
+    except ValueError as error:
+        raise InputError(f"--control: {error}") from None
+    if not set(controls) < set(nodes := site_nodes(site)):
+        raise InputError(
+            f"--control {options.controls} must be some, but not all, of {fold_nodes(nodes)}."
+        )
+    return tuple(controls)
+
+
+def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) -> str:
+    flags: list[tuple[str, object]] = [
+        ("--site", options.site),
+        ("--protocol", protocol_name),
+        *(("--check", path) for path in options.check_files),
+        *(("--benchmark", word) for word in options.benchmarks),
+        *(("--configuration", name) for name in options.configurations),
+        ("--baseline", options.baseline),
+        ("--tolerance", None if options.tolerance == 0.02 else f"{options.tolerance * 100:g}"),
+        ("--flash", "before" if options.flash else None),
+        ("--control", options.controls),
+        ("--boots", rounds),
+        ("--seed", seed),
+    ]
+    words = [word for flag, value in flags if value is not None for word in (flag, str(value))]
+    words += ["--aa"] * options.copy_baseline + ["--until-decided"] * options.until_decided
+    words += ["--attribute"] * options.attribute
+    return shlex.join(["mitigauge", "run", *words])
