@@ -28,6 +28,12 @@ limits = { boot_minutes = 1, restore_minutes = 0.4, job_minutes = 5, queue_minut
 QUICK_SLURM = "SlurmdTimeout=20\nMinJobAge=3600\n"
 
 
+def remote_site(reboots_by):
+    program = [sys.executable, "-IS", str(DAEMONS[1].with_name("remote.py")), "$LAB"]
+    reboot = [*program, "reboot"] if reboots_by == "reboot_command" else []
+    return {"boot": {"method": "remote", "command": [*program, "set"], "reboot_command": reboot}}
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
@@ -93,7 +99,8 @@ class Lab:
         return {row[0]: tuple(row[1:]) for row in (line.split("|") for line in lines)}
 
     def is_back(self):
-        return set(self.health().values()) == {("idle", "mg_normal", "none")}
+        production = "(null)" if "remote" in self.site.read_text() else "mg_normal"
+        return set(self.health().values()) == {("idle", production, "none")}
 
     def wait_until(self, condition, seconds=900):
         deadline = time.monotonic() + seconds
@@ -120,10 +127,14 @@ def running_lab():
     """For a fixture of any scope: `with running_lab("--nodes", 1, settings=TOML) as lab: ...`
 
     With `guests=False` the nodes are slurmd daemons on this machine: see daemons/lab.py.
+    Those can have the method remote, which reboots by "RebootProgram" or by "reboot_command".
     """
 
     @contextmanager
-    def running(*options, settings="", slurm_conf="", guests=True):
+    def running(*options, settings="", slurm_conf="", guests=True, remote=None):
+        if remote:
+            settings = tomli_w.dumps(merged(remote_site(remote), tomllib.loads(settings)))
+            slurm_conf += "\nRebootProgram=/run/lab/reboot.sh" * (remote == "RebootProgram")
         if not guests:
             if os.geteuid():
                 pytest.skip("only root can run slurmd")

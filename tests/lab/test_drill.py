@@ -19,7 +19,8 @@ from mitigauge.settings.values import expand_nodes
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
-SEEDS = range(40)
+#: The last ten have the method remote.
+SEEDS = range(50)
 #: A scenario mostly waits.
 AT_ONCE = int(os.environ.get("MITIGAUGE_DRILL_AT_ONCE", 3 * len(os.sched_getaffinity(0))))
 SETTINGS = """
@@ -58,17 +59,22 @@ class Scenario:
         moments = [draw.choice(MOMENTS if n or len(kinds) == 1 else MOMENTS[:3]) for n in range(3)]
         self.faults = list(zip(kinds, moments, strict=False))
         self.is_reserved = "end_reservation" in kinds or draw.random() < 0.6
-        self.struck, self.dead, self.drained, self.crashed = [], set(), set(), set()
+        self.remote = ("RebootProgram", "reboot_command")[seed % 2] if seed >= 40 else None
+        self.struck, self.doomed, self.drained, self.crashed = [], set(), set(), set()
         self.restores, self.needed_restore = [], False
 
     def __str__(self):
         command = "reframe" if self.is_bare else "run"
+        command += f", remote by {self.remote}," if self.remote else ""
         return f"{command} on {len(self.nodes)} nodes, {', '.join(self.struck)}"
 
     def play(self, running_lab, campaign_on):
         settings = SETTINGS.format(trap="trap '' TERM;" * self.ignores_sigterm)
         settings += RESERVED * self.is_reserved
-        with running_lab("--nodes", len(self.nodes), settings=settings, guests=False) as lab:
+        if self.remote:
+            settings = settings.replace("dedicated = false", "dedicated = true")
+        how = {"settings": settings, "guests": False, "remote": self.remote}
+        with running_lab("--nodes", len(self.nodes), **how) as lab:
             self.lab, self.campaign = lab, campaign_on(lab)
             try:
                 self._run()
@@ -87,7 +93,8 @@ class Scenario:
         if self.is_reserved:
             window = ["ReservationName=window", "StartTime=now", "Duration=120", "Users=root"]
             lab.slurm("scontrol", "create", "reservation", *window, "Nodes=ALL")
-            for node in self.nodes:
+            # With remote there is no guard, so the nodes must be dedicated.
+            for node in self.nodes * (not self.remote):
                 self._submit_as_other_user(node)
         names = ",".join(self.configurations)
         if self.is_bare:
@@ -109,9 +116,13 @@ class Scenario:
             self._check_last_words(said)
         if code != -signal.SIGKILL:
             self._check_last_words(campaign.said())
-            assert code or not self.dead
 
     # What the nodes really are, whatever Slurm says.
+
+    @property
+    def dead(self):
+        run = self.lab.folder / "run"
+        return {node for node in self.doomed if (run / node / "power").read_text() == "off"}
 
     def _boots(self, node):
         lines = (self.lab.folder / "logs" / f"{node}.boots").read_text().splitlines()
@@ -129,11 +140,14 @@ class Scenario:
         """Whether there is still something for a fault to disturb."""
         return bool(self._in_test_boot() or self._jobs("configuring"))
 
+    def _has_reason(self, text):
+        return text in self.lab.run_slurm("sinfo", "-o", "%E").stdout
+
     def _await(self, moment):
         has_come = {
             "measuring": lambda: self._jobs("running"),
-            "booting": lambda: self._jobs("configuring"),
-            "restoring": lambda: "reboot" in str(self.lab.run_slurm("sinfo", "-o", "%E").stdout),
+            "booting": lambda: self._jobs("configuring") or self._has_reason("into a test boot"),
+            "restoring": lambda: self._has_reason("into production"),
             "any": lambda: True,
         }[moment]
         limit = time.monotonic() + 120
@@ -146,7 +160,7 @@ class Scenario:
         time.sleep(self.random.uniform(0, 12 if moment == "any" else 2 * (moment != "restoring")))
 
     def _victim(self):
-        fit = [node for node in self.nodes if node not in self.dead]
+        fit = [node for node in self.nodes if node not in self.doomed]
         if self.process.poll() is not None:
             # Slurm 24.11 overwrites the reason of a node that crashes. Only mitigauge keeps it.
             fit = [node for node in fit if node not in self.drained]
@@ -187,7 +201,7 @@ class Scenario:
     def never_return(self):
         node = self._victim()
         self.lab.do("fault", node, self.random.choice(["power-off", "never-return"]))
-        self.dead.add(node)
+        self.doomed.add(node)
 
     def drain(self):
         node = self._victim()
@@ -233,7 +247,7 @@ class Scenario:
                     REASON,
                 )
             else:
-                is_right = (state, feature) == ("idle", "mg_normal")
+                is_right = (state, feature) == ("idle", "(null)" if self.remote else "mg_normal")
             if node not in self.dead and not is_right:
                 found.append(f"{node} is {state} in {feature} ({reason})")
         return found

@@ -8,10 +8,13 @@ from mitigauge.errors import InputError
 from mitigauge.settings.site import Site
 
 _LONGEST_RESUME_TIMEOUT = 65533
+_NOTHING = '# Nothing: with boot.method = "remote", mitigauge needs no setting.'
 _LONGEST_LINE = 1000  # helpers.conf(5) allows 1024
 
 
 def slurm_conf(site: Site) -> str:
+    if site.is_remote:
+        return _text([_NOTHING])
     guard = [
         "# Keeps other users' jobs off a weakened boot. Slurm runs it on every node, so install",
         "# the bundle everywhere first. It then runs your own Prolog, if boot.prolog names it.",
@@ -41,6 +44,8 @@ def slurm_conf(site: Site) -> str:
 
 
 def helpers_conf(site: Site) -> str:
+    if site.is_remote:
+        return _text([_NOTHING])
     if site.boot.method == "manual":
         return _text(['# Not needed: with boot.method = "manual", Slurm never changes the boot.'])
     names = features(site)

@@ -47,12 +47,16 @@ def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
     """A boot that went wrong must never pass for a switch that does nothing."""
     configuration, troubles = switched(boot), []
     known = session.queue.nodes(list(states))
-    able = [name for name, n in known.items() if n.available.issuperset(configuration.features)]
+    needed = () if session.folder.site.is_remote else configuration.features
+    able = [name for name, n in known.items() if n.available.issuperset(needed)]
     if not able:
         raise InputError(f"Slurm has no feature {configuration.features[0]}. {SLURM_CONFIG}")
     able = [name for name in able if not is_lost(known[name])] or able
     for attempt in range(_ATTEMPTS):
         node = able[attempt % len(able)]
+        if failures := session.boot(configuration.features[attempt], [node]):
+            troubles += [f"{name}: {why}" for name, why in failures.items()]
+            continue
         found = read_states(session.queue, session.space, [node], configuration.features[attempt])
         if (state := found.states.get(node)) is None:
             troubles.append(f"{node}: {found.silent[node]}")

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from mitigauge.attribution import switches
 from mitigauge.attribution.nodes import why_not_attributable
-from mitigauge.boot.bundle import bundle_digest, description
+from mitigauge.boot.bundle import boots_of, bundle_digest, description
+from mitigauge.boot.helper import method
+from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.campaign import opening, staging
 from mitigauge.campaign.opening import Campaign, Catalogue
 from mitigauge.campaign.run import run_campaign
@@ -73,7 +75,7 @@ def preflight(
 
 def _inspection(site: Site) -> Values:
     folders = site.paths.model_dump(include={"local_scratch", "lustre_scratch"}, exclude_none=True)
-    is_needed = site.reboots or not site.slurm.dedicated
+    is_needed = (site.reboots or not site.slurm.dedicated) and not site.is_remote
     command = [f"{site.boot.directory}/inspect", bundle_digest(site)] if is_needed else []
     return {"folders": folders, "bundle": command, "description": description(site)}
 
@@ -86,15 +88,25 @@ def _on_nodes(folder: Folder, seen: Readings) -> Iterator[Finding]:
     )
     for node, why in (seen.silent | weakened).items():
         nodes.setdefault(Finding("error", why), []).append(node)
+    remote = _of_adaptor(folder, seen.states) if folder.site.is_remote else {}
     for node, state in seen.states.items():
         told = [
             Finding(f["level"], f["found"], f.get("cure") or "")
             for f in seen.inspections.get(node, [])
         ]
+        told += [Finding(*each) for each in remote.get(node, [])]
         for finding in (*_of_state(folder, state), *told):
             nodes.setdefault(finding, []).append(node)
     for finding, names in nodes.items():
         yield finding._replace(found=f"{fold_nodes(names)}: {finding.found}")
+
+
+def _of_adaptor(folder: Folder, states: dict[str, State]) -> dict[str, list[method.Finding]]:
+    known = boots_of(folder.site)
+    boots = [
+        known[name] for label in folder.plan.labels for name in folder.booted(label).features[:1]
+    ]
+    return adaptor_of(folder.site, states).findings(boots, list(states))
 
 
 def _to_attribute(campaign: Campaign, seen: Readings) -> Iterator[Finding]:

@@ -21,9 +21,16 @@ def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
         step = _leave_out(session, step, _lost(session, step))
     while step.units:
         folder.require_space()
+        session.require_not_stopped()
         if not folder.is_manual:
             _require_reservation(session)
-            step = step.model_copy(update={"feature": step.feature or _feature(session, step)})
+        if not (folder.is_manual or step.feature):
+            feature = _feature(session, step)
+            step = step.model_copy(update={"feature": feature})
+            if folder.site.is_remote:
+                failures = session.boot(feature, step.nodes)
+                step = _leave_out(session, step, _lost(session, step) | failures)
+                continue
         known = {record.id for record in folder.records()}
         yield step
         records = folder.records_of(step.round, step.label)

@@ -8,18 +8,21 @@ import contextlib
 import signal
 import threading
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import TracebackType
 
+from mitigauge.boot.bundle import boots_of
+from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.campaign.opening import Campaign
 from mitigauge.cluster import readiness, restoring
 from mitigauge.cluster.queue import Queue
+from mitigauge.cluster.remote.reboots import Reboot
+from mitigauge.cluster.remote.watchdog import Watchdog
 from mitigauge.cluster.restore_job import RestoreJob
 from mitigauge.cluster.states import Readings, read_states
 from mitigauge.cluster.watch import Observer, Watch, activity, attend
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
-from mitigauge.node.restore.loop import RestoreLoop
 from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
 from mitigauge.node.schema import State
 from mitigauge.plan import admission
@@ -79,6 +82,11 @@ class Session:
                     self.queue, self._restore_folder, order, folder.plan.nodes, self.observer.say
                 )
                 self._restore_job.start()
+                if folder.site.is_remote:
+                    site_file = self.campaign.site_file or ""
+                    self._restore_job.watchdog = Watchdog(
+                        self._restore_folder, site_file, folder.path
+                    )
             # With no Slurm this is the machine being measured, and nothing may wake on it.
             if not folder.site.is_local:
                 chores = [lock.refresh, self._obey_stop, self._postpone, self._show, self._tell]
@@ -132,6 +140,21 @@ class Session:
         states = {node: states[node] for node in among or states if node in states}
         return admission.nodes_in(folder, label, states) if folder.is_manual else list(states)
 
+    def boot(self, feature: str, nodes: Sequence[str]) -> dict[str, str]:
+        """Why each node failed. Where Slurm sets the boots, the first job does this instead."""
+        site, job = self.folder.site, self._restore_job
+        if not (site.is_remote and job):
+            return {}
+        job.update(job.order._replace(requested=sorted({*job.order.requested, *nodes})))
+        production = self.folder.production_states(self.campaign.side)
+        reboot = Reboot(self.queue, adaptor_of(site, production), boots_of(site)[feature])
+        return reboot.run(nodes, self._drains.known)
+
+    def require_not_stopped(self) -> None:
+        """The signal for that can be lost, if ReFrame catches it."""
+        if self._is_leaving:
+            raise KeyboardInterrupt
+
     def expect(self, step: BootStep) -> None:
         """The session succeeds only if this is measured."""
         if step.units:
@@ -171,19 +194,23 @@ class Session:
         return held.enter_context(contextlib.closing(CampaignLock(self.folder.path)))
 
     def _order(self, production: dict[str, State]) -> Order:
-        return restoring.make_order(self.space, [self.queue.name], production, production)
+        order = restoring.make_order(self.space, [self.queue.name], production, production)
+        # Nodes may still be in the boot that was asked for before the campaign was resumed.
+        earlier = self._restore_folder.order()
+        return order._replace(requested=earlier.requested if earlier else [])
 
     def _restore(self, job: RestoreJob) -> None:
         self._is_leaving, self.is_restored = True, False
         order, folder = job.order, self.folder
-        faults = restoring.faults_in(folder.site, order)
         known = self._drains.known
-        loop = RestoreLoop(self.queue.slurm, order, job.folder.path, order.touched, faults, known)
+        loop = restoring.make_loop(self.queue, order, job.folder.path, order.touched, known)
         command = restoring.finishing_command(folder.plan.site_file, folder.path)
         try:
             self.is_restored = restoring.run_and_tell(loop, self.observer, folder, command)
         except BaseException:
-            self.observer.say("The restore job stays in Slurm's queue, and goes on from here.")
+            self.observer.say(
+                f"The {'watchdog' if job.watchdog else 'restore job'} goes on from here."
+            )
             with contextlib.suppress(MitigaugeError, OSError):
                 job.let_run()
             raise
@@ -195,7 +222,10 @@ class Session:
         if self._restore_job and not self._is_leaving and self._restore_folder.is_stopped():
             self._is_leaving = True
             self.observer.say("Another process is restoring the nodes, so the campaign stops.")
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            # In the background SIGINT is ignored. ReFrame's logging can swallow a SIGTERM.
+            is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+            number = signal.SIGTERM if is_ignored else signal.SIGINT
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def _postpone(self) -> None:
         if self._restore_job:

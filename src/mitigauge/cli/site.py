@@ -101,6 +101,8 @@ def _slurm_config(arguments: argparse.Namespace) -> int:
 
 def _bundle(arguments: argparse.Namespace) -> int:
     site = load_site(arguments.site)
+    if site.is_remote:
+        raise InputError(f'Site {site.name} has boot.method = "remote", which needs no bundle.')
     write_bundle(site, arguments.output)
     print(
         f"Wrote {arguments.output}. Install it as {site.boot.directory}, owned by root, on every "

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from mitigauge.cluster.finding import SLURM_CONFIG, Finding
 from mitigauge.settings.site import Site
+from mitigauge.slurm.client import Slurm
 from mitigauge.slurm.replies import Node
 
 _NEVER = ("", "NONE", "INFINITE", "GLOBAL", "-1")
@@ -21,12 +22,24 @@ def findings(
         yield from _booting(site, config)
     if is_weakened and not site.slurm.dedicated:
         yield from _guard(site, config)
-    if (user := getpass.getuser()) not in ("root", config.get("SlurmUser", "").partition("(")[0]):
+
+
+def is_privileged(slurm: Slurm, config: dict[str, str]) -> bool:
+    """Whether this user may change nodes."""
+    user = getpass.getuser()
+    if user in ("root", config.get("SlurmUser", "").partition("(")[0]):
+        return True
+    shown = slurm.call("scontrol", "show", "assoc_mgr", f"users={user}", "flags=users")
+    return "AdminLevel=Admin" in shown
+
+
+def rights(slurm: Slurm, config: dict[str, str]) -> Iterator[Finding]:
+    if not is_privileged(slurm, config):
         yield Finding(
             "warning",
-            f"{user} is neither root nor SlurmUser, and may lack the right to change a node.",
-            "AdminLevel=Admin gives it. Without it, a node that is drained or down in a test boot "
-            "needs an administrator, for whom mitigauge prints the commands.",
+            f"{getpass.getuser()} may not change nodes, so a node that is drained or down in a "
+            "test boot needs an administrator. mitigauge will print the commands.",
+            "AdminLevel=Admin gives that right.",
         )
 
 

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from mitigauge.cluster import controller
 from mitigauge.cluster.finding import SLURM_CONFIG, Finding
 from mitigauge.cluster.queue import Queue
+from mitigauge.cluster.remote import readiness as remote
 from mitigauge.cluster.restore_job import rival
 from mitigauge.cluster.slurm import access
 from mitigauge.errors import InputError
@@ -44,17 +45,24 @@ def findings(
         # The first call is not retried: a slurmctld that is down now should be told at once.
         slurm.nodes(plan.nodes)
         nodes = queue.settled_nodes(plan.nodes)
+    except SlurmSilent:
+        raise
     except SlurmRefused as error:
         said = str(error).splitlines()[-1].removeprefix("scontrol: ")
         return [Finding("error", f"Slurm says: {said}.", "Fix slurm.nodes in the site file.")]
     wanted = [booted(site, each) for each in plan.configurations]
     features = [feature for each in wanted for feature in each.features]
-    features = [PRODUCTION_FEATURE, *features] if features and site.reboots else []
+    reboots = bool(features) and site.reboots
+    features = [PRODUCTION_FEATURE, *features] if reboots and not site.is_remote else []
     found = [*_nodes(site, nodes, features), *_reservation(site, plan, slurm, seconds, is_starting)]
-    is_weakened = any(each.weakened for each in wanted)
+    is_weakened = any(each.weakened for each in wanted) and not site.is_remote
     config, partitions = slurm.config(), slurm.show("partition")
     found += controller.findings(site, config, bool(features), is_weakened)
     found += controller.partition_findings(site, config, partitions, nodes, bool(features))
+    if reboots and site.is_remote:
+        found += remote.findings(site, slurm, config, nodes)
+    elif reboots:
+        found += controller.rights(slurm, config)
     if text := rival(queue, plan.nodes):
         found.append(Finding("error", text))
     # Slurm's trial fails on a node that is only booting.

@@ -10,8 +10,7 @@ from mitigauge.cluster.slurm import health, node_names
 from mitigauge.cluster.watch import Observer, Watch, activity
 from mitigauge.cluster.workspace import passing_workspace
 from mitigauge.errors import InputError
-from mitigauge.node.restore.loop import RestoreLoop
-from mitigauge.node.restore.order import FOLDER, RestoreFolder
+from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import site_nodes
 from mitigauge.settings.site import Site
@@ -42,14 +41,14 @@ def restore(
         job_names = {queue.name: None} | dict.fromkeys(map(names.campaign_name, jobs))
         touched, drains = set(references), dict[str, Drain]()
         unfinished = _unfinished_campaigns(site, nodes, jobs, folder)
-        for each, (its_names, its_nodes) in unfinished.items():
+        for each, its in unfinished.items():
             each.stop_campaign()
-            job_names |= dict.fromkeys(its_names)
-            touched |= its_nodes
+            job_names |= dict.fromkeys(its.job_names)
+            touched.update(its.touched)
             drains |= each.drains()
         order = restoring.make_order(space, list(job_names), touched, references)
-        faults = restoring.faults_in(site, order)
-        loop = RestoreLoop(slurm, order, str(space.path), nodes, faults, drains)
+        order.requested.extend(node for its in unfinished.values() for node in its.requested)
+        loop = restoring.make_loop(queue, order, str(space.path), nodes, drains)
 
         def show() -> None:
             running = slurm.own_jobs(f"{queue.name}-verify").values()
@@ -67,23 +66,23 @@ def restore(
                 if names.is_restore_job(job)
                 and set(nodes).issuperset(node_names(names.nodelist_of(job)))
             )
-        for each, (_, its_nodes) in unfinished.items():
-            if is_back and its_nodes.issubset(nodes):
+        for each, its in unfinished.items():
+            if is_back and set(nodes).issuperset(its.touched):
                 each.close()
         return is_back
 
 
 def _unfinished_campaigns(
     site: Site, nodes: list[str], jobs: list[Job], folder: Folder | None
-) -> dict[RestoreFolder, tuple[list[str], set[str]]]:
-    """Those that have not given these nodes back, each with its jobs' names and its nodes."""
+) -> dict[RestoreFolder, Order]:
+    """Those that have not given these nodes back."""
     paths = {job.folder for job in jobs if names.is_restore_job(job)}
     if folder:
         paths.add(str(folder.work / FOLDER))
     if site.paths.work:
         paths.update(map(str, Path(site.paths.work).glob(f"*/{FOLDER}")))
     return {
-        each: (order.job_names, set(order.touched))
+        each: order
         for each in map(RestoreFolder, set(map(os.path.realpath, paths)))
         if (order := each.order()) and not set(nodes).isdisjoint(order.touched)
     }

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from mitigauge.cluster.queue import Queue
+from mitigauge.cluster.remote.watchdog import Watchdog
 from mitigauge.cluster.slurm import node_names
 from mitigauge.errors import InputError
 from mitigauge.node.restore.jobs import submit_restore_job
@@ -73,6 +74,8 @@ class RestoreJob:
         self._moved = time.monotonic()
         self._may_move, self._is_kept = True, False
         self._turn = threading.Lock()
+        #: Stands in for the job where the boots are set from the login node.
+        self.watchdog: Watchdog | None = None
 
     def start(self) -> None:
         """Takes over from the restore job of an earlier session."""
@@ -107,11 +110,15 @@ class RestoreJob:
         """For when mitigauge cannot finish the restoring itself."""
         self._is_kept = False
         self.folder.set_due(0)
+        if self.watchdog:
+            self.watchdog.let_run()
         self._move("now")
 
     def cancel(self) -> None:
         with self._turn:
             self._is_kept = False
+            if self.watchdog:
+                self.watchdog.cancel()
             self._cancel_all()
 
     def _cancel_all(self) -> None:
@@ -119,6 +126,9 @@ class RestoreJob:
 
     def _renew(self) -> None:
         seconds = self.order.restore_seconds
+        if self.folder.order() is None:
+            # A `mitigauge restore` that began before this campaign was resumed has closed it.
+            self.folder.open(self.order)
         queued = self._slurm.own_jobs(self._name).values()
         # A job whose reservation has ended would never start.
         waiting = {j.id for j in queued if j.state == "PENDING" and "Reservation" not in j.reason}

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mitigauge.cluster.queue import Queue
+from mitigauge.cluster.remote.loop import RemoteRestoreLoop
 from mitigauge.cluster.slurm import options
 from mitigauge.cluster.watch import Observer
 from mitigauge.cluster.workspace import Workspace
@@ -22,6 +24,7 @@ from mitigauge.settings import mitigations
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import fold_nodes
 from mitigauge.slurm import reboot
+from mitigauge.slurm.drains import Drain
 
 
 def make_order(
@@ -35,6 +38,8 @@ def make_order(
         expectations=expectations,
         rules=mitigations.rules(),
         reboots=site.reboots,
+        is_remote=site.is_remote,
+        requested=[],
         max_reboots=site.slurm.max_reboots,
         nodes_per_job=site.slurm.nodes_per_job,
         boot_seconds=site.limits.boot_minutes * 60,
@@ -46,6 +51,15 @@ def make_order(
         slurm_bin=site.slurm.bin,
         python=space.python,
     )
+
+
+def make_loop(
+    queue: Queue, order: Order, folder: str, names: Sequence[str], drains: dict[str, Drain]
+) -> RestoreLoop:
+    faults = faults_in(queue.site, order)
+    if order.is_remote:
+        return RemoteRestoreLoop(queue, order, folder, names, faults, drains)
+    return RestoreLoop(queue.slurm, order, folder, names, faults, drains)
 
 
 def faults_in(site: Site, order: Order) -> Callable[[str, State], list[str]]:

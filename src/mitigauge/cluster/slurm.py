@@ -30,7 +30,8 @@ def access(site: Site, feature: str | None = None) -> list[str]:
         found.append("--mem=0")
     if site.slurm.reservation:
         found.append(f"--reservation={site.slurm.reservation}")
-    if features := [*site.slurm.constraints, *filter(None, [feature])]:
+    boot = [feature] if feature and not site.is_remote else []
+    if features := site.slurm.constraints + boot:
         found.append(f"--constraint={'&'.join(features)}")
     return found
 

@@ -54,7 +54,7 @@ def why_silent(ending: str, log: Path) -> str:
 def boot_in_waves(queue: Queue, space: Workspace, nodes: Sequence[str], feature: str) -> list[str]:
     """Where not all may reboot at once: a chain of jobs, each booting its share."""
     most, chain = queue.site.slurm.max_reboots, list[str]()
-    if most and len(nodes) > most:
+    if most and len(nodes) > most and not queue.site.is_remote:
         for start in range(0, len(nodes), most):
             wave = list(nodes[start : start + most])
             script = space.script("job.states", wave, {})

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from mitigauge.cluster.slurm import node_names
 from mitigauge.errors import MitigaugeError
-from mitigauge.slurm.drains import is_lost
+from mitigauge.slurm.drains import REBOOTING, TEST_BOOT, is_lost
 from mitigauge.slurm.replies import Job, Node
 
 _SECONDS = 2
@@ -40,6 +40,8 @@ def activity(
 
 
 def _without_job(node: Node | None) -> str:
+    if node and node.reason.startswith((TEST_BOOT, REBOOTING)):
+        return node.reason.partition(": ")[2].partition(" : ")[0]
     if node and is_lost(node):
         return node.condition
     if node and node.is_rebooting:

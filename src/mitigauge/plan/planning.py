@@ -93,6 +93,13 @@ def booted(site: Site, each: PlannedConfiguration) -> Configuration:
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
     """What is wrong, and what to do."""
     weakened = [each.label for each in plan.configurations if booted(site, each).weakened]
+    if weakened and site.is_remote and not site.slurm.dedicated:
+        return (
+            f"Site {site.name} would boot {', '.join(weakened)} with mitigations off. With the "
+            "method remote, nothing on the nodes keeps other users' jobs off such a boot.",
+            "Set slurm.dedicated = true if nobody else uses these nodes, or install the bundle "
+            "and choose another boot.method.",
+        )
     if weakened and not (site.is_local or site.slurm.reservation or site.slurm.dedicated):
         return (
             f"Site {site.name} would boot {', '.join(weakened)} with mitigations off on nodes "

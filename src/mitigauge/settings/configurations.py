@@ -133,7 +133,8 @@ def lacking(site: Site, name: str) -> str | None:
             f"{name} cannot be verified without the revisions. "
             "Add a [[microcode]] table with cpu, old and new for each CPU model."
         )
-    if site.reboots and site.boot.method != "command" and not site.boot.microcode_image:
+    is_sites_own = site.boot.method in ("command", "remote") and not site.boot.adaptor
+    if site.reboots and not (is_sites_own or site.boot.microcode_image):
         return (
             f"{name} needs boot.microcode_image. "
             "Make one with: mitigauge microcode FILE --output IMAGE"

@@ -6,6 +6,7 @@ from typing import Dict, Iterable, NamedTuple, Optional, Set
 from mitigauge.slurm.replies import Node
 
 REBOOTING = "mitigauge: rebooting into production"
+TEST_BOOT = "mitigauge: rebooting into a test boot"
 NOT_VERIFIED = "mitigauge: not verified back in production"
 
 #: What slurmctld and slurmd write when a boot goes wrong, from node_mgr.c and its callers.

@@ -27,9 +27,13 @@ def into_production(drain: Optional[Drain]) -> List[Command]:
         # Drained first, so that no job finds a test boot under production's feature.
         own = set_drain(Drain("DRAIN", REBOOTING))
         return [own, EXPECT_PRODUCTION, ("reboot", "ASAP", "nextstate=RESUME")]
-    # Without ASAP, which on Slurm 22.05 lifts any drain. The drain keeps jobs off as well.
+    return [set_drain(drain), EXPECT_PRODUCTION, under_drain(drain)]
+
+
+def under_drain(drain: Drain) -> Command:
+    """A reboot after which the drain is still there. ASAP would lift it on Slurm 22.05."""
     stay_down = ("nextstate=DOWN",) if drain.state == "DOWN" else ()
-    return [set_drain(drain), EXPECT_PRODUCTION, ("reboot", *stay_down, f"reason={drain.reason}")]
+    return ("reboot", *stay_down, f"reason={drain.reason}")
 
 
 def arguments(command: Command, nodelist: str) -> List[str]:

@@ -2,7 +2,7 @@
 # One boot of a node, as the first process of its own namespaces. Its end ends the others, and the
 # firmware starts it again. Nothing here can reboot the host.
 set -e
-lab=$1 node=$2 kernel=$1/run/$2/kernel
+lab=$1 node=$2 kernel=$1/run/$2/kernel button=$1/run/$2/button
 if [ $$ != 1 ]; then
     ip link delete "to-$node" 2> /dev/null || true
     # The firmware's time. Slurm ignores a boot that seems to have begun before it was ordered.
@@ -27,8 +27,9 @@ mount --no-mtab --bind "$kernel/vulnerabilities" /sys/devices/system/cpu/vulnera
 mkdir /run/lab /run/slurmd
 mkdir -m 1777 /run/scratch
 cp "$lab/etc/settings.sh" /run/lab
-mkfifo -m 600 /run/lab/power
-printf '#!/bin/sh\necho > /run/lab/power\n' > /run/lab/reboot.sh
+rm -f "$button"
+mkfifo -m 600 "$button"
+printf '#!/bin/sh\necho > %s\n' "$button" > /run/lab/reboot.sh
 printf '#!/bin/sh\nexec cat > %s\n' "$lab/share/boot/$node/next.json" > /run/lab/set-next-boot.sh
 chmod 755 /run/lab/*.sh
 
@@ -37,4 +38,4 @@ slurmd -D -N "$node" 2>&1 | while read -r line; do
     echo "$line"
     case $line in *" CPUs="*) : > "$lab/share/boot/$node/booted" ;; esac
 done &
-read -r _ < /run/lab/power
+read -r _ < "$button"

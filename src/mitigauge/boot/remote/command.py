@@ -4,7 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mitigauge.boot.bundle import boots_of
 from mitigauge.boot.helper import label
@@ -12,6 +12,8 @@ from mitigauge.boot.helper.boots import Boot
 from mitigauge.boot.helper.command import request_for
 from mitigauge.boot.helper.method import Finding
 from mitigauge.boot.remote.adaptor import Adaptor, Failures
+from mitigauge.node.schema import State
+from mitigauge.settings.site import Site
 
 _SECONDS = 300
 
@@ -40,7 +42,12 @@ def run(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failures:
 
 
 class Command(Adaptor):
-    can_reboot = False
+    def __init__(self, site: Site, production: Mapping[str, State]):
+        super().__init__(site, production)
+        self.can_reboot = self.must_reboot = bool(site.boot.reboot_command)
+
+    def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
+        return run(self.site.boot.reboot_command, boot, nodes)
 
     def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return run(self.site.boot.command, boot, nodes)
@@ -49,8 +56,16 @@ class Command(Adaptor):
         return self.arm(boots_of(self.site)[label.NORMAL], nodes)
 
     def findings(self, boots: Sequence[Boot], nodes: Sequence[str]) -> dict[str, list[Finding]]:
-        name = self.site.boot.command[0]
-        if program := shutil.which(name):
-            return {node: [Finding("ok", f"boot.command runs {program}")] for node in nodes}
-        missing = f"boot.command's program {name} is missing or not executable"
-        return {node: [Finding("error", missing, "Install it on this machine.")] for node in nodes}
+        commands = {
+            "command": self.site.boot.command,
+            "reboot_command": self.site.boot.reboot_command,
+        }
+        found = [_found(key, command[0]) for key, command in commands.items() if command]
+        return dict.fromkeys(nodes, found)
+
+
+def _found(key: str, name: str) -> Finding:
+    if program := shutil.which(name):
+        return Finding("ok", f"boot.{key} runs {program}")
+    missing = f"boot.{key}'s program {name} is missing or not executable"
+    return Finding("error", missing, "Install it on this machine.")

@@ -27,7 +27,8 @@ def _submit(
     options: List[str],
     in_production: bool,
 ) -> str:
-    features = order.features + [PRODUCTION_FEATURE] * (in_production and order.reboots)
+    by_feature = in_production and order.reboots and not order.is_remote
+    features = order.features + [PRODUCTION_FEATURE] * by_feature
     options = [*order.options, *options, "--no-requeue", "--output=%j.log"]
     if features:
         options.append("--constraint=" + "&".join(features))
@@ -53,6 +54,9 @@ def submit_restore_job(
         f"--time={minutes}",
         "--ntasks=1",
     ]
+    if order.is_remote:
+        # No node can set a boot, so the job only keeps other campaigns away.
+        options.append("--hold")
     command = ["restore", folder, nodelist, str(attempt)]
     return _submit(slurm, order, folder, command, options, in_production=attempt > 1)
 

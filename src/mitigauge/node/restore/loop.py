@@ -21,7 +21,7 @@ from mitigauge.slurm.reboot import Command
 from mitigauge.slurm.replies import Node
 
 _POLL_SECONDS = 1.0
-_MOST_TRIES = 3
+MOST_TRIES = 3
 
 #: A job found the node in production, and it is in service.
 VERIFIED = "verified"
@@ -87,7 +87,7 @@ class RestoreLoop:
             self._reboots[here.name] = 1
         waves = math.ceil(len(self.statuses) / (self._order.max_reboots or math.inf))
         answered = time.monotonic()
-        end = answered + (_MOST_TRIES + 1 + waves) * self._order.boot_seconds
+        end = answered + (MOST_TRIES + 1 + waves) * self._order.boot_seconds
         try:
             while time.monotonic() < min(end, answered + self._order.boot_seconds):
                 try:
@@ -177,17 +177,23 @@ class RestoreLoop:
             return False
         if node.is_in_test_boot or (self._faults.get(node.name) and not self._reboots[node.name]):
             return True
-        # Only a boot makes slurmd register again, and proves that a node which was down is fit.
-        is_unfit = node.has("INVALID_REG") or node.has_missed_reboot
-        is_out = is_unfit if drain else node.is_out_of_service
-        return is_out and node.name in self._touched
+        return self._is_unfit(node, drain)
+
+    def _is_unfit(self, node: Node, drain: Optional[Drain]) -> bool:
+        """Only a boot makes slurmd register again, and proves that a node which was down is fit."""
+        is_refused = node.has("INVALID_REG") or node.has_missed_reboot
+        return (is_refused if drain else node.is_out_of_service) and node.name in self._touched
+
+    def _is_known(self, name: str) -> bool:
+        """Whether a test boot of the node would show without a job."""
+        return self._order.reboots
 
     def _reboot(self, node: Node, drain: Optional[Drain], is_being_read: bool) -> Status:
         name, commands = node.name, reboot.into_production(drain)
         if node.has("POWERING_UP") and (drain or self._refusal):
             return self._booting(node)
-        if self._reboots[name] >= _MOST_TRIES:
-            return Status(FAILED, f"After {_MOST_TRIES} reboots Slurm has it as {node.condition}.")
+        if self._reboots[name] >= MOST_TRIES:
+            return Status(FAILED, f"After {MOST_TRIES} reboots Slurm has it as {node.condition}.")
         if self._refusal and (node.is_out_of_service or not node.is_in_test_boot):
             why = "\n".join(self._faults.get(name) or [f"Slurm has it as {node.condition}."])
             return Status(FAILED, f"{why} This user may not reboot it.", commands)
@@ -218,7 +224,7 @@ class RestoreLoop:
                 return Status(FAILED, why, commands, may_be_weakened=False)
         if node.has("NOT_RESPONDING") and node.name in self._touched:
             return self._booting(node)
-        if not self._order.reboots:
+        if not self._is_known(node.name):
             return Status(FAILED, f"Slurm has it as {node.condition}, so no job can verify it.")
         return Status(DRAINED_BY_OTHERS, drain.reason, may_be_weakened=False)
 
@@ -229,7 +235,7 @@ class RestoreLoop:
             return Status(FAILED, why, [reboot.RESUME], may_be_weakened=False)
         if node.boot_time <= node.reason_time and not node.has("POWERED_DOWN"):
             return Status(FAILED, f"{why} Reboot it as usual.")
-        if self._refusal or self._reboots[node.name] >= _MOST_TRIES:
+        if self._refusal or self._reboots[node.name] >= MOST_TRIES:
             return Status(FAILED, why, [reboot.RESUME])
         self._to_run[node.name] = [reboot.RESUME]
         return Status(WAITING, why)
@@ -245,7 +251,7 @@ class RestoreLoop:
 
     def _read(self, node: Node, is_being_read: bool) -> Status:
         failures = self._jobs.failures.get(node.name, [])
-        if len(failures) >= _MOST_TRIES:
+        if len(failures) >= MOST_TRIES:
             return Status(FAILED, failures[-1])
         if not is_being_read:
             self._to_read.append(node.name)

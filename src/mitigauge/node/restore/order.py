@@ -24,8 +24,11 @@ class Order(NamedTuple):
     #: Each node's production, where it was read before the campaign.
     expectations: Dict[str, Expectation]
     rules: Rules
-    #: Whether Slurm reboots the nodes. If not, a person does.
+    #: Whether mitigauge has the nodes rebooted. If not, a person does it.
     reboots: bool
+    #: Whether the boots are set from the login node, and the nodes that were asked for one.
+    is_remote: bool
+    requested: List[str]
     max_reboots: Optional[int]
     nodes_per_job: int
     boot_seconds: float

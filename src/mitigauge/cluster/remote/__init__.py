@@ -1,0 +1,1 @@
+"""Reboots and restores nodes whose boots are set from the login node."""
