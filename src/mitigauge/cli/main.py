@@ -20,6 +20,7 @@ COMMANDS = {
     "profile": "count what an application asks of the kernel",
     "predict": "give an application's slowdown from its profile and a campaign",
     "state": "read the mitigations of this node, or of text saved from one",
+    "audit": "group a fleet's nodes by kernel, microcode, BIOS and mitigations",
     "list": "list benchmarks, configurations and protocols",
     "site": "set a real cluster up and check it",
     "restore": "reboot a site's nodes into production and verify them",

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
@@ -19,13 +19,6 @@ if TYPE_CHECKING:
     from mitigauge.node.state.probe.evidence import ProbeResult
 
 _WORDS = {True: "on", False: "off", None: "cannot tell"}
-
-
-class _Expected(NamedTuple):
-    configuration: str
-    matches: bool
-    faults: list[str]
-    notes: list[str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,25 +55,6 @@ def _read(source: str | None) -> State:
         return load_state(sys.stdin.buffer, "standard input")
     with open(source, "rb") as file:
         return load_state(file, source)
-
-
-def _verified(state: State, name: str, site_name: str | None) -> _Expected:
-    """On a site with several kernels, a bare name is met by any of them."""
-    from mitigauge.node.state.verify import verify, verify_production
-    from mitigauge.settings.configurations import resolve
-    from mitigauge.settings.site import load_site
-
-    candidates = resolve(load_site(site_name) if site_name else None, [name])
-    (faults, notes), chosen = min(
-        ((verify(state, candidate.expectation), candidate) for candidate in candidates),
-        key=lambda pair: len(pair[0].faults),
-    )
-    if chosen.features and "pti" not in chosen.expectation:
-        # Only a campaign records what production has on.
-        faults, notes = (
-            a + b for a, b in zip((faults, notes), verify_production(state), strict=True)
-        )
-    return _Expected(chosen.label, not faults, faults, notes)
 
 
 def _rows(state: State) -> Iterator[tuple[str, str | None]]:
@@ -123,7 +97,9 @@ def run(arguments: argparse.Namespace) -> int:
     document, faults, notes = dict(state), [], []
     expected, probes = None, {}
     if arguments.expect is not None:
-        expected = _verified(state, arguments.expect, arguments.site)
+        from mitigauge.settings.expected import candidates, verified
+
+        expected = verified(state, candidates(arguments.expect, arguments.site))
         document["expected"] = expected._asdict()
         faults, notes = list(expected.faults), expected.notes
     if arguments.probe:

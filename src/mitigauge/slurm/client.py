@@ -35,7 +35,7 @@ class QueueFull(SlurmRefused):
     """This user has as many jobs in the queue as a limit allows."""
 
 
-def _environment() -> Dict[str, str]:
+def environment() -> Dict[str, str]:
     # These would change a job's shape, or filter and reformat what is read here.
     theirs = ("SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_", "SRUN_", "SCONTROL_", "SLURM_")
     kept = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
@@ -61,7 +61,7 @@ class Slurm:
                 errors="replace",
                 timeout=_CALL_SECONDS,
                 cwd=cwd,
-                env=dict(_environment(), SLURM_TIME_FORMAT="%s"),
+                env=dict(environment(), SLURM_TIME_FORMAT="%s"),
                 start_new_session=True,
             )
         except FileNotFoundError:

@@ -1,12 +1,15 @@
-"""Finds the kernel's release and command line in saved text."""
+"""Finds the kernel's release, its command line and the BIOS in saved text."""
 
 import itertools
 import re
+
+from mitigauge.node.schema import Bios
 
 _RELEASE = r"([2-9]\.\d{1,3}\.\d[\w.+~-]{0,60})"
 _RELEASES = [
     rf"^Linux (?:\S+ {_RELEASE}\s+#|version {_RELEASE}\s+\()",
     rf"^Python platform: Linux-{_RELEASE}-(?:x86_64|aarch64|ppc64le)-with",
+    rf"^/proc/sys/kernel/osrelease:{_RELEASE}",
     # A bare version number is the kernel's only where uname, or what follows, says so.
     rf"uname -r[ \t]*\n{_RELEASE}[ \t]*$",
     rf"^{_RELEASE}[ \t]*\n(?=BOOT_IMAGE=|console=|root=|/sys/)",
@@ -18,6 +21,11 @@ _ARGUMENTS = re.compile(r"(?!/sys/|.*:\s|.*\s:)[\w.,:=/@+\"() -]+$")
 def releases(text: str) -> list[str]:
     found = (match for pattern in _RELEASES for match in re.finditer(pattern, text, re.M))
     return sorted({"".join(match.groups("")) for match in found})
+
+
+def bios(text: str) -> Bios:
+    found = dict(re.findall(r"^/sys/class/dmi/id/bios_(\w+):[ \t]*(.*\S)", text, re.M))
+    return Bios(vendor=found.get("vendor"), version=found.get("version"), date=found.get("date"))
 
 
 def command_line(text: str) -> str | None:

@@ -16,7 +16,7 @@ SAVE = (
     "Save the output of this on the node: "
     "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo"
 )
-ONE = "Give the text of one boot of one node."
+ONE = "Give the text of one boot of one node. For many nodes, use: mitigauge audit --from FILE"
 
 #: Other names are read too, where the layout shows them to be names.
 NAMES = re.findall(

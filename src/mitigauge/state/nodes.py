@@ -4,13 +4,13 @@ import re
 
 _PREFIX = re.compile(r" *(?!(?:grep|cat|tail|head):)([\w.,/\[\]-]{1,200}):(?: |$|(?=[/A-Za-z]))")
 # Only output or an error follows a node's name; "meltdown: Mitigation: PTI" has none.
-_OUTPUT = re.compile(
+OUTPUT = re.compile(
     r"\s*(/sys/dev|==> |Vulnerabilit|\{?\"(lscpu|pti)\"|(grep|cat|tail|head|ssh|-?\w*sh): "
     r"|Permission denied|\S+: Permission denied \(|Host key verif|Connection (closed|timed)"
     r"|(Architecture|processor|microcode|[Ff]lags|meltdown|spectre_v2|(\w+ )?Meltdown)\s*:)"
 )
 # A line above the output of a node, or of several that printed the same.
-_HEADING = re.compile(
+HEADING = re.compile(
     r"^(?:-{15,16}\n(\S+)(?: \(\d+\))?\n-{15,16}"  # clush -b, dshbak
     r"|={36}\n(\S+)\n={36}"  # xcoll
     r"|(\S+) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)\b.*"  # ansible
@@ -30,9 +30,9 @@ _RUN_ON = re.compile(
 def by_node(text: str) -> dict[str, str]:
     """What no name claims is under "". A node that did not answer has no text."""
     nodes: dict[str, list[str]] = {"": []} | {name: [] for name in _NO_ANSWER.findall(text)}
-    text = _HEADING.sub(lambda found: "\0" + "".join(found.groups("")), _NO_ANSWER.sub("", text))
+    text = HEADING.sub(lambda found: "\0" + "".join(found.groups("")), _NO_ANSWER.sub("", text))
     lines = [(line, _PREFIX.match(line)) for line in text.split("\n")]
-    names = {prefix[1] for line, prefix in lines if prefix and _OUTPUT.match(line, prefix.end())}
+    names = {prefix[1] for line, prefix in lines if prefix and OUTPUT.match(line, prefix.end())}
     current = nodes[""]
     for line, prefix in lines:
         if line.startswith("\0"):

@@ -6,7 +6,7 @@ from typing import BinaryIO, Final
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Cpu, State
 from mitigauge.node.state.live import describe_cpu, make_state, revisions
-from mitigauge.state.boot import command_line, releases
+from mitigauge.state.boot import bios, command_line, releases
 from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
 from mitigauge.state.json_forms import lscpu_as_lines, own_states
 from mitigauge.state.lines import ONE, SAVE, vulnerability_lines
@@ -90,9 +90,16 @@ def _plain_state(text: str) -> State | None:
     return make_state(lines, flags, microcodes) | {
         "kernel": kernels[0] if kernels else None,
         "cmdline": command_line(text),
+        "bios": bios(text),
         "architecture": first.get("architecture"),
         "cpu": _cpu(fields, first, bool(flags)),
     }
+
+
+def one_state(text: str) -> State | None:
+    """From the clean text of one node. Raises InputError, with a reason that follows a colon."""
+    states = _states(text, "")
+    return _agreed([(f"state {n}", s) for n, s in enumerate(states, 1)]) if states else None
 
 
 def _states(text: str, node: str) -> list[State]:

@@ -1,0 +1,1 @@
+"""Whether every node of a fleet has the same kernel, microcode, BIOS and mitigations."""

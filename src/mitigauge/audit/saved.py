@@ -1,0 +1,117 @@
+"""Reads the output of a parallel shell: a state for each node, or why there is none."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+
+from mitigauge.audit.command import BEGIN, END
+from mitigauge.errors import InputError
+from mitigauge.node.schema import State
+from mitigauge.settings.values import expand_nodes
+from mitigauge.state.nodes import HEADING, OUTPUT
+from mitigauge.state.paste import clean
+from mitigauge.state.saved import one_state
+
+_NAME = r"[A-Za-z0-9][\w.,\[\]-]*"
+_PREFIXED = re.compile(rf"({_NAME}):(?: (.*)|$)")
+# What the parallel shell itself says of a node, such as "clush: n[1-2] (2): command timeout".
+# Started as a Python module, clush calls itself Clush.py.
+_OF_THE_SHELL = re.compile(
+    rf"^(?:clush|Clush\.py|pdsh@[^\s:]+): ({_NAME})(?: \(\d+\))?: (.*)\n?", re.M
+)
+_NO_NODES = {"Warning", "warning", "clush", "pdsh", "srun", "ssh", "grep", "cat", "bash", "sh"}
+_COMMAND_LINE = re.compile(r"^(?:/proc/cmdline:|(?=BOOT_IMAGE=))(.*)\n", re.M)
+# Without these, nodes that are alike have one text, which is read once.
+_OWN_TO_A_NODE = re.compile(
+    r'^[ \t]*(?:cpu MHz|CPU MHz|CPU\(s\) scaling MHz|bogomips|BogoMIPS|"hostname"|"boot_id")'
+    r"\s*:.*\n|(?<=^Linux )\S+(?= \d)",
+    re.M,
+)
+
+
+@dataclass
+class Fleet:
+    #: Nodes that are alike may share one object.
+    states: dict[str, State] = field(default_factory=dict)
+    #: The reason, for each node with no state.
+    unread: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: "Fleet") -> None:
+        self.states |= other.states
+        for node, reason in other.unread.items():
+            self.unread[node] = " ".join(filter(None, [self.unread.get(node), reason]))
+        self.unread = {node: why for node, why in self.unread.items() if node not in self.states}
+
+    def of(self, nodes: list[str], reason: str) -> "Fleet":
+        """Just these nodes. `reason` is for those that are nowhere in the text."""
+        states = {node: self.states[node] for node in nodes if node in self.states}
+        return Fleet(states, {n: self.unread.get(n, reason) for n in nodes if n not in states})
+
+
+def read_fleet(text: str) -> Fleet:
+    text = re.sub(r"\r*\n|\r", "\n", re.sub(r"\x1b\[[0-9;]*m", "", text)) + "\n"
+    remarks = {node: said for name, said in _OF_THE_SHELL.findall(text) for node in _nodes(name)}
+    texts: dict[str, list[str]] = {node: [] for node in remarks}
+    for name, own in _sections(_OF_THE_SHELL.sub("", text)):
+        for node in _nodes(name):
+            texts.setdefault(node, []).append(own)
+    fleet, read = Fleet(), functools.cache(_read)
+
+    @functools.cache
+    def read_own(own: str) -> State | str:
+        line = _COMMAND_LINE.search(own)
+        state = read(_OWN_TO_A_NODE.sub(_blanked, _COMMAND_LINE.sub("", own)))
+        return state | {"cmdline": line[1].strip()} if line and isinstance(state, dict) else state
+
+    for node, parts in texts.items():
+        found, remark = read_own("".join(parts)), remarks.get(node, "")
+        if isinstance(found, str) or "timeout" in remark:
+            said = found.replace(node, "NODE") if isinstance(found, str) else ""
+            fleet.unread[node] = "; ".join(filter(None, [said, remark])) or "it printed nothing"
+        else:
+            fleet.states[node] = found
+    return fleet
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return "" if found[0].endswith("\n") else "node"
+
+
+def _nodes(name: str) -> list[str]:
+    if not re.search(r"[,\[\]]", name):
+        return [name]
+    try:
+        return expand_nodes(name)
+    except ValueError as error:
+        raise InputError(f"A heading names no nodes: {error}") from None
+
+
+def _sections(text: str) -> list[tuple[str, str]]:
+    """Pairs of a list of nodes and some of their text, from headings and from prefixes."""
+    above, *rest = HEADING.split(text)
+    step = HEADING.groups + 1
+    headed = [
+        ("".join(filter(None, rest[at : at + step - 1])), rest[at + step - 1])
+        for at in range(0, len(rest), step)
+    ]
+    lines: dict[str, list[str]] = {}
+    is_parallel = bool(headed)
+    for line in above.split("\n"):
+        # Any prefix is a node, whatever follows: one that refused the login must not vanish.
+        if (found := _PREFIXED.match(line.lstrip())) and found[1] not in _NO_NODES:
+            lines.setdefault(found[1], []).append(found[2] or "")
+            is_parallel = is_parallel or bool(OUTPUT.match(found[2] or ""))
+    prefixed = [(name, "\n".join(own) + "\n") for name, own in lines.items()]
+    return headed + prefixed if is_parallel else []
+
+
+def _read(text: str) -> State | str:
+    if text.count(BEGIN) > 1:
+        return "it is in the text more than once"
+    if (BEGIN in text) != (END in text):
+        return "its output is cut short"
+    try:
+        state = one_state(clean(text.partition(BEGIN)[2].partition(END)[0] or text))
+    except InputError as error:
+        return " ".join(line.strip() for line in str(error).split("\n")[:-1] or [str(error)])
+    return state or text.strip().rpartition("\n")[2][:160]

@@ -1,0 +1,101 @@
+"""mitigauge audit: whether an update reached every node."""
+
+import argparse
+import json
+import os
+import sys
+
+from mitigauge.audit.command import clush_line
+from mitigauge.audit.groups import audit
+from mitigauge.audit.live import read_live
+from mitigauge.audit.saved import Fleet, read_fleet
+from mitigauge.errors import InputError
+from mitigauge.settings.expected import candidates
+from mitigauge.settings.site import load_site
+from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.text import decode
+
+_LIMIT_MIB = 512
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--site",
+        metavar="S",
+        default=os.environ.get("MITIGAUGE_SITE") or None,
+        help="for Slurm's options, and the revisions that --expect uses (or MITIGAUGE_SITE)",
+    )
+    add("--nodes", type=_nodes, metavar="N", help="as n[001-400] (default: all in Slurm, or FILE)")
+    add("--from", dest="source", metavar="FILE", help="saved clush or pdsh output, or - for a pipe")
+    add("--expect", metavar="CONFIGURATION", help="exit 1 unless every node is in it")
+    add(
+        "--via",
+        choices=["both", "slurm", "ssh"],
+        default="both",
+        help="default: a Slurm job on idle nodes, and ssh for the others",
+    )
+    add("--timeout", type=_positive, default=30, metavar="SECONDS", help="default: 30")
+    add("--fanout", type=_positive, default=256, metavar="N", help="ssh logins at once (256)")
+    add("--print-command", action="store_true", help="print the command that makes FILE, and exit")
+    add("--json", action="store_true", help="print JSON")
+
+
+def _nodes(text: str) -> list[str]:
+    try:
+        nodes = expand_nodes(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not nodes or any(name.startswith("-") for name in nodes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of nodes, such as n[001-400]")
+    return nodes
+
+
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= 100_000):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 100000")
+    return int(text)
+
+
+def _saved(source: str, nodes: list[str] | None, command: str) -> Fleet:
+    with open(0 if source == "-" else source, "rb") as file:
+        data = file.read(_LIMIT_MIB * 2**20 + 1)
+    name, cure = "Standard input" if source == "-" else source, f"Save the nodes with:\n  {command}"
+    if len(data) > _LIMIT_MIB * 2**20:
+        raise InputError(f"{name} is over {_LIMIT_MIB} MiB, the limit for a fleet. {cure}")
+    try:
+        fleet = read_fleet(decode(data))
+    except InputError as error:
+        raise InputError(f"{name}: {error} {cure}") from None
+    if not (fleet.states or fleet.unread):
+        raise InputError(f"{name} names no node, as clush, clush -b or pdsh would. {cure}")
+    return fleet.of(nodes, "it is not in the file") if nodes else fleet
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = clush_line(arguments.nodes and fold_nodes(arguments.nodes), arguments.timeout)
+    if arguments.print_command:
+        print(command)
+        return 0
+    allowed = candidates(arguments.expect, arguments.site) if arguments.expect is not None else []
+    if arguments.source is None:
+        site = load_site(arguments.site)
+        fleet = read_live(site, arguments.nodes, arguments.via, arguments.timeout, arguments.fanout)
+    else:
+        fleet = _saved(arguments.source, arguments.nodes, command)
+    found = audit(fleet, arguments.expect, allowed)
+    if arguments.source is not None and not arguments.nodes:
+        found.notes.append(
+            "A node that is not in the file goes unnoticed, unless --nodes lists it."
+        )
+    if arguments.json:
+        print(json.dumps(found.as_json(), indent=2))
+    else:
+        # The terminal library is slow to import, and scripts that ask for JSON do without it.
+        from mitigauge.report.terminal.audit import print_audit
+
+        print_audit(found)
+    if found.unread and arguments.source is None:
+        sys.stdout.flush()
+        print(f"To read nodes from another machine, for --from:\n  {command}", file=sys.stderr)
+    return found.exit_code

@@ -1,0 +1,34 @@
+"""Holds a state against a configuration, outside any campaign."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mitigauge.node.schema import State
+from mitigauge.node.state.verify import verify, verify_production
+from mitigauge.settings.configurations import Configuration, resolve
+from mitigauge.settings.site import load_site
+
+
+class Expected(NamedTuple):
+    configuration: str
+    matches: bool
+    faults: list[str]
+    notes: list[str]
+
+
+def candidates(name: str, site_name: str | None) -> list[Configuration]:
+    """On a site with several kernels, a bare name is met by any of them."""
+    return resolve(load_site(site_name) if site_name else None, [name])
+
+
+def verified(state: State, allowed: Sequence[Configuration]) -> Expected:
+    (faults, notes), chosen = min(
+        ((verify(state, candidate.expectation), candidate) for candidate in allowed),
+        key=lambda pair: len(pair[0].faults),
+    )
+    if chosen.features and "pti" not in chosen.expectation:
+        # Only a campaign records what production has on.
+        faults, notes = (
+            a + b for a, b in zip((faults, notes), verify_production(state), strict=True)
+        )
+    return Expected(chosen.label, not faults, faults, notes)
