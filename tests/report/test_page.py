@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -50,7 +51,7 @@ def test_the_paper_s_matrix_emulated(campaign):
     assert page.findtext(".//h1").startswith("On emulated timings, 6 of 6 comparisons")
     test3 = ["mainline/pti_retpoline_microcode", "Test 3", "6.1.0", "on", "on", "0x3c"]
     assert [*test3, "none", "2", "6"] in rows_of(page, "state")
-    assert [row[3] for row in rows_of(page, "figures") if "dd" in row[0]] == ["+50%", "+90%"]
+    assert "ublished" not in page.text_content() + (made.folder / "figure3.svg").read_text()
     assert "Skipped: Not Lustre." in words_in(made.folder / "figure3.svg")
     assert "mitigauge run --site test --seed 7" in text_of(page, "repeat")
     for name in ("figure2", "figure3", "figure4", "verdicts"):
@@ -60,6 +61,74 @@ def test_the_paper_s_matrix_emulated(campaign):
     assert "only a label" in (made.folder / "summary.md").read_text()
     assert all(link.startswith(("#", "data:")) for link in page.xpath("//@src | //@href"))
     assert {link[1:] for link in page.xpath("//a/@href")} <= set(page.xpath("//@id"))
+
+
+def test_real_timings_of_the_paper_s_configurations_stand_beside_its_own(campaign):
+    sides = {"baseline": 0, "pti_retpoline_microcode": 0.4}
+    matrix = {f"{k}/{n}": s for k in ("mainline", "grsecurity") for n, s in sides.items()}
+    assert [row[3] for row in rows_of(page_of(campaign(matrix)), "figures")] == ["+50%", "+90%"]
+
+
+def test_an_update_s_report_leads_with_node_types_and_the_cost(campaign, mitigauge, tmp_path):
+    folders = []
+    for name, slowdown, benchmarks in (("A", 0.1, ["dd_local", "app"]), ("B", 0, ["dd_local"])):
+        made = campaign({"production": 0, "production_microcode": slowdown}, benchmarks)
+        made.folder, made.plan["id"] = tmp_path / name, name
+        made.records = json.loads(re.sub(r'"n(\d)', rf'"{name}\1', json.dumps(made.records)))
+        for record in made.records:
+            record.update(campaign=name, id=name + record["id"])
+            for node, seen in record["nodes"].items():
+                seen["before"]["cpu"]["name"] = f"Model {name}"
+                old = " dis_ucode_ldr" * (record["configuration"] == "production")
+                seen["before"]["cmdline"] = f"ro ip={node}{old}"
+        folders.append(made.save())
+    (tmp_path / "site.toml").write_text(
+        '[cost]\nnote = "Made <b>up</b>."\n[[workload]]\nbenchmark = "app"\n'
+        '[node_type.old]\nnodes = "a1"\ncpu = "Model A"\ncpus = 1\n'
+        '[node_type.new]\nnodes = "b1"\ncpu = "Model B"\ncpus = 1\n'
+    )
+    times = "2026-06-01T00:00:00|2026-06-11T00:00:00|10-00:00:00"
+    jobs = "JobID|User|Account|Partition|NodeList|NNodes|AllocCPUS|Start|End|Elapsed\n"
+    jobs += f"1|ada|{NASTY[0]}|p|a1|1|1|{times}\n2|ada|bio|p|b1|1|1|{times}\n"
+    options = "--site", "site.toml", "--jobs", "-", "--json"
+    done = mitigauge("report", *folders, *options, input=jobs, cwd=tmp_path)
+    assert json.loads(done.stdout)["cost"]["costs"][0]["extra_node_hours"] == pytest.approx(
+        24, 0.05
+    )
+    page = lxml.html.parse(tmp_path / "report/report.html").getroot()
+    for document in (page.find("body"), as_html(tmp_path / "report/summary.md")):
+        matrix, cost, *others = document.iter("table")
+        assert [th.text.split()[-1] for th in matrix.iter("th")] == ["Benchmark", "new", "old"]
+        cells = [td.text_content().split()[-1] for td in matrix.iter("td")]
+        assert cells == ["app", "measured", "slower", "dd_local", "ok", "slower"]
+        assert cost.findall(".//td")[-1].text == "50.0%"
+        cells = [[td.text for td in row] for table in others for row in table.iter("tr")]
+        assert ["production", "old", "6.1.0", "0x2e", "1.0 of 01/01/2018", "dis_ucode_ldr"] in cells
+        text = document.text_content()
+        assert "Made <b>up</b>." in text and NASTY[0] in text and "incomplete" not in text
+        assert not re.search(r"(?i)paper|Table 1|Figure \d|\bada\b", text)
+
+
+def test_an_interrupted_campaign_says_so_and_each_label_fits_its_bar(campaign):
+    made = campaign({"baseline": 0, "pti": 0.5}, noise=0)
+    made.records.pop()
+    made.events = [{"event": "stopped", "text": "The campaign was interrupted."}]
+    for m in made.measurements(configuration="baseline", round=3):
+        m["runs"][1]["seconds"] = 0.5
+    said = "incomplete: it has 5 of 6 planned measurements. The campaign was interrupted."
+    assert said in page_of(made).find(".//header").text_content()
+    assert said in (made.folder / "summary.md").read_text().partition("|")[0]
+    words = words_in(made.folder / "figure3.svg")
+    *_, against, seconds = (float(w[:-2]) for w in words if re.fullmatch(r"\d\.\d{3,4} s", w))
+    assert "baseline, for pti" in words
+    assert [w for w in words if w.endswith("%")] == [f"{seconds / against - 1:+.1%}"]
+
+
+def test_a_campaign_that_stopped_because_it_was_decided_is_complete(campaign):
+    made = campaign({"baseline": 0, "pti": 0.5}, ["app"], rounds=5)
+    made.plan["until_decided"] = True
+    del made.records[6:]
+    assert "incomplete" not in page_of(made).find(".//header").text_content()
 
 
 def test_every_boot_is_a_dot(campaign):
@@ -197,10 +266,10 @@ def test_a_folder_that_cannot_be_written(campaign, mitigauge):
 
 
 def test_an_earlier_report_s_figures_go_and_other_files_stay(campaign):
-    made = campaign({"as_booted": 0})
+    made = campaign({"pti": 0})
     page_of(made)
     (made.folder / "figure2.png").write_text("mine")
-    write_report(*campaign({"as_booted": 0}, ["blur"]).analyse(), made.folder)
+    write_report(*campaign({"pti": 0}, ["blur"]).analyse(), made.folder)
     names = {path.name for path in made.folder.glob("figure*.png")}
     assert names == {"figure2.png", "figure4.png"}
 

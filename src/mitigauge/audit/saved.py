@@ -50,7 +50,9 @@ class Fleet:
 
 def read_fleet(text: str) -> Fleet:
     text = re.sub(r"\r*\n|\r", "\n", re.sub(r"\x1b\[[0-9;]*m", "", text)) + "\n"
-    remarks = {node: said for name, said in _OF_THE_SHELL.findall(text) for node in _nodes(name)}
+    # The first remark gives the cause, such as a timeout, and a later one only the exit code.
+    remarked = reversed(_OF_THE_SHELL.findall(text))
+    remarks = {node: said for name, said in remarked for node in _nodes(name)}
     texts: dict[str, list[str]] = {node: [] for node in remarks}
     for name, own in _sections(_OF_THE_SHELL.sub("", text)):
         for node in _nodes(name):

@@ -15,7 +15,7 @@ from mitigauge.cost.result import Costs
 from mitigauge.cost.sacct.command import DAYS, ask
 from mitigauge.cost.usage import matched_columns
 from mitigauge.errors import InputError
-from mitigauge.settings.site import load_site
+from mitigauge.settings.site import Site, load_site
 from mitigauge.stats.result import Result
 
 
@@ -37,7 +37,6 @@ def add_job_options(parser: argparse.ArgumentParser, remark: str) -> None:
     add(
         "--site",
         metavar="S",
-        default=os.environ.get("MITIGAUGE_SITE") or None,
         help="the site with the [node_type.NAME] and [[workload]] tables (or MITIGAUGE_SITE)",
     )
     add("--price", type=_price, metavar="AMOUNT", help="of a node-hour, in place of cost.price")
@@ -61,20 +60,24 @@ def _price(text: str) -> float:
     return price
 
 
+def site_of(arguments: argparse.Namespace) -> Site:
+    if not (name := arguments.site or os.environ.get("MITIGAUGE_SITE")):
+        raise InputError(
+            "A cost needs a site file with [node_type.NAME] and [[workload]] tables: --site S"
+        )
+    site = load_site(name)
+    if arguments.price is None:
+        return site
+    return site.model_copy(update={"cost": site.cost.model_copy(update={"price": arguments.price})})
+
+
 def costs_of(
     arguments: argparse.Namespace,
+    site: Site,
     result: Result,
     start: datetime | None = None,
     end: datetime | None = None,
 ) -> Costs:
-    if not arguments.site:
-        raise InputError(
-            "A cost needs a site file with [node_type.NAME] and [[workload]] tables: --site S"
-        )
-    site = load_site(arguments.site)
-    if arguments.price is not None:
-        priced = site.cost.model_copy(update={"price": arguments.price})
-        site = site.model_copy(update={"cost": priced})
     with ExitStack() as stack:
         if arguments.jobs is None:
             answer = ask(site.slurm.bin, matched_columns(site), start, end)
@@ -89,10 +92,10 @@ def costs_of(
 def run(arguments: argparse.Namespace) -> int:
     if arguments.jobs is not None and (arguments.start or arguments.end):
         raise InputError("--start and --end are for asking sacct. Drop them, or drop --jobs.")
-    study = read_sources(arguments)
+    site, study = site_of(arguments), read_sources(arguments)
     gaps = warn_of_gaps(study)
     result = compare_study(study, arguments.baseline)
-    costs = costs_of(arguments, result, arguments.start, arguments.end)
+    costs = costs_of(arguments, site, result, arguments.start, arguments.end)
     if arguments.json:
         print(json.dumps(costs.as_json(), indent=2, allow_nan=False))
     else:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from mitigauge.cli import compare as compare_command
+from mitigauge.cli.cost import add_job_options, costs_of, site_of
 from mitigauge.cli.sources import read_sources, warn_of_gaps
 from mitigauge.compare import compare_study
 from mitigauge.errors import InputError, MeasurementError
@@ -15,6 +16,7 @@ from mitigauge.store.labels import split_label
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     compare_command.add_arguments(parser)
+    add_job_options(parser, "adds the cost")
     parser.add_argument(
         "--output",
         type=Path,
@@ -29,16 +31,18 @@ def run(arguments: argparse.Namespace) -> int:
     study = read_sources(arguments)
     gaps = warn_of_gaps(study)
     result = compare_study(study, arguments.baseline, arguments.tolerance)
+    site = site_of(arguments) if arguments.site or arguments.jobs is not None else None
+    costs = costs_of(arguments, site, result) if site and arguments.jobs is not None else None
     folder = (arguments.output or _default_folder(arguments.sources)).expanduser()
     try:
-        page = write_report(study, result, folder)
+        page = write_report(study, result, folder, site, costs)
     except OSError as error:
         raise InputError(
             f"The report cannot be written to {folder}: {error.strerror or error}. "
             "Name a folder that you can write to: --output DIR"
         ) from error
     if arguments.json:
-        compare_command.print_json(study, result, report=str(page))
+        compare_command.print_json(study, result, report=str(page), cost=costs and costs.as_json())
     else:
         print_verdicts(result, study)
     print(f"Wrote {page}, with summary.md and the figures beside it.", file=sys.stderr)

@@ -150,7 +150,7 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
         if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED):
             yield Note("campaign", caveat.text)
     if result.baseline.rpartition("/")[2].lower() not in ("production", "before"):
-        text = f"The slowdowns are against {result.baseline}, so the cost holds if the jobs ran so."
+        text = f"The cost assumes that the jobs ran under {result.baseline}."
         yield Note("other_baseline", text)
     if usage.near_limit is None:
         text = "The jobs have no column Timelimit, so those at risk of their limit are left out."

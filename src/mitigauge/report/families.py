@@ -15,7 +15,7 @@ class Family:
 
 PAPER = Family(
     "paper",
-    "The paper's benchmarks",
+    "Network, disk and computation",
     "netcat and dd do little but enter the kernel, so they show the cost of PTI and retpolines. "
     "blur and mnist hardly enter it: if they slow down, the CPU itself is slower.",
 )

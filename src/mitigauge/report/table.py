@@ -18,6 +18,8 @@ class Row:
     tone: str = ""
     #: Warnings, shown as footnotes.
     notes: tuple[str, ...] = ()
+    #: In a table of verdicts, each cell's own, or "".
+    tones: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from mitigauge.node.schema import Measurement, Record, State, Values
 from mitigauge.report import wording
 from mitigauge.report.families import FAMILIES, family_of
 from mitigauge.report.published import paper
+from mitigauge.settings.schema import Site
 from mitigauge.stats.result import Comparison, Result, Timing
 from mitigauge.store.records import counted, nodes_of, state_of
 from mitigauge.store.study import COLUMNS, Study
@@ -52,6 +53,8 @@ def _rank(name: str, known: Sequence[str]) -> int:
 class View:
     study: Study
     result: Result
+    #: Names the node types.
+    site: Site | None = None
 
     @classmethod
     def of_result(cls, result: Result) -> "View":
@@ -108,15 +111,29 @@ class View:
             return f"{config.kernel}/{config.name}"
         return config.name
 
+    def node_type(self, cpu: str) -> str:
+        """The site's name for it, where that is of this CPU model alone."""
+        return self._node_types.get(cpu, cpu)
+
+    @cached_property
+    def _node_types(self) -> dict[str, str]:
+        cpus, names = {row.cpu for row in self.comparisons}, dict[str, list[str]]()
+        for name, kind in self.site.node_type.items() if self.site else ():
+            if len(own := list(filter(kind.has_cpu, cpus))) == 1:
+                names.setdefault(own[0], []).append(name)
+        return {cpu: wording.listing(own) for cpu, own in names.items()}
+
     def subject(self, row: Comparison | Timing, with_kernel: bool = False) -> str:
         """The benchmark, and whatever sets this row apart from others of the same name."""
-        mixed = row.emulated and not self._all_emulated and "emulated" not in row.group
+        mixed = row.emulated and not self.all_emulated and "emulated" not in row.group
         kernel = row.kernel if with_kernel and self.several_kernels else ""
         apart = ", ".join(filter(None, [kernel, row.group, "emulated" if mixed else ""]))
+        for cpu, name in self._node_types.items():
+            apart = re.sub(rf"cpu={re.escape(cpu)}(?=, |$)", f"on {name}", apart)
         return f"{row.benchmark} ({apart})" if apart else row.benchmark
 
     @cached_property
-    def _all_emulated(self) -> bool:
+    def all_emulated(self) -> bool:
         return all(timing.emulated for timing in self.timings)
 
     @property
@@ -124,7 +141,7 @@ class View:
         """Follows the title of every table and figure."""
         if not self.result.emulated:
             return ""
-        return " (emulated timings)" if self._all_emulated else " (some timings are emulated)"
+        return " (emulated timings)" if self.all_emulated else " (some timings are emulated)"
 
     @cached_property
     def guest_notice(self) -> str:
@@ -145,9 +162,19 @@ class View:
             configuration_of(r).kernel: r["flavour"] for r in self.study.records if r["flavour"]
         }
 
+    @cached_property
+    def repeats_the_paper(self) -> bool:
+        """Anyone may call a configuration baseline, so that name alone does not count."""
+        names = {each.name for each in self.configurations}
+        names.update(record["configuration"] for record in self.study.records)
+        return not names.isdisjoint(paper().rows.keys() - {"baseline"})
+
     def published(self, row: Comparison) -> float | None:
-        """The paper's figure, only where this row compares the same two things as the paper."""
-        if (row.baseline, row.baseline_kernel) != ("baseline", row.kernel):
+        """The paper's figure, only where this row compares the same two things as the paper.
+
+        Each of its figures is for new microcode, which no guest can load.
+        """
+        if (row.baseline, row.baseline_kernel) != ("baseline", row.kernel) or self.guest_notice:
             return None
         flavour = self._flavours.get(row.kernel, row.kernel)
         return paper().slowdown(row.configuration, row.benchmark, flavour.lower())

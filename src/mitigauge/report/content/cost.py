@@ -1,6 +1,7 @@
 """The cost in node-hours: in a sentence, and by who would pay it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from mitigauge.cost.result import Amount, Cost, Costs, Hours, Reason, Unmatched
 from mitigauge.report import wording
@@ -44,7 +45,11 @@ def _mark(costs: Costs) -> str:
 
 def sentence(costs: Costs, cost: Cost) -> str:
     name = label(costs, cost)
-    subject = "The update" if (costs.baseline, name) == ("before", "after") else f"Moving to {name}"
+    is_flash = (costs.baseline, name) == ("before", "after")
+    subject = "the update" if is_flash else f"moving from {costs.baseline} to {name}"
+    subject = (
+        f"On emulated timings, {subject}" if costs.emulated else subject[0].upper() + subject[1:]
+    )
     if not cost.matched:
         return f"The cost of {name} is unknown: no job matches a benchmark measured on its nodes."
     year = cost.node_hours_a_year
@@ -198,3 +203,38 @@ def hints(costs: Costs) -> list[str]:
 def warnings(costs: Costs) -> list[str]:
     own = [f"{label(costs, c)}: {note.text}" for c in ranked(costs) for note in c.warnings]
     return [*(note.text for note in costs.warnings), *own]
+
+
+@dataclass(frozen=True)
+class CostSection:
+    """For the page and the summary. The sentence is of the costliest configuration."""
+
+    sentence: str
+    note: str
+    totals: Table
+    warnings: list[str]
+    #: Who pays, whose jobs are at risk, and what is left out, in that configuration.
+    tables: list[Table]
+    #: Its other tables, and those of the other configurations.
+    details: list[Table]
+    hints: list[str]
+
+
+def tables(costs: Costs, cost: Cost) -> list[Table]:
+    by_account, *others = breakdowns(costs, cost)
+    found = [by_account, risk_table(costs, cost), unmatched_table(costs, cost), *others]
+    return found if cost.matched else found[2:3]
+
+
+def cost_section(costs: Costs) -> CostSection:
+    worst, *others = ranked(costs)
+    own = tables(costs, worst)
+    return CostSection(
+        sentence(costs, worst),
+        costs.note,
+        total_table(costs),
+        warnings(costs),
+        own[:3],
+        [*own[3:], *(table for cost in others for table in tables(costs, cost))],
+        hints(costs),
+    )

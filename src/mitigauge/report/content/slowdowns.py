@@ -116,7 +116,8 @@ def verdict_table(view: View, rows: list[Comparison]) -> Table:
         [_verdict_row(view, row) for row in rows],
         [
             f"Slower: the whole interval is above {limit}. Ok: it is all below. Fastest: the "
-            "slowdown of the fastest of N runs, which is the paper's figure."
+            "slowdown of the fastest of N runs"
+            + (", which is the paper's figure." if view.repeats_the_paper else ".")
         ],
     )
 
@@ -141,6 +142,17 @@ def _verdict_row(view: View, row: Comparison) -> Row:
         row.verdict.value,
     )
     return Row(cells, row.verdict.value, tuple(notes))
+
+
+def doubts(view: View) -> list[str]:
+    """The notes of the verdict table, for where that is not shown."""
+    subjects: dict[str, list[str]] = {}
+    for row in (each for each in view.comparisons if not each.is_copy):
+        for note in _verdict_row(view, row).notes:
+            subjects.setdefault(note, []).append(
+                f"{view.subject(row)} under {view.label(configuration_of(row))}"
+            )
+    return [f"{wording.listing(names, 2)}: {note}" for note, names in subjects.items()]
 
 
 def general_warnings(view: View) -> list[str]:
@@ -172,6 +184,5 @@ def published_table(view: View) -> Table:
             "are approximate, and it gives none for Tests 1 and 2. For blur and mnist it names no "
             "kernel; otherwise any kernel but grsecurity gets its mainline figure. Other "
             "hardware and sizes give other slowdowns.",
-            view.guest_notice,
         ],
     )

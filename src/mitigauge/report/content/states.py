@@ -39,11 +39,11 @@ def state_table(view: View) -> Table:
         row
         for role, seen in (("", view.states), (" (controls)", view.control_states))
         for config, boots in seen.items()
-        for row in _rows(view.label(config) + role, config, boots)
+        for row in _rows(view, view.label(config) + role, config, boots)
     ]
     headings = ["Configuration", "In the paper", "Kernel", "PTI", "Retpoline", "Microcode"]
     return make_table(
-        "Table 1. The state seen on the nodes" + view.mark,
+        "Table 1. " * view.repeats_the_paper + "The state seen on the nodes" + view.mark,
         [*headings, "Other mitigations on", ">Nodes", ">Boots"],
         rows,
         [
@@ -54,7 +54,7 @@ def state_table(view: View) -> Table:
     )
 
 
-def _rows(label: str, config: Configuration, boots: Boots) -> list[Row]:
+def _rows(view: View, label: str, config: Configuration, boots: Boots) -> list[Row]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for (node, _), state in boots.items():
         cells = (
@@ -65,7 +65,7 @@ def _rows(label: str, config: Configuration, boots: Boots) -> list[Row]:
             ", ".join(state["mitigations_on"]) or "none",
         )
         alike.setdefault(cells, []).append(node)
-    in_paper = paper().rows.get(config.name, "")
+    in_paper = paper().rows.get(config.name, "") if view.repeats_the_paper else ""
     return [
         Row((label, in_paper, *cells, f"{len(set(nodes)):,}", f"{len(nodes):,}"))
         for cells, nodes in sorted(alike.items())

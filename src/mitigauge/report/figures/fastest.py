@@ -1,7 +1,7 @@
 """Figures 2, 3 and 4: the fastest time of each benchmark, by kernel and configuration."""
 
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -41,7 +41,7 @@ def draw_fastest(view: View, figure: PaperFigure, gaps: list[Gap]) -> Picture | 
     if not timings:
         return None
     kernels = list(dict.fromkeys(config.kernel for config in view.configurations))
-    left = MARGIN + inches(timing.configuration for timing in timings) + 0.25
+    left = MARGIN + inches(name for name, _ in _bars_of(view, timings)) + 0.25
     title = f"Figure {figure.number}. {figure.title}: the fastest of N runs"
     sheet = Sheet(view, title, left + _NARROWEST * len(kernels))
     rows = [row for row in view.comparisons if row.benchmark in figure.benchmarks]
@@ -50,7 +50,8 @@ def draw_fastest(view: View, figure: PaperFigure, gaps: list[Gap]) -> Picture | 
     for benchmark in figure.benchmarks:
         own = [timing for timing in timings if timing.benchmark == benchmark]
         for subject in dict.fromkeys(map(view.subject, own)):
-            _band(view, sheet, left, kernels, [t for t in own if view.subject(t) == subject])
+            bars = _bars_of(view, [t for t in own if view.subject(t) == subject])
+            _band(sheet, left, kernels, subject, bars)
         if not own:
             sheet.filled += 0.3
             sheet.heading(benchmark)
@@ -61,49 +62,68 @@ def draw_fastest(view: View, figure: PaperFigure, gaps: list[Gap]) -> Picture | 
     return sheet.finish(f"figure{figure.number}", " ".join(caption))
 
 
-def _band(view: View, sheet: Sheet, left: float, kernels: list[str], timings: list[Timing]) -> None:
+class _Bar(NamedTuple):
+    """Its length and both of its labels come from these."""
+
+    seconds: float
+    #: The length of the baseline's bar for it.
+    against: float | None = None
+    published: float | None = None
+    is_baseline: bool = False
+
+
+def _bars_of(view: View, timings: list[Timing]) -> dict[tuple[str, str], _Bar]:
+    """By name and kernel. A time that is set against only some of the baseline's runs, as after
+    an interruption, comes with a bar for those."""
+    bars = {}
+    shown = {(t.kernel, t.fastest_seconds) for t in timings if t.is_baseline}
+    for timing in timings:
+        place = timing.configuration, timing.kernel
+        if not (row := view.comparison(timing)):
+            is_grey = timing.is_baseline and bool(view.comparisons)
+            bars[place] = _Bar(timing.fastest_seconds, is_baseline=is_grey)
+            continue
+        against, slowdown = row.baseline_fastest_seconds, view.published(row)
+        if (row.baseline_kernel, against) not in shown:
+            name = f"{row.baseline}, for {row.configuration}"
+            bars[name, timing.kernel] = _Bar(against, is_baseline=True)
+        bars[place] = _Bar(row.fastest_seconds, against, slowdown and against * (1 + slowdown))
+    return bars
+
+
+def _band(
+    sheet: Sheet, left: float, kernels: list[str], title: str, bars: dict[tuple[str, str], _Bar]
+) -> None:
     """One benchmark: a panel a kernel, all on one scale."""
-    names = list(dict.fromkeys(timing.configuration for timing in timings))
+    names = list(dict.fromkeys(name for name, _ in bars))
     sheet.filled += 0.3
-    sheet.heading(view.subject(timings[0]))
+    sheet.heading(title)
     sheet.filled += 0.16 if len(kernels) > 1 else 0
     sheet.row_labels(left - 0.1, names)
     width = (sheet.width - left) / len(kernels)
-    longest = max(max(_fastest(view, t), _published(view, t) or 0) for t in timings)
+    longest = max(max(bar.seconds, bar.published or 0) for bar in bars.values())
     for column, kernel in enumerate(kernels):
         start = left + column * width
         if len(kernels) > 1:
             sheet.row_title(start, kernel or "kernel not named")
-        own = {timing.configuration: timing for timing in timings if timing.kernel == kernel}
-        axes = sheet.row_panel(start, width - _NUMBERS - 0.2, len(names))
-        _bars(view, axes, [own.get(name) for name in names], longest)
-        rows = [view.comparison(own[name]) if name in own else None for name in names]
-        times = [wording.duration(_fastest(view, own[n])) if n in own else "none" for n in names]
+        own = [bars.get((name, kernel)) for name in names]
+        _draw(sheet.row_panel(start, width - _NUMBERS - 0.2, len(names)), own, longest)
+        times = [wording.duration(bar.seconds) if bar else "none" for bar in own]
         sheet.row_labels(start + width - 0.85, times)
-        slowdowns = [wording.percent(row.fastest_slowdown) if row else "" for row in rows]
+        slowdowns = [
+            wording.percent(b.seconds / b.against - 1) if b and b.against else "" for b in own
+        ]
         sheet.row_labels(start + width - 0.2, slowdowns, weight="bold")
     sheet.filled += len(names) * ROW + 0.2
 
 
-def _bars(view: View, axes: Axes, timings: list[Timing | None], longest: float) -> None:
-    for position, timing in enumerate(timings):
-        if timing:
-            colour = GREY if timing.is_baseline and view.comparisons else BLUE
-            axes.barh(position, _fastest(view, timing), height=0.66, color=colour)
-            if published := _published(view, timing):
-                axes.plot(published, position, **_PUBLISHED)
+def _draw(axes: Axes, bars: list[_Bar | None], longest: float) -> None:
+    for position, bar in enumerate(bars):
+        if bar:
+            axes.barh(position, bar.seconds, height=0.66, color=GREY if bar.is_baseline else BLUE)
+            if bar.published:
+                axes.plot(bar.published, position, **_PUBLISHED)
     unit, scale = wording.time_unit(longest)
     axes.set_xlim(0, longest * 1.04)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda seconds, _: f"{seconds * scale:g} {unit}")
-
-
-def _fastest(view: View, timing: Timing) -> float:
-    row = view.comparison(timing)
-    return (row or timing).fastest_seconds
-
-
-def _published(view: View, timing: Timing) -> float | None:
-    row = view.comparison(timing)
-    slowdown = view.published(row) if row else None
-    return row.baseline_fastest_seconds * (1 + slowdown) if row and slowdown else None

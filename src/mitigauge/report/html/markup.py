@@ -33,6 +33,7 @@ def render_page(pictures: list[Picture], **parts: object) -> str:
 def render_markdown(**parts: object) -> str:
     environment = _environment(finalize=_markdown_text)
     environment.filters["code"] = _markdown_code
+    environment.filters["verbatim"] = _Verbatim
     return environment.get_template("summary.md").render(parts)
 
 

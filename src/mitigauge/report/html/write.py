@@ -4,10 +4,15 @@ import re
 from pathlib import Path
 
 from mitigauge import __version__
+from mitigauge.cost.result import Costs
 from mitigauge.report.content import attribution, campaigns, differences, journal, noise, slowdowns
 from mitigauge.report.content.answer import answer
+from mitigauge.report.content.changes import change_table
 from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.cost import cost_section
 from mitigauge.report.content.gaps import Gap, find_gaps
+from mitigauge.report.content.matrix import matrix_table
+from mitigauge.report.content.progress import unfinished
 from mitigauge.report.content.states import state_table
 from mitigauge.report.figures.fastest import draw_fastest
 from mitigauge.report.figures.shares import draw_shares
@@ -16,20 +21,24 @@ from mitigauge.report.html.markup import render_markdown, render_page
 from mitigauge.report.html.sections import sections
 from mitigauge.report.published import paper
 from mitigauge.report.view import View
+from mitigauge.settings.schema import Site
 from mitigauge.stats.result import Result
 from mitigauge.store.study import Study
 
 _MOST_ROWS_ON_TOP, _MOST_ROWS_IN_SUMMARY = 60, 30
 
 
-def write_report(study: Study, result: Result, folder: Path) -> Path:
+def write_report(
+    study: Study, result: Result, folder: Path, site: Site | None = None, costs: Costs | None = None
+) -> Path:
     """Returns the path of the page."""
-    view, page = View(study, result), folder / "report.html"
+    view, page = View(study, result, site), folder / "report.html"
     folder.mkdir(parents=True, exist_ok=True)
     gaps = find_gaps(view)
-    parts = _parts(view, gaps)
+    parts = _parts(view, gaps, costs)
+    planned = paper().figures if view.repeats_the_paper else ()
     with house_style():
-        figures = [(figure, draw_fastest(view, figure, gaps)) for figure in paper().figures]
+        figures = [(figure, draw_fastest(view, figure, gaps)) for figure in planned]
         families = sections(view, gaps, len(view.comparisons) > _MOST_ROWS_ON_TOP)
         share_pictures = draw_shares(view)
     pictures = [*share_pictures, *(picture for _, picture in figures if picture)]
@@ -44,15 +53,16 @@ def write_report(study: Study, result: Result, folder: Path) -> Path:
         sections=families,
     )
     shares = attribution.share_table(view, _MOST_ROWS_IN_SUMMARY)
-    verdicts = slowdowns.leading_table(view, _MOST_ROWS_IN_SUMMARY)
-    summary = render_markdown(**parts, leading=shares if shares.rows else verdicts)
+    tables = shares, matrix_table(view), slowdowns.leading_table(view, _MOST_ROWS_IN_SUMMARY)
+    leading = next((table for table in tables if table.rows), shares)
+    summary = render_markdown(**parts, leading=leading, doubts=slowdowns.doubts(view))
     _write_figures(page, pictures)
     (folder / "summary.md").write_bytes(summary.encode())
     page.write_bytes(html.encode())
     return page
 
 
-def _parts(view: View, gaps: list[Gap]) -> dict[str, object]:
+def _parts(view: View, gaps: list[Gap], costs: Costs | None) -> dict[str, object]:
     settings = differences.machine_table(view)
     return {
         "version": __version__,
@@ -60,6 +70,10 @@ def _parts(view: View, gaps: list[Gap]) -> dict[str, object]:
         "guest_notice": view.guest_notice,
         "compared": bool(view.comparisons),
         "answer": answer(view, gaps),
+        "unfinished": unfinished(view),
+        "matrix": matrix_table(view),
+        "cost": costs and cost_section(costs),
+        "changes": change_table(view),
         "alarms": journal.alarms(view),
         "left_drained": journal.left_drained(view),
         "source_notes": view.study.notes,
@@ -82,7 +96,9 @@ def _parts(view: View, gaps: list[Gap]) -> dict[str, object]:
         "gaps": gaps,
         "history": journal.history(view),
         "recipes": campaigns.recipes(view),
-        "report_command": campaigns.report_command(view),
+        "report_command": campaigns.report_command(view)
+        + " --site S" * bool(view.site)
+        + " --jobs FILE" * bool(costs),
     }
 
 

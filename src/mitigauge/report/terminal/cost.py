@@ -13,12 +13,7 @@ from mitigauge.text import printable
 def print_costs(costs: Costs) -> None:
     console, ranked = Console(), content.ranked(costs)
     for cost in ranked:
-        tables = content.breakdowns(costs, cost) if cost.matched else []
-        for table in (
-            *tables,
-            content.risk_table(costs, cost),
-            content.unmatched_table(costs, cost),
-        ):
+        for table in content.tables(costs, cost):
             print_table(console, table)
     if hints := content.hints(costs):
         say(console, "To count the largest work that is left out:", style="bold")

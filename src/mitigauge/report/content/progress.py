@@ -1,0 +1,43 @@
+"""Says so when a campaign did not do all that it planned."""
+
+from mitigauge.report import wording
+from mitigauge.report.view import View, configuration_of
+from mitigauge.store.documents import Planned
+from mitigauge.store.records import counted
+
+
+def unfinished(view: View) -> list[str]:
+    """One notice for each such campaign."""
+    notices = []
+    stops = [e for e in view.study.events if e["event"] in ("stopped", "resumed", "step")]
+    for plan in view.study.plans:
+        done, planned = _progress(view, plan)
+        if done < planned:
+            several = len(view.study.plans) > 1
+            name = f"Campaign {plan['id']}" if several else "This campaign"
+            # The journal's lines do not name their campaign.
+            was_stopped = stops and stops[-1]["event"] == "stopped" and not several
+            notices.append(
+                f"{name} is incomplete: it has "
+                f"{done:,} of {wording.count(planned, 'planned measurement')}. "
+                + (f"{stops[-1]['text']} " if was_stopped else "")
+                + "To finish it, run: mitigauge run --resume FOLDER"
+            )
+    return notices
+
+
+def _progress(view: View, plan: Planned) -> tuple[int, int]:
+    """A measurement is one benchmark in one configuration and round. A skipped one is done."""
+    done = set()
+    for record in (each for each in view.study.records if each["campaign"] == plan["id"]):
+        names = {m["benchmark"] for m in counted(record)}
+        names |= {m["benchmark"] for m in record["measurements"] if m["status"] == "skipped"}
+        if record["status"] in ("ok", "skipped"):
+            names.update(record["benchmarks"] or [record["check"]])
+        boot = record["round"] or 0, configuration_of(record)
+        done |= {(*boot, name) for name in names.intersection(plan["benchmarks"])}
+    boots = list(map(len, plan["order"])) or [len(plan["configurations"])] * (plan["rounds"] or 1)
+    rows = [row for row in view.comparisons if not row.is_copy]
+    if plan["until_decided"] and rows and all(row.is_settled for row in rows):
+        boots = boots[: max((number for number, *_ in done), default=1)]
+    return len(done), sum(boots) * len(plan["benchmarks"])
