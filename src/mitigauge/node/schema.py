@@ -105,11 +105,23 @@ class Expectation(TypedDict, total=False):
 Values = Dict[str, Any]
 
 
+class Metric(TypedDict):
+    """A figure of merit."""
+
+    unit: str
+    #: "higher" or "lower".
+    better: str
+
+
 class Measurement(TypedDict):
-    """One benchmark on one node or pair, in one boot."""
+    """One benchmark on one node or group of nodes, in one boot."""
 
     benchmark: str
-    #: "n1+n2" for a pair.
+    #: Of a metric: the benchmark whose runs gave it, and the keys of its Metric.
+    metric_of: Optional[str]
+    unit: Optional[str]
+    better: Optional[str]
+    #: "n1+n2" for a pair or a group.
     node: str
     nodes: List[str]
     #: The first node's boot id.
@@ -123,7 +135,7 @@ class Measurement(TypedDict):
     work: Values
     facts: Values
     warnings: List[str]
-    #: Each has `seconds`, `user_seconds` and `system_seconds`.
+    #: Each has `seconds`, `started`, and `user_seconds` and `system_seconds` or a metric's `value`.
     warmups: List[Values]
     runs: List[Values]
 

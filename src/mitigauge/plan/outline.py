@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.plan.layout import Cell
 
@@ -36,7 +37,7 @@ class Outline:
             boot_ids={name: seen["before"]["boot_id"] for name, seen in nodes},
             faults={name: "\n".join(seen["faults"]) for name, seen in nodes if seen["faults"]},
             statuses={
-                (each["benchmark"], tuple(each["nodes"])): each["status"]
+                (asked_as(each), tuple(each["nodes"])): each["status"]
                 for each in record["measurements"]
             },
         )

@@ -54,9 +54,19 @@ def tick(seconds: float) -> str:
 def duration(seconds: float) -> str:
     """Four significant digits, so that a change of 0.1% shows."""
     unit, scale = time_unit(seconds)
-    value = seconds * scale
+    return f"{_four_digits(seconds * scale)} {unit}"
+
+
+def figure(value: float, unit: str) -> str:
+    """A time, or a metric in its own unit."""
+    if unit == "s":
+        return duration(value)
+    return f"{_four_digits(value) if 1e-4 <= value < 1e9 else f'{value:.3e}'} {unit}"
+
+
+def _four_digits(value: float) -> str:
     digits = math.floor(math.log10(abs(float(f"{value:.4g}")))) + 1 if value else 1
-    return f"{value:.{max(0, 4 - digits)}f} {unit}"
+    return f"{value:.{max(0, 4 - digits)}f}"
 
 
 def count(number: int, noun: str) -> str:

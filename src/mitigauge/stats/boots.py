@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from mitigauge.errors import InputError
+from mitigauge.stats.units import SECONDS, Unit, units_of
 from mitigauge.store.study import varies
 
 #: These must agree across a comparison.
@@ -35,6 +36,7 @@ class Cell:
     runs: int
     nodes: int
     boots: int
+    unit: Unit
 
     @property
     def label(self) -> str:
@@ -68,7 +70,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     keys = [name for name in _IDENTITY if name == "benchmark" or varies(runs, name)]
     first = runs.head(1).row(0, named=True)
     constants = {name: pl.lit(first[name]) for name in _IDENTITY if name not in keys}
-    boots = _fastest_of_each_boot(runs, keys)
+    units, boots = units_of(runs), _fastest_of_each_boot(runs, keys)
     cells = (
         boots.group_by(keys)
         .agg(
@@ -89,8 +91,9 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     frame = boots.join(numbers, on=keys).with_columns(
         constants.get("control", pl.col("control")).alias("control")
     )
+    rows = cells.with_columns(**constants).iter_rows(named=True)
     return Boots(
-        tuple(Cell(**row) for row in cells.with_columns(**constants).iter_rows(named=True)),
+        tuple(Cell(**row, unit=units.get(row["benchmark"], SECONDS)) for row in rows),
         frame.select("cell", "node", "boot", "control", "seconds", "runs", "round", "reused")
         # A fixed order makes every later sum, and so the result, the same to the last digit.
         .sort("cell", "node", "boot"),

@@ -84,7 +84,12 @@ class Timing:
     #: What sets this row apart from others of the same names, such as "cpu=Xeon 6248", or "".
     group: str
     is_baseline: bool
+    #: Of a metric, the time for one unit of work.
     fastest_seconds: float
+    #: The same run in its own unit, which for a plain time is "s". Better is "higher" or "lower".
+    value: float
+    unit: str
+    better: str
     runs: int
     nodes: int
     #: Boots of all nodes together.
@@ -109,6 +114,11 @@ class Comparison:
     fastest_seconds: float
     baseline_fastest_seconds: float
     fastest_slowdown: float
+    #: As in Timing.
+    value: float
+    baseline_value: float
+    unit: str
+    better: str
     runs: int
     baseline_runs: int
     #: The nodes and the boots (of all nodes together) behind `slowdown`, controls aside.

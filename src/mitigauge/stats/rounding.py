@@ -9,10 +9,20 @@ from mitigauge.stats.spread import Array, arrays, per_row
 _DIGITS = 3
 
 
-def relative_steps(boots: pl.DataFrame, fastest_a: Array, fastest_b: Array) -> tuple[Array, Array]:
+def relative_steps(
+    boots: pl.DataFrame, fastest_a: Array, fastest_b: Array, is_rate: Array
+) -> tuple[Array, Array]:
     """The last digit's worth as a fraction of each side's time; 0 for finely written times."""
+    written = pl.col("seconds")
+    if is_rate.any():  # The digits that were written are the rate's.
+        power = np.where(is_rate, -1.0, 1.0)
+        fastest_a, fastest_b, written = (
+            fastest_a**power,
+            fastest_b**power,
+            written ** per_row(power),
+        )
     leading = 10 ** np.floor(np.log10(np.minimum(fastest_a, fastest_b)) + 1e-9)
-    scaled = boots.select("comparison", time=pl.col("seconds") / per_row(leading))
+    scaled = boots.select("comparison", time=written / per_row(leading))
     remainders = {}
     for digit in range(_DIGITS):
         steps = pl.col("time") * 10**digit

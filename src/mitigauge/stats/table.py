@@ -65,12 +65,13 @@ class Row:
 def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: float) -> list[Row]:
     size = len(matches)
     is_copy = np.array([_is_copy(match) for match in matches])
+    is_rate = np.array([match.cell.unit.is_rate for match in matches])
     pairing = pair(boots, matches)
     table = _counts(pairing).join(fastest_of_n(pairing.boots, boots), on="comparison")
     counts = arrays(table.drop("left_out_names"), size)
     # 0/0 is how a design that cannot give some spread says so.
     with np.errstate(divide="ignore", invalid="ignore"):
-        steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"])
+        steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"], is_rate)
         estimates = estimate(pairing, counts, steps)
         verdicts = decide(
             estimates, is_copy, counts["boots_b"] / counts["nodes_b"], tolerance, level

@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mitigauge.node.job.metrics import LARGEST, SMALLEST, as_seconds
 from mitigauge.node.schema import Measurement, Platform, Record, State, Values
 from mitigauge.parsing import parse
-from mitigauge.store.study import COLUMNS, LONGEST_SECONDS, NO_BREAK_SPACE, SHORTEST_SECONDS
+from mitigauge.store.study import (
+    COLUMNS,
+    DIRECTIONS,
+    LONGEST_SECONDS,
+    NO_BREAK_SPACE,
+    SHORTEST_SECONDS,
+)
 
 #: What a record has for a node whose state it does not give.
 _NO_STATE = parse(State, {}, fill=True)
@@ -19,8 +26,9 @@ _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
 _OF_MEASUREMENT = (
     *_NAMES,
     *("round", "control", "emulated", "work", "cpu", "release", "mitigations", "microcode"),
+    *("bios", "unit", "better", "started"),
 )
-_OF_RUN = ("seconds", "user_seconds", "system_seconds")
+_OF_RUN = ("seconds", "user_seconds", "system_seconds", "value", "started")
 _NUMBER = (float, int)
 
 
@@ -48,10 +56,16 @@ class RunTable:
             for name, values in zip(_OF_MEASUREMENT, columns, strict=False)
         ).with_columns(names.str.normalize("NFC"))
         owners = np.repeat(np.arange(len(self._counts)), np.array(self._counts, int))
-        return measurements[owners].with_columns(
-            pl.Series(name, [run.get(name) for run in self._runs], pl.Float64, strict=False)
+        own = {
+            name: pl.Series(
+                [run.get(name) for run in self._runs], dtype=COLUMNS[name], strict=False
+            )
             for name in _OF_RUN
-        )
+        }
+        # A run with no time of its own has its job's.
+        started = pl.coalesce(own.pop("started"), "started")
+        value = pl.when(pl.col("better") != "").then(own.pop("value"))
+        return measurements[owners].with_columns(**own, started=started, value=value)
 
     def _counted(self, record: Record) -> Iterator[tuple[tuple[object, ...], list[Values]]]:
         _check_statuses(record)
@@ -64,12 +78,13 @@ class RunTable:
             benchmark, node, boot = each["benchmark"], each["node"], each["boot"] or "unknown"
             if not (benchmark.strip() and node.strip() and boot.strip() and each["runs"]):
                 raise ValueError("a measurement has no benchmark, node, boot or runs")
-            _check_times(each)
+            (_check_values if each["unit"] or each["better"] else _check_times)(each)
             if node not in states:
                 states[node] = _identity(record, nodes_of(each))
             names = record["kernel"], record["configuration"], benchmark, node, boot
             setting = each["control"], record["emulated"], self._work_text(each["work"])
-            yield (*names, record["round"], *setting, *states[node]), each["runs"]
+            rest = each["unit"] or "", each["better"] or "", record["started"]
+            yield (*names, record["round"], *setting, *states[node], *rest), each["runs"]
 
     def _work_text(self, work: Values) -> str:
         key = repr(work)
@@ -126,13 +141,27 @@ def _check_times(measurement: Measurement) -> None:
             raise ValueError(f"{_named(measurement)} has a time of {seconds!r} seconds")
 
 
+def _check_values(measurement: Measurement) -> None:
+    better = measurement["better"] or ""
+    if better not in DIRECTIONS or not measurement["unit"]:
+        raise ValueError(f"{_named(measurement)} lacks its unit, or which way is better")
+    for run in measurement["runs"]:
+        value: Any = run.get("value")
+        is_number = type(value) in _NUMBER and SMALLEST <= value <= LARGEST
+        if not is_number or run.get("seconds") != as_seconds(value, better):
+            raise ValueError(
+                f"{_named(measurement)} has a value of {value!r} and {run.get('seconds')!r} seconds"
+            )
+
+
 def _named(measurement: Measurement) -> str:
     return f"{measurement['benchmark'] or 'no benchmark'} on {measurement['node'] or 'no node'}"
 
 
 def _identity(record: Record, nodes: list[str]) -> tuple[str, ...]:
-    """The CPU, kernel release, mitigations and microcode; of both nodes where a pair's differ."""
-    each = [describe_state(state_of(record, node)) for node in nodes]
+    """The CPU, kernel release, mitigations, microcode and BIOS; each one, where nodes differ."""
+    states = [state_of(record, node) for node in nodes]
+    each = [(*describe_state(s), (s and s["bios"]["version"]) or "") for s in states]
     if len(each) == 1:
         return each[0]
     return tuple(" + ".join(sorted(set(values))) for values in zip(*each, strict=True))

@@ -14,9 +14,9 @@ COLUMNS: dict[str, type[pl.DataType]] = {
     "kernel": pl.String,  # the site's name for it, such as "mainline"
     "configuration": pl.String,
     "benchmark": pl.String,
-    "node": pl.String,  # "n1+n2" for a pair
+    "node": pl.String,  # "n1+n2" for a pair or a group
     "boot": pl.String,  # tells one node's boots apart
-    "seconds": pl.Float64,
+    "seconds": pl.Float64,  # of a metric, the time for one unit of work
     "user_seconds": pl.Float64,  # may be null
     "system_seconds": pl.Float64,  # may be null
     "round": pl.Int64,  # may be null
@@ -33,7 +33,17 @@ COLUMNS: dict[str, type[pl.DataType]] = {
     "plan_baseline": pl.String,
     "plan_tolerance": pl.Float64,  # a fraction; may be null
     "plan_looks": pl.Int64,  # the planned rounds of an --until-decided campaign, else null
+    # A metric's own figure. A plain time has null, "" and "".
+    "value": pl.Float64,
+    "unit": pl.String,
+    "better": pl.String,  # "higher" or "lower"
+    # No verdict rests on these.
+    "started": pl.String,  # ISO 8601
+    "bios": pl.String,  # its version
 }
+DIRECTIONS = ("higher", "lower")
+#: Spellings of the unit of a plain time.
+SECOND = ("s", "sec", "secs", "second", "seconds")
 DEFAULT_BASELINES = ("baseline", "production", "before")
 DEFAULT_TOLERANCE = 0.02
 #: The node, or the boot, of runs that name none. It is the same one in every source.

@@ -10,6 +10,7 @@ import time
 from typing import Dict, Iterator, List
 
 from mitigauge.node.files import write_json
+from mitigauge.node.job import metrics
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
 from mitigauge.node.job.record import give_up, new_record, unmeasured
 from mitigauge.node.schema import JobSpec, Measurement, NodeStates, Record
@@ -132,11 +133,13 @@ def _measure(
         results = coordinator.ask("report")
         for unit in units:
             measurement = unmeasured(benchmark, unit, spec["controls"], "failed", "")
-            measurement.update(results[unit[0]])
+            outcome = results[unit[0]]
+            declared, wall_time = outcome.pop("metrics"), outcome.pop("wall_time")
+            measurement.update(outcome)
             measurement["boot"] = nodes[unit[0]]["before"]["boot_id"]
             for peer in unit[1:]:
                 measurement["warnings"] += results[peer]["warnings"]
-            yield measurement
+            yield from metrics.split(measurement, declared, wall_time)
 
 
 def _turns(units: List[Unit], one_by_one: bool) -> List[List[Unit]]:

@@ -10,6 +10,10 @@ from mitigauge.node.schema import BenchmarkSpec, Heading, Measurement, Record
 FORMAT = 1
 
 
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
 def new_record(heading: Heading) -> Record:
     """`heading` says whose record it is. It counts as failed until the job says otherwise."""
     return {
@@ -18,7 +22,7 @@ def new_record(heading: Heading) -> Record:
         "mitigauge": __version__,
         **heading,
         "job": os.environ.get("SLURM_JOB_ID"),
-        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "started": now(),
         "seconds": 0.0,
         "status": "failed",
         "reason": None,
@@ -35,6 +39,9 @@ def unmeasured(
     """A measurement that has no runs."""
     return {
         "benchmark": spec["benchmark"],
+        "metric_of": None,
+        "unit": None,
+        "better": None,
         "node": "+".join(unit),
         "nodes": list(unit),
         "boot": None,

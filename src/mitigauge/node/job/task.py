@@ -3,16 +3,16 @@
 import contextlib
 import functools
 import importlib
-import itertools
 import math
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Iterator, List, Optional
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
 
 from mitigauge.node.job.load import LoadWatch, warning
+from mitigauge.node.job.record import now
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
-from mitigauge.node.schema import BenchmarkSpec, State, TypedDict, Values
+from mitigauge.node.schema import BenchmarkSpec, Metric, State, TypedDict, Values
 
 if TYPE_CHECKING:
     import socket
@@ -25,7 +25,7 @@ MODULE_ERROR = "MITIGAUGE_MODULE_ERROR"
 
 
 class Outcome(TypedDict, total=False):
-    """The keys of a Measurement that one node fills in."""
+    """The keys of a Measurement that one node fills in, and what it is to be split into."""
 
     status: str
     reason: Optional[str]
@@ -34,6 +34,8 @@ class Outcome(TypedDict, total=False):
     warnings: List[str]
     warmups: List[Run]
     runs: List[Run]
+    metrics: Dict[str, Metric]
+    wall_time: bool
 
 
 def measure(
@@ -71,6 +73,7 @@ def measure(
         sys.excepthook(type(error), error, error.__traceback__)
         measurement.update({"status": "failed", "reason": f"{spec['benchmark']} broke: {error!r}"})
     measurement.update({"work": task.work, "facts": task.facts, "warnings": task.warnings})
+    measurement.update({"metrics": task.metrics, "wall_time": task.wall_time})
     return measurement
 
 
@@ -125,7 +128,8 @@ def _server(spec: BenchmarkSpec, node: str, state: State) -> Iterator[Any]:
 
 def _take(program: Any, task: Task) -> List[Run]:
     with contextlib.closing(program.runs(task)) as source:
-        runs = list(itertools.islice(source, task.total_runs))
+        starts = (now() for _ in range(task.total_runs))
+        runs = [{"started": started, **run} for started, run in zip(starts, source)]
     if len(runs) < task.total_runs:
         raise WorkFailed(f"{task.benchmark} made {len(runs)} of its {task.total_runs} runs.")
     for run in runs:

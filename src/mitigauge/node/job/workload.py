@@ -8,7 +8,7 @@ import subprocess
 from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
 from mitigauge.node.job import mpi, processes, stopwatch
-from mitigauge.node.schema import BenchmarkSpec, State, Values
+from mitigauge.node.schema import BenchmarkSpec, Metric, State, Values
 
 Run = Values
 Environment = Optional[Dict[str, str]]
@@ -60,6 +60,10 @@ class Task:
         self.work: Values = dict(self.sizes, version=spec["version"])
         self.facts: Values = {}
         self.warnings: List[str] = []
+        #: With these, each run has their values by name as its `metrics`.
+        self.metrics: Dict[str, Metric] = {}
+        #: False if the metrics alone are judged.
+        self.wall_time = True
         #: Whether Slurm may start some of the work, which is then no descendant of this process.
         self.may_start_steps = False
         self._mpi = spec["mpi"]

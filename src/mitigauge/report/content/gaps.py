@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
 from mitigauge.report.view import Configuration, View, benchmark_order, configuration_of
@@ -73,7 +74,7 @@ def _measured(records: Iterable[Record]) -> dict[str, set[str]]:
     """The nodes with a timing, by benchmark."""
     done: dict[str, set[str]] = {}
     for measurement in (m for record in records for m in counted(record)):
-        done.setdefault(measurement["benchmark"], set()).update(nodes_of(measurement))
+        done.setdefault(asked_as(measurement), set()).update(nodes_of(measurement))
     return done
 
 
@@ -99,7 +100,7 @@ def _losses(record: Record) -> Iterator[_Loss]:
         yield _Loss(kind, m["benchmark"], config, tuple(nodes_of(m)), m["reason"] or reason)
     if status != "ok":
         kind = SKIPPED if status == "skipped" else FAILED
-        reached = {m["benchmark"] for m in measurements}
+        reached = set(map(asked_as, measurements))
         unreached = [name for name in asked if name not in reached]
         silent = set(nodes).difference(*map(nodes_of, measurements))
         yield from (_Loss(kind, name, config, tuple(nodes), reason) for name in unreached)
@@ -111,6 +112,7 @@ def _losses(record: Record) -> Iterator[_Loss]:
 def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known = {(loss.benchmark, loss.config) for loss in losses}
     known |= {(timing.benchmark, configuration_of(timing)) for timing in view.timings}
+    known |= {(asked_as(m), config) for each in view.measurements.values() for config, m in each}
     wanted = [(name, Configuration(*config)) for *config, name in planned(view.study)]
     reason = "It is in the plan, but has no record."
     return [_Loss(MISSING, *pair, (), reason) for pair in wanted if pair not in known]

@@ -11,6 +11,11 @@ from mitigauge.report.table import Row, Table, make_table
 from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
 
+_RATES = (
+    "The fastest run of a rate is its highest. Its slowdown is the extra time for the same work: "
+    "a fall from 100 to 80 is +25%."
+)
+
 
 def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
     states = {
@@ -18,13 +23,16 @@ def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
         for control, seen in ((False, view.states), (True, view.control_states))
         for config, boots in seen.items()
     }
-    unverified = ("unverified", "")
+    unverified, shown = (
+        ("unverified", ""),
+        set(view.benchmarks if benchmarks is None else benchmarks),
+    )
     rows = [
         _fastest_row(
             view, timing, states.get((configuration_of(timing), timing.is_control), unverified)
         )
         for timing in view.timings
-        if benchmarks is None or timing.benchmark in benchmarks
+        if timing.benchmark in shown
     ]
     against = f", against {view.result.baseline}" if view.comparisons else ""
     return make_table(
@@ -48,6 +56,9 @@ def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
             "Paper: the slowdown published by Prout et al. 2018, on their hardware."
             if any(row.cells[-1] for row in rows)
             else "",
+            _RATES
+            if any(t.better == "higher" for t in view.timings if t.benchmark in shown)
+            else "",
         ],
     )
 
@@ -58,9 +69,9 @@ def _fastest_row(view: View, timing: Timing, state: tuple[str, str]) -> Row:
     if row is None:
         paired = timing.is_baseline or timing.is_control
         role = "" if not view.comparisons else "-" if paired else "no pair"
-        time = wording.duration(timing.fastest_seconds)
+        time = wording.figure(timing.value, timing.unit)
         return Row((*names, time, role, str(timing.runs), *state, ""))
-    numbers = wording.duration(row.fastest_seconds), wording.percent(row.fastest_slowdown)
+    numbers = wording.figure(row.value, row.unit), wording.percent(row.fastest_slowdown)
     return Row(
         (*names, *numbers, str(row.runs), *state, _published(view, row)), "", _unlike(view, row)
     )
@@ -76,7 +87,7 @@ def _unlike(view: View, row: Comparison) -> tuple[str, ...]:
     notes = [caveat.text for caveat in row.warnings if caveat.kind == Kind.UNEQUAL_RUNS]
     if shown and row.baseline_fastest_seconds not in shown:
         notes.append(
-            f"Against {wording.duration(row.baseline_fastest_seconds)}, the fastest of the "
+            f"Against {wording.figure(row.baseline_value, row.unit)}, the fastest of the "
             f"{wording.count(row.baseline_runs, 'run')} of {row.baseline} that match these."
         )
     return tuple(notes)
@@ -117,7 +128,8 @@ def verdict_table(view: View, rows: list[Comparison]) -> Table:
         [
             f"Slower: the whole interval is above {limit}. Ok: it is all below. Fastest: the "
             "slowdown of the fastest of N runs"
-            + (", which is the paper's figure." if view.repeats_the_paper else ".")
+            + (", which is the paper's figure." if view.repeats_the_paper else "."),
+            _RATES if any(row.better == "higher" for row in rows) else "",
         ],
     )
 

@@ -18,6 +18,9 @@ class Split(NamedTuple):
     system_seconds: float
 
 
+_NO_EXTRAS = ("seconds", "value", "started", *Split._fields)
+
+
 def splits(view: View) -> dict[Timing, Split]:
     """Of each timing's fastest run, where it has them."""
     names = ["benchmark", "kernel", "configuration", "seconds"]
@@ -62,7 +65,7 @@ def extras_table(view: View, benchmarks: list[str]) -> Table:
     rows = [
         Row((view.subject(timing, with_kernel=True), timing.configuration, wording.value(extras)))
         for timing, (_, run) in view.fastest_runs(benchmarks).items()
-        if (extras := {key: run[key] for key in run if key not in ("seconds", *Split._fields)})
+        if (extras := {key: run[key] for key in run if key not in _NO_EXTRAS})
     ]
     title = f"Rates and counters of the fastest run{view.mark}"
     return make_table(title, ["Benchmark", "Configuration", "Recorded"], rows)

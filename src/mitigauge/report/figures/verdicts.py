@@ -56,7 +56,8 @@ def pages(view: View, benchmarks: list[str]) -> Iterator[list[_Panel]]:
     """Panels in batches that fit a printed page. With nothing compared, benchmarks share one."""
     if not view.comparisons:
         own = [timing for timing in view.timings if timing.benchmark in benchmarks]
-        yield from ([panel] for panel in _cut(own))
+        for unit in dict.fromkeys((timing.unit, timing.better) for timing in own):
+            yield from ([panel] for panel in _cut([t for t in own if (t.unit, t.better) == unit]))
         return
     page: list[_Panel] = []
     for panel in (panel for name in benchmarks for panel in _panels(view, name)):
@@ -92,7 +93,9 @@ def draw_verdicts(
     timings = [timing for panel in panels for timing in panel]
     left = MARGIN + inches(_row_label(view, timing) for timing in timings) + 0.25
     split_width = _SPLIT if any(timing in splits for timing in timings) else 0
-    what = "slowdown, boot by boot" if view.comparisons else "time, boot by boot"
+    what = (
+        "slowdown, boot by boot" if view.comparisons else f"{_quantity(timings[0])}, boot by boot"
+    )
     sheet = Sheet(view, f"{title}: {what}", left + 3 + _NUMBERS + split_width)
     sheet.legend(_keys(view, timings, bool(split_width)), columns=9)
     right = sheet.width - _NUMBERS - split_width - MARGIN
@@ -104,6 +107,10 @@ def draw_verdicts(
             _cpu_times(axes, [splits.get(t) for t in panel], as_shares=not view.comparisons)
         sheet.filled += len(panel) * ROW + 0.2
     return sheet.finish(name, _caption(view, bool(split_width)))
+
+
+def _quantity(timing: Timing) -> str:
+    return "time" if timing.unit == "s" else f"{timing.unit} ({timing.better} is better)"
 
 
 def _row_label(view: View, timing: Timing) -> str:
@@ -126,8 +133,9 @@ def _draw_panel(view: View, sheet: Sheet, panel: _Panel, left: float, right: flo
         )
     else:
         _times(view, axes, panel)
-        numbers = [wording.duration(timing.fastest_seconds) for timing in panel]
-    sheet.row_labels(right + (0.65 if any(rows) else 0.85), numbers, weight="bold")
+        numbers = [wording.figure(timing.value, timing.unit) for timing in panel]
+    edge = 0.65 if any(rows) else max(0.85, inches(numbers) + 0.2)
+    sheet.row_labels(right + edge, numbers, weight="bold")
     axes.hlines(range(len(panel)), *axes.get_xlim(), color="#eef1f4", linewidth=0.6, zorder=0)
 
 
@@ -218,15 +226,18 @@ def _boots(row: Comparison, of_baseline: bool, position: int) -> pl.DataFrame:
 
 
 def _times(view: View, axes: Axes, panel: _Panel) -> None:
-    """With nothing to compare, the dots are plain times."""
+    """With nothing to compare, the dots are plain times, or values in the panel's one unit."""
+    best = pl.col("seconds").min()
     dots = pl.concat(
         _runs_of(view, timing)
         .group_by("node", "boot", maintain_order=True)
-        .agg(x=pl.col("seconds").min())
+        .agg(x=1 / best if timing.better == "higher" else best)
         .select("x", row=pl.lit(position), kind=pl.lit(0))
         for position, timing in enumerate(panel)
     )
     _time_axis(axes, float(dots["x"].to_numpy().max()), ticks=6)
+    if panel[0].unit != "s":
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}")
     _scatter(view, axes, dots)
 
 

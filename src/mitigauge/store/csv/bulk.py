@@ -11,7 +11,7 @@ from mitigauge.store.csv import header as layout
 from mitigauge.store.csv.values import BadCell, plain_numbers, tidy, typed
 
 #: These differ from row to row. Every other column repeats a few spellings.
-_TIMES = ("seconds", "user_seconds", "system_seconds")
+_TIMES = ("seconds", "user_seconds", "system_seconds", "value")
 
 
 def plain_table(file: BinaryIO, path: Path) -> pl.DataFrame | None:
@@ -30,12 +30,17 @@ def plain_table(file: BinaryIO, path: Path) -> pl.DataFrame | None:
         if is_joined or cells["is_blank"].any():
             cells = cells.filter(~pl.col("is_header") & ~pl.col("is_blank"))
         # Each joined file may write its numbers in its own way, so none may vouch for another.
-        if is_joined and plain_numbers(cells["seconds"], header.separator) is None:
+        numbers = (cells[name] for name in ("seconds", "value") if name in header.positions)
+        if is_joined and any(plain_numbers(each, header.separator) is None for each in numbers):
             return None
         if not (height := cells.height):
             return None
-        columns = (_column(cells.drop_in_place(name), header) for name in header.positions)
-        return pl.select(pl.int_range(height).alias("row"), *chain(*columns))
+        given = [cells.drop_in_place(name) for name in layout.FIGURE if name in header.positions]
+        filled = [each.cast(pl.String) for each in given if each.null_count() < height]
+        figures = typed(tidy(pl.DataFrame(filled or given[0].cast(pl.String))), header.separator)
+        others = (name for name in header.positions if name not in layout.FIGURE)
+        columns = (_column(cells.drop_in_place(name), header) for name in others)
+        return pl.select(pl.int_range(height).alias("row"), *figures, *chain(*columns))
     except (pl.exceptions.PolarsError, BadCell):
         # A bad cell may be another header or a note. If not, reading by line finds its place.
         return None

@@ -9,8 +9,13 @@ from mitigauge.errors import InputError
 from mitigauge.store.study import COLUMNS
 
 #: A person's own column called "cpu" or "release" seldom means what these do.
-HEADINGS = {name: name for name in COLUMNS} | {"cpu": "cpu_model", "release": "kernel_release"}
-REQUIRED = ("configuration", "benchmark", "seconds")
+HEADINGS = {name: name for name in COLUMNS} | {
+    "cpu": "cpu_model",
+    "release": "kernel_release",
+    "bios": "bios_version",
+}
+#: A row has the first, or else the other three.
+FIGURE = ("seconds", "value", "unit", "better")
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 1000
@@ -35,12 +40,12 @@ class Header:
 
 def parse_header(line: str, place: str) -> Header | None:
     """None if the line is not a header."""
-    if "seconds" not in line.lower():
+    if "seconds" not in (lower := line.lower()) and "value" not in lower:
         return None
     for separator in SEPARATORS:
         cells = _cells(line, separator)
         names = _names(cells)
-        if all(name in names for name in REQUIRED):
+        if not _missing(names):
             if len(names) > MAX_COLUMNS:
                 raise InputError(
                     f"{place}: {len(names):,} columns; the limit is {MAX_COLUMNS:,}. "
@@ -53,6 +58,11 @@ def parse_header(line: str, place: str) -> Header | None:
                     )
             return Header(separator, cells, {n: i for i, n in enumerate(names) if n})
     return None
+
+
+def _missing(names: list[str | None]) -> list[str]:
+    figure = "value" if "value" in names else "seconds"
+    return [name for name in ("configuration", "benchmark", figure) if name not in names]
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -82,7 +92,7 @@ def no_header(start: bytes, path: Path) -> InputError:
     """Names the line that comes nearest to being one."""
     missing, number = min(
         (
-            ([name for name in REQUIRED if name not in _names(_cells(line, separator))], number)
+            (_missing(_names(_cells(line, separator))), number)
             for number, line in enumerate(_first_lines(start)[:50], 1)
             for separator in SEPARATORS
         ),
@@ -91,5 +101,5 @@ def no_header(start: bytes, path: Path) -> InputError:
     return InputError(
         f"{path}, line {number}: no column is called {' or '.join(missing)}. A CSV file needs a "
         f"header with configuration, benchmark and seconds in its first {MAX_TITLE_LINES:,} lines, "
-        "and should have node and boot."
+        "and should have node and boot. A rate has value, unit and better in place of seconds."
     )

@@ -2,8 +2,16 @@
 
 import polars as pl
 
-from mitigauge.store.csv.header import FORMULA, HEADINGS
-from mitigauge.store.study import COLUMNS, LONGEST_SECONDS, NO_BREAK_SPACE, SHORTEST_SECONDS
+from mitigauge.node.job.metrics import LARGEST, SMALLEST
+from mitigauge.store.csv.header import FIGURE, FORMULA, HEADINGS
+from mitigauge.store.study import (
+    COLUMNS,
+    DIRECTIONS,
+    LONGEST_SECONDS,
+    NO_BREAK_SPACE,
+    SECOND,
+    SHORTEST_SECONDS,
+)
 
 _NAMES = ("configuration", "benchmark", "node", "boot")
 # Spreadsheets translate TRUE and FALSE.
@@ -13,6 +21,7 @@ _NO = ("no", "n", "false", "f", "0", "0.0", "", "falsch", "faux", "falso", "onwa
 # Colour codes, the padding of fixed-width exports, and marks from web pages and joined files.
 _INVISIBLE = r"\x1b\[[0-9;]*m|[\x00\x1a\u200b\u200e\u200f\ufeff]"
 _GROUPED = r"^\+?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
+_TIME_UNIT = r"(?i)^((n|u|µ|μ|m|nano|micro|milli)?(s|secs?|seconds?)|min(ute)?s?|h|hrs?|hours?)$"
 _EITHER_WAY = r"^\+?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -44,8 +53,11 @@ def _spellings(column: pl.Series) -> pl.Series:
 
 def typed(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
     """Raises BadCell for the first cell of a column that cannot be read."""
-    columns = [_seconds(cells["seconds"], separator)] if "seconds" in cells.columns else []
-    for column in cells.drop("seconds", "line", strict=False):
+    if {"value", "unit"}.intersection(cells.columns):
+        columns = _figures(cells, separator)
+    else:
+        columns = [_seconds(cells["seconds"], separator)] if "seconds" in cells.columns else []
+    for column in cells.drop(*FIGURE, "line", strict=False):
         kind = COLUMNS[column.name]
         if column.name in _NAMES:
             columns += _names(column)
@@ -114,14 +126,57 @@ def _extras(column: pl.Series) -> pl.Series:
 def plain_numbers(column: pl.Series, separator: str) -> pl.Series | None:
     """None if they may be written otherwise than with a plain decimal point."""
     numbers = column.cast(pl.Float64, strict=False)
-    return None if numbers.has_nulls() or separator == ";" else numbers
+    return None if numbers.null_count() > column.null_count() or separator == ";" else numbers
 
 
-def _seconds(column: pl.Series, separator: str) -> pl.Series:
-    if (seconds := plain_numbers(column, separator)) is None:
-        seconds = _local_numbers(column, separator)
+def _numbers(column: pl.Series, separator: str) -> pl.Series:
+    plain = plain_numbers(column, separator)
+    return _local_numbers(column, separator) if plain is None else plain
+
+
+def _figures(cells: pl.DataFrame, separator: str) -> list[pl.Series]:
+    """The columns of FIGURE. A person's own `value` beside `seconds` has no `better`."""
+    nothing = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
+    given = (cells.get_column(name, default=nothing).alias(name) for name in FIGURE)
+    seconds, value, unit, better = (column.replace("", None) for column in given)
+    is_metric = value.is_not_null() & (seconds.is_null() | better.is_not_null())
+    if "seconds" not in cells.columns:
+        _refuse(value.is_null(), value, ". Fill it in, or remove the row.")
+    has_unit = value.is_null() & seconds.is_not_null() & unit.is_not_null()
     _refuse(
-        ~seconds.is_between(SHORTEST_SECONDS, LONGEST_SECONDS).fill_null(False),
+        has_unit & ~unit.str.contains(_TIME_UNIT),
+        unit,
+        ", which is no time, but the number is under seconds. Put it in a column called value, "
+        "and write higher or lower in one called better.",
+    )
+    _refuse(is_metric & unit.is_null(), unit, ". Give the unit of the value, such as GFLOP/s.")
+    direction = better.str.to_lowercase()
+    unclear = is_metric & ~direction.is_in(DIRECTIONS).fill_null(False)
+    _refuse(unclear, better, ". Write higher for a rate, or lower for a time.")
+    values = _numbers(value.set(~is_metric, None), separator)
+    _refuse(
+        is_metric & ~values.is_between(SMALLEST, LARGEST).fill_null(False),
+        value,
+        ", but a value is a number above zero (from 1e-24 to 1e24). Correct it, or remove the row.",
+    )
+    times = _seconds(seconds.set(is_metric, None), separator, ~is_metric)
+    # Times in another unit keep it, so that milliseconds are never set against seconds.
+    is_other = has_unit & ~unit.str.to_lowercase().is_in(SECOND).fill_null(True)
+    figures = pl.select(
+        value=pl.when(is_other).then(times).otherwise(values),
+        unit=pl.when(is_metric | is_other).then(unit).otherwise(pl.lit("")),
+        better=pl.when(is_metric)
+        .then(direction)
+        .otherwise(pl.when(is_other).then(pl.lit("lower"))),
+        seconds=pl.when(direction == "higher", is_metric).then(1 / values).otherwise(values),
+    )
+    return list(figures.with_columns(pl.col("seconds").fill_null(times)).fill_null(""))
+
+
+def _seconds(column: pl.Series, separator: str, is_needed: pl.Series | bool = True) -> pl.Series:
+    seconds = _numbers(column, separator)
+    _refuse(
+        ~seconds.is_between(SHORTEST_SECONDS, LONGEST_SECONDS).fill_null(False) & is_needed,
         column,
         ", but a time is a number above zero (from 1e-12 to 1e12). Correct it, or remove the row.",
     )
@@ -152,6 +207,6 @@ def _local_numbers(column: pl.Series, separator: str) -> pl.Series:
         either_way & ((has_comma & (not comma_is_decimal)) | (~has_comma & (not point_is_decimal))),
         column,
         ", where the mark could be a decimal mark or a thousands mark. "
-        "Save the times with a decimal point and no thousands marks.",
+        "Save the numbers with a decimal point and no thousands marks.",
     )
     return plain.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

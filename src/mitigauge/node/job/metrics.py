@@ -1,0 +1,63 @@
+"""Figures of merit. Each becomes a measurement of its own, named BENCHMARK.METRIC."""
+
+from typing import Any, Dict, List, Optional
+
+from mitigauge.node.schema import Measurement, Metric, Values
+
+#: Wider than the range of times, since a rate may be in bytes or operations a second.
+SMALLEST, LARGEST = 1e-24, 1e24
+
+
+def as_seconds(value: float, better: str) -> float:
+    """The time for one unit of work, so that a slowdown is the extra time for the same work."""
+    return 1 / value if better == "higher" else value
+
+
+def fault(name: str, found: Any) -> Optional[str]:
+    """Why what a run gave, as text or as a number, is no figure of merit."""
+    if found is None:
+        return f"gave no {name}"
+    try:
+        if SMALLEST <= float(found) <= LARGEST:
+            return None
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return f"gave {str(found)[:60]!r} for {name}, which must be a number above zero"
+
+
+def split(
+    measurement: Measurement, metrics: Dict[str, Metric], wall_time: bool = True
+) -> List[Measurement]:
+    """The measurement, unless it is judged by its metrics alone, and one more for each metric.
+
+    It takes the key `metrics` out of each run: the values by name. One bad value fails them all.
+    """
+    runs = measurement["warmups"] + measurement["runs"]
+    found = [run.pop("metrics", {}) for run in runs]
+    if measurement["status"] != "ok" or not metrics:
+        return [measurement]
+    for number, values in enumerate(found, 1):
+        for why in filter(None, (fault(name, values.get(name)) for name in metrics)):
+            reason = f"Run {number} of {measurement['benchmark']} on {measurement['node']} {why}."
+            measurement.update({"status": "failed", "reason": reason, "warmups": [], "runs": []})
+            return [measurement]
+    parts, warmups = [measurement] * wall_time, len(measurement["warmups"])
+    for name, metric in metrics.items():
+        own = [_run(run, float(values[name]), metric) for run, values in zip(runs, found)]
+        part = measurement.copy()
+        part["benchmark"] = f"{measurement['benchmark']}.{name}"
+        part["metric_of"] = measurement["benchmark"]
+        part["unit"], part["better"] = metric["unit"] or "(no unit)", metric["better"]
+        part["warmups"], part["runs"] = own[:warmups], own[warmups:]
+        parts.append(part)
+    return parts
+
+
+def _run(timed: Values, value: float, metric: Metric) -> Values:
+    seconds = as_seconds(value, metric["better"])
+    return {"value": value, "seconds": seconds, "started": timed.get("started")}
+
+
+def asked_as(measurement: Measurement) -> str:
+    """The name under which the plan has it."""
+    return measurement.get("metric_of") or measurement["benchmark"]
