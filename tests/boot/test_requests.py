@@ -56,6 +56,7 @@ def test_the_command_gets_the_boot_and_no_shell_or_environment(node, monkeypatch
     assert (first, last) == ("quiet", "mitigauge=mg_mainline_microcode_b")
     assert "pti=off" in switches
     assert "dis_ucode_ldr" not in switches
+    assert {"mitigations", "nopti", "dis_ucode_ldr"} <= set(sent.pop("drops"))
     assert sent == {
         "node": os.uname().nodename.split(".")[0],
         "feature": "mg_mainline_microcode_b",

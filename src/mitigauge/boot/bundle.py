@@ -85,12 +85,20 @@ def description(site: Site) -> dict[str, Any]:
         "slurm_bin": site.slurm.bin,
         "restore_minutes": site.limits.restore_minutes,
         "lustre": bool(site.paths.lustre_scratch),
-        "revisions": {
-            entry.cpu: {"old": int(entry.old, 16), "new": int(entry.new, 16)}
-            for entry in site.microcode
-        },
+        "revisions": _revisions(site),
         "boots": _boots(site),
     }
+
+
+def _revisions(site: Site) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for row in site.microcode:
+        table = {"old": int(row.old, 16), "new": int(row.new, 16)}
+        if row.cpu in found:
+            found[row.cpu].setdefault("others", []).append(table)
+        else:
+            found[row.cpu] = table
+    return found
 
 
 def _boots(site: Site) -> dict[str, dict[str, Any]]:

@@ -97,7 +97,8 @@ def _how(folder: Folder, label: str) -> str:
         f"these arguments: {' '.join([*boot.arguments, *mark])}" * bool(boot.arguments),
     ]
     if listed := ", ".join(filter(None, parts)):
-        return f" into {label}, with {listed}"
+        without = f"without {' '.join(boot.removes)} and " * bool(boot.removes)
+        return f" into {label}, {without}with {listed}"
     return " as usual."
 
 

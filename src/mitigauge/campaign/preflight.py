@@ -132,10 +132,12 @@ def _to_attribute(campaign: Campaign, seen: Readings) -> Iterator[Finding]:
 
 def _of_state(folder: Folder, state: State) -> Iterator[Finding]:
     site, cpu, revision = folder.site, state["cpu"]["signature"], state["microcode"]
-    yield Finding("ok", f"Linux {state['kernel']} on CPU {cpu} with microcode {revision}.")
+    with_microcode = f" with microcode {revision}" * bool(revision)
+    named = cpu or state["cpu"]["name"] or state["architecture"]
+    yield Finding("ok", f"Linux {state['kernel']} on CPU {named}{with_microcode}.")
     wanted = [folder.booted(label) for label in folder.plan.labels]
-    row = next((row for row in site.microcode if row.cpu == cpu), None)
-    if row is None and any("microcode" in each.expectation for each in wanted):
+    row = site.microcode_of(cpu, revision)
+    if cpu and row is None and any("microcode" in each.expectation for each in wanted):
         hint = f'Add a [[microcode]] table with cpu = "{cpu}".'
         yield Finding("error", "The site file has no revisions for this CPU.", hint)
     is_tried = any(each.microcode == "new" and not each.flavour for each in wanted)

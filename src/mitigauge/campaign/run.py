@@ -61,6 +61,9 @@ def refuse_if_late(campaign: Campaign, deadline: float | None) -> None:
         return
     planned = campaign.estimate()
     needed = planned.discovery_seconds + 1.1 * planned.round_seconds + planned.boot_seconds
+    if planned.is_manual:
+        # The reboots fall between the commands, outside this deadline.
+        needed = 1.1 * (planned.round_seconds - planned.steps_a_round * planned.boot_seconds)
     if needed > (left := deadline - time.time()):
         raise InputError(
             f"One round and the final reboot need about {needed / 60:.0f} minutes, and the "

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from mitigauge.cluster import controller
+from mitigauge.cluster import controller, registration
 from mitigauge.cluster.finding import SLURM_CONFIG, Finding
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.remote import readiness as remote
@@ -63,6 +63,7 @@ def findings(
         found += remote.findings(site, slurm, config, nodes)
     elif reboots:
         found += controller.rights(slurm, config)
+    found += registration.findings(site, config, wanted, nodes)
     if text := rival(queue, plan.nodes):
         found.append(Finding("error", text))
     # Slurm's trial fails on a node that is only booting.

@@ -21,6 +21,7 @@ from mitigauge.node.state.verify import verify_production
 from mitigauge.plan.expectations import of_production
 from mitigauge.plan.folder import Folder
 from mitigauge.settings import mitigations
+from mitigauge.settings.production import usual_arguments
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import fold_nodes
 from mitigauge.slurm import reboot
@@ -70,10 +71,10 @@ def _faults(site: Site, order: Order, name: str, state: State) -> list[str]:
     if name in order.expectations:
         return production.faults(order, name, state)
     # With no earlier state to compare with, only what surely weakens a boot can count.
-    usual = set(map(spelled, site.boot.base_arguments))
+    usual = usual_arguments(site.boot)
     added = [word for word in (state["cmdline"] or "").split() if spelled(word) not in usual]
     left = mitigations.switching_off(added) + [word for word in added if word == "dis_ucode_ldr"]
-    is_protected = not mitigations.weakening(site.boot.base_arguments)
+    is_protected = not mitigations.weakening(usual)
     found = verify_production(state).faults if is_protected else []
     return found + production.booted_with(name, left + labels(state["cmdline"]))
 

@@ -35,6 +35,10 @@ class Settings(TypedDict):
     numa_nodes: Optional[int]
     transparent_hugepages: Optional[str]
     hugepages: Optional[int]
+    #: Both are "none" where the kernel has none, and None in records of the first release.
+    idle_driver: Optional[str]
+    #: The names of those that are enabled, shallowest first: "POLL C1 C6".
+    c_states: Optional[str]
 
 
 class Platform(TypedDict):
@@ -87,6 +91,8 @@ class Expectation(TypedDict, total=False):
     locked: List[str]
     #: The revision for each CPU signature.
     microcode: Dict[str, str]
+    #: In its place, where a signature has several platforms and the node's is not known.
+    microcode_choices: Dict[str, List[str]]
     #: "old" or "new".
     microcode_role: str
     #: A glob for `uname -r`.
@@ -94,6 +100,7 @@ class Expectation(TypedDict, total=False):
     flags_absent: List[str]
     #: Words that must be on the kernel's command line.
     arguments: List[str]
+    arguments_absent: List[str]
     bios: Bios
     #: The same kernel and lines as this state, apart from `changed`.
     like: State

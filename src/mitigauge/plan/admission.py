@@ -4,9 +4,10 @@ from mitigauge.attribution.nodes import unlike_nodes
 from mitigauge.node.arguments import among, labels, name_of, spelled
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import expectations
+from mitigauge.plan import expectations, hardware
 from mitigauge.plan.folder import Folder
 from mitigauge.settings.mitigations import catalogue, switching_off, weakening
+from mitigauge.settings.production import usual_arguments
 
 
 def production_boots(
@@ -14,8 +15,11 @@ def production_boots(
 ) -> tuple[dict[str, State], dict[str, str]]:
     """The states that can stand for their node's production boot; and why others cannot be used."""
     good, refused, before = {}, {}, folder.production_states()
+    wanted = [folder.booted(label) for label in folder.plan.labels]
     for node, state in states.items():
-        if side and (label := labels(state["cmdline"])):
+        if why := hardware.why_unfit(folder.site, wanted, state):
+            refused[node] = why
+        elif side and (label := labels(state["cmdline"])):
             refused[node] = f"It was booted as {label[0]}. Reboot it as usual."
         elif (
             side == "after"
@@ -26,12 +30,18 @@ def production_boots(
         elif side:
             good[node] = state
         elif is_manual:
-            if not any(rule(folder, state) for rule in (_weakening, _has_update, _other_boot)):
+            rules = (_weakening, _missing, _has_update, _other_boot)
+            if not any(rule(folder, state) for rule in rules):
                 good[node] = state
         elif words := _weakening(folder, state):
             refused[node] = (
                 f"Its production boot has {' '.join(words)}. Reboot it; or, if that is how the "
-                "site runs, add them to boot.base_arguments."
+                "site runs, add them to boot.production_arguments."
+            )
+        elif words := _missing(folder, state):
+            refused[node] = (
+                f"boot.production_arguments has {' '.join(words)}, and its production boot has "
+                "not. Correct the site file, or leave this node out."
             )
         elif words := _lacking(folder, state):
             refused[node] = (
@@ -76,8 +86,13 @@ def _words(state: State) -> list[str]:
 
 def _weakening(folder: Folder, state: State) -> list[str]:
     """Only what is surely off: a site may well run with `tsx=on` or `spectre_v2=retpoline`."""
-    usual = set(map(spelled, folder.site.boot.base_arguments))
+    usual = usual_arguments(folder.site.boot)
     return [word for word in switching_off(_words(state)) if spelled(word) not in usual]
+
+
+def _missing(folder: Folder, state: State) -> list[str]:
+    declared = folder.site.boot.production_arguments
+    return [word for word in declared if not among(state["cmdline"], [word])]
 
 
 def _lacking(folder: Folder, state: State) -> list[str]:

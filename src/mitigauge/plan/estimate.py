@@ -28,6 +28,8 @@ class Estimate:
     total_seconds: float
     #: The boots of one node that an attribution begins with.
     discovery_seconds: float = 0
+    #: Whether a person does the reboots.
+    is_manual: bool = False
 
 
 def estimate(
@@ -35,7 +37,7 @@ def estimate(
 ) -> Estimate:
     """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
     planned = plan.configurations[:1] if plan.design == "flash" else plan.configurations
-    reboots = site.reboots and bool(booted(site, planned[0]).features)
+    reboots = not site.is_local and bool(booted(site, planned[0]).features)
     waves = -(-len(plan.nodes) // (site.slurm.max_reboots or len(plan.nodes)))
     boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves * reboots
     groups = layout.groups(plan.nodes, site.slurm.nodes_per_job, plan.controls)
@@ -52,6 +54,7 @@ def estimate(
         round_seconds=each * (boot + work),
         total_seconds=discovery + steps * (boot + work) + boot,
         discovery_seconds=discovery,
+        is_manual=not site.reboots,
     )
 
 

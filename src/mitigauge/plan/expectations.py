@@ -26,8 +26,10 @@ def of_node(
         wanted = of_switched_boot(production, boot, planned.expectation["changed"])
         return wanted | {"configuration": planned.label}
     expectation = boot.expectation | {"configuration": planned.label}
-    if boot.own_arguments:
-        expectation["arguments"] = list(boot.own_arguments)
+    if words := [*boot.own_arguments, *boot.inherits]:
+        expectation["arguments"] = words
+    if boot.removes:
+        expectation["arguments_absent"] = list(boot.removes)
     if production is None or not boot.features or not is_like_production(boot):
         return expectation
     if boot.microcode == "new":
@@ -45,9 +47,13 @@ def is_like_production(boot: Configuration) -> bool:
 def what_an_update_changed(before: State, after: State) -> list[str]:
     """The parts of a node's state that differ between two of its production boots."""
 
+    # The first release did not record these.
+    unknown = () if before["settings"].get("idle_driver") else ("idle_driver", "c_states")
+
     def parts(state: State) -> dict[str, object]:
         lines = {name: lasting(text) for name, text in state["vulnerabilities"].items()}
-        keys = ("bios", "microcode", "kernel", "settings")
-        return {key: state.get(key) for key in keys} | {"mitigations": lines}
+        settings = {key: value for key, value in state["settings"].items() if key not in unknown}
+        named = {key: state.get(key) for key in ("bios", "microcode", "kernel")}
+        return named | {"settings": settings, "mitigations": lines}
 
     return [key for key, value in parts(before).items() if parts(after)[key] != value]

@@ -11,8 +11,15 @@ from mitigauge.attribution.nodes import require_boots
 from mitigauge.errors import InputError
 from mitigauge.node.job.worker import node_name
 from mitigauge.plan.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
-from mitigauge.settings.configurations import Configuration, default_names, resolve, switched
+from mitigauge.settings.configurations import (
+    Configuration,
+    default_names,
+    recipes,
+    resolve,
+    switched,
+)
 from mitigauge.settings.mitigations import ALL_OFF, switched_boots
+from mitigauge.settings.production import overriding
 from mitigauge.settings.protocols import protocol
 from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.tables import choices
@@ -92,6 +99,9 @@ def booted(site: Site, each: PlannedConfiguration) -> Configuration:
 
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
     """What is wrong, and what to do."""
+    boots = [booted(site, each) for each in plan.configurations]
+    if why := _why_not_allowed(site, boots) or _why_defeated(site, boots):
+        return why
     weakened = [each.label for each in plan.configurations if booted(site, each).weakened]
     if weakened and site.is_remote and not site.slurm.dedicated:
         return (
@@ -107,7 +117,7 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
             "Set slurm.reservation in the site file, or slurm.dedicated = true if nobody else "
             "uses these nodes.",
         )
-    if site.reboots and site.boot.method == "kexec":
+    if site.uses_kexec:
         is_new = {each.label: booted(site, each).microcode == "new" for each in plan.configurations}
         for first, then in pairwise(label for labels in plan.order for label in labels):
             if is_new[first] and not is_new[then]:
@@ -115,6 +125,34 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
                     f"{then} would follow {first}, and kexec cannot lower the microcode.",
                     'Set boot.method to "grub" or "command" in the site file.',
                 )
+    return None
+
+
+def _why_not_allowed(site: Site, boots: list[Configuration]) -> tuple[str, str] | None:
+    """An attribution's boots are allowed by boot.attribute."""
+    named = [each.name for each in boots if each.features and each.name in recipes(site)]
+    outside = [name for name in dict.fromkeys(named) if not site.allows(name)]
+    if not outside:
+        return None
+    allowed = ", ".join(dict.fromkeys(["production", *(site.boot.allow or ())]))
+    install = (
+        " Then install the bundle again (mitigauge site bundle), and give Slurm the new lines of "
+        "mitigauge site slurm-config."
+    )
+    return (
+        f"Site {site.name} may not boot {', '.join(outside)}: boot.allow admits only {allowed}.",
+        "Choose among those with --configuration, or add to boot.allow in the site file."
+        + install * (site.reboots and not site.is_remote),
+    )
+
+
+def _why_defeated(site: Site, boots: list[Configuration]) -> tuple[str, str] | None:
+    for each in boots:
+        if words := " ".join(overriding(site.boot, each.arguments)):
+            return (
+                f"boot.base_arguments puts {words} into every boot, and it defeats {each.label}.",
+                f"If production has {words}, move it to boot.production_arguments.",
+            )
     return None
 
 

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import cast
 
 from mitigauge.errors import InputError
-from mitigauge.node.arguments import spelled
+from mitigauge.node.arguments import name_of, spelled
 from mitigauge.node.schema import Expectation
 from mitigauge.paths import DATA
+from mitigauge.settings import production
 from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import (
     ALL_OFF,
@@ -42,6 +43,9 @@ class Configuration:
     removes_flags: tuple[str, ...] = ()
     #: Those of `arguments` that the configuration names itself.
     own_arguments: tuple[str, ...] = ()
+    #: Those of `boot.production_arguments` that its boot must have, and must not have.
+    inherits: tuple[str, ...] = ()
+    removes: tuple[str, ...] = ()
 
 
 @cache
@@ -81,13 +85,14 @@ def resolve(site: Site | None, names: Sequence[str]) -> list[Configuration]:
             raise InputError(f"Site {site.name}: {lack}")
         for each in [kernel] if kernel else kernels:
             configuration = _configuration(site or Site(), name, each)
-            found[configuration.label] = configuration
+            found[configuration.label] = _beside_production(site or Site(), configuration)
     return list(found.values())
 
 
 def bootable(site: Site) -> list[Configuration]:
     """All that the site's helper must know how to boot."""
     names = [name for name, r in recipes(site).items() if r.reboot and not lacking(site, name)]
+    names = list(filter(site.allows, names))
     more = map(switched, switched_boots()) if site.boot.attribute else ()
     return [*resolve(site, names), *more]
 
@@ -117,11 +122,23 @@ def displaced(site: Site, configuration: Configuration) -> list[str]:
     """The names of production's arguments that would fight a configuration's own."""
     # console= and others may be repeated, so only a switch's earlier value is dropped.
     names = spellings([*site.boot.base_arguments, *configuration.arguments])
+    names |= production.in_the_way(site.boot, configuration.own_arguments)
     if configuration.flavour:
         names |= switch_names()
     if configuration.microcode != "normal":
         names.update(catalogue().microcode)
     return sorted(names)
+
+
+def _beside_production(site: Site, configuration: Configuration) -> Configuration:
+    words = site.boot.production_arguments
+    if not (words and configuration.features):
+        return configuration
+    dropped = displaced(site, configuration)
+    inherits = tuple(word for word in words if name_of(word) not in dropped)
+    kept = set(map(spelled, [*site.boot.base_arguments, *configuration.arguments, *inherits]))
+    removes = tuple(word for word in words if spelled(word) not in kept)
+    return replace(configuration, inherits=inherits, removes=removes)
 
 
 def lacking(site: Site, name: str) -> str | None:
@@ -149,6 +166,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
     flavour, build = "", Build()
     if recipe.pti is None or recipe.retpoline is None:
         kernel_name = ""
+        arguments = (*production.others_kept_off(site.boot, arguments), *arguments)
     else:
         kernel = site.kernel.get(kernel_name) or Kernel(flavour=kernel_name)
         flavour, build = kernel.flavour, _build(kernel, recipe)
@@ -162,7 +180,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
     if recipe.microcode != "normal":
         expectation["microcode_role"] = recipe.microcode
         if site.microcode:
-            expectation["microcode"] = {m.cpu: getattr(m, recipe.microcode) for m in site.microcode}
+            expectation |= _revisions(site, recipe.microcode)
     optional = {
         "release": recipe.release or build.release,
         "flags_absent": list(recipe.removes_flags),
@@ -187,6 +205,16 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         removes_flags=recipe.removes_flags,
         own_arguments=recipe.arguments,
     )
+
+
+def _revisions(site: Site, role: str) -> Expectation:
+    by_cpu: dict[str, list[str]] = {}
+    for row in site.microcode:
+        by_cpu.setdefault(row.cpu, []).append(getattr(row, role))
+    expectation: Expectation = {"microcode": {cpu: each[0] for cpu, each in by_cpu.items()}}
+    if several := {cpu: each for cpu, each in by_cpu.items() if len(set(each)) > 1}:
+        expectation["microcode_choices"] = several
+    return expectation
 
 
 def _build(kernel: Kernel, recipe: Recipe) -> Build:

@@ -10,7 +10,7 @@ from mitigauge.settings.configurations import lacking, recipes
 from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import catalogue, switched_boots
 from mitigauge.settings.protocols import COUNTS, protocols, size_tables
-from mitigauge.settings.schema import Build, Site
+from mitigauge.settings.schema import Build, Microcode, Site
 from mitigauge.settings.tables import Fault, Place, choices
 from mitigauge.settings.values import expand_nodes
 
@@ -86,6 +86,11 @@ def _configurations(site: Site) -> Iterator[Fault]:
             yield _unknown(("configurations",), name, list(recipes(site)))
         elif lack := lacking(site, name):
             yield Fault(("configurations",), lack)
+    for name in site.boot.allow or ():
+        if name not in recipes(site):
+            yield _unknown(("boot", "allow"), name, list(recipes(site)))
+        elif lack := lacking(site, name):
+            yield Fault(("boot", "allow"), lack)
     yield from _same_features(("configuration",), recipes(site))
     taken = [*recipes(), "before", "after", "normal"]
     taken += switched_boots() if site.boot.attribute else ()
@@ -122,7 +127,8 @@ def _boot(site: Site) -> Iterator[Fault]:
     if "mitigations=off" in site.boot.base_arguments:
         yield Fault(
             ("boot", "base_arguments"),
-            "mitigations=off overrides pti= and spectre_v2=. Remove it.",
+            "mitigations=off overrides pti= and spectre_v2=. Remove it. If production has it, "
+            "list it in boot.production_arguments.",
         )
     # A newer kernel may have lines that are not known here, so only a near miss is a fault.
     lines = list(dict.fromkeys(each.line for each in catalogue().mitigation.values()))
@@ -132,8 +138,19 @@ def _boot(site: Site) -> Iterator[Fault]:
     for index, row in enumerate(site.microcode):
         if int(row.new, 16) <= int(row.old, 16):
             yield Fault(("microcode", index, "new"), f"it must be above old ({row.old}).")
-        if row.cpu in [earlier.cpu for earlier in site.microcode[:index]]:
-            yield Fault(("microcode", index, "cpu"), f"{row.cpu} stands twice. Keep one.")
+        if any(_are_confusable(row, earlier) for earlier in site.microcode[:index]):
+            yield Fault(
+                ("microcode", index, "cpu"),
+                f"{row.cpu} stands twice, and a node's revision cannot tell which table is its "
+                "own. Keep one.",
+            )
+
+
+def _are_confusable(one: Microcode, other: Microcode) -> bool:
+    """Platforms have ranges of their own. Nodes with different BIOSes share only `new`."""
+    if one.cpu != other.cpu or (one.new == other.new and one.old != other.old):
+        return False
+    return int(one.old, 16) <= int(other.new, 16) and int(other.old, 16) <= int(one.new, 16)
 
 
 def _workloads(site: Site) -> Iterator[Fault]:

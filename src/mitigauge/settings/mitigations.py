@@ -38,6 +38,7 @@ class Catalogue(Table):
     safe_values: tuple[Word, ...]
     off_values: Pattern
     switches: tuple[SafeValues, ...]
+    overriding: tuple[Word, ...]
     features: SafeValues
     microcode: SafeValues
     order: tuple[Name, ...]

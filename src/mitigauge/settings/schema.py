@@ -80,7 +80,9 @@ class Boot(Table):
     reboot_command: tuple[str, ...] = ()
     prolog: tuple[FullPath, ...] = ()
     resv_epilog: tuple[FullPath, ...] = ()
+    allow: tuple[Name, ...] | None = None
     base_arguments: tuple[Word, ...] = ()
+    production_arguments: tuple[Word, ...] = ()
     users: tuple[Word, ...] = ()
     microcode_image: FullPath | None = None
     locked: tuple[Name, ...] = ()
@@ -191,6 +193,22 @@ class Site(Table):
     def modules_of(self, check: str) -> list[str]:
         application = self.application.get(check)
         return [*self.modules.load.get(check, ()), *(application.modules if application else ())]
+
+    def microcode_of(self, cpu: str | None, revision: str | None) -> Microcode | None:
+        """The table of a node. Platforms that share a signature have ranges of their own."""
+
+        def distance(row: Microcode) -> tuple[bool, int]:
+            old, running, new = (int(each, 16) for each in (row.old, revision or "0", row.new))
+            return not old <= running <= new, abs(running - old)
+
+        return min((row for row in self.microcode if row.cpu == cpu), key=distance, default=None)
+
+    def allows(self, configuration: str) -> bool:
+        return self.boot.allow is None or configuration in ("production", *self.boot.allow)
+
+    @property
+    def uses_kexec(self) -> bool:
+        return self.reboots and self.boot.method == "kexec"
 
     @property
     def is_local(self) -> bool:

@@ -41,6 +41,10 @@ class Node(NamedTuple):
     boot_time: int = 0
     #: Since slurmctld last started. Until then Slurm 22.05 knows none of the node's features.
     has_registered: bool = True
+    #: As slurm.conf declares them.
+    cpus: int = 0
+    threads_per_core: int = 1
+    memory_mib: int = 0
 
     def has(self, *states: str) -> bool:
         return not self.states.isdisjoint(states)
@@ -108,4 +112,7 @@ def node_of(line: str) -> Node:
         reason_time=int(reason.group(2)) if reason else 0,
         boot_time=seconds(row.get("BootTime", "")),
         has_registered=row.get("SlurmdStartTime") != "None",
+        cpus=int(row.get("CPUTot", 0)),
+        threads_per_core=int(row.get("ThreadsPerCore", 1)),
+        memory_mib=int(row.get("RealMemory", 0)),
     )

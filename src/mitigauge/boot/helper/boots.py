@@ -35,8 +35,17 @@ class Bundle(NamedTuple):
     slurm_bin: Optional[str]
     restore_minutes: float
     lustre: bool
-    revisions: Dict[str, Dict[str, int]]  # by CPU signature, then "old" and "new"
+    #: By CPU signature, then "old" and "new". "others" lists those of further platforms.
+    revisions: Dict[str, Dict[str, Any]]
     boots: Dict[str, Boot]
+
+    def revisions_of(self, signature: str, running: Optional[int]) -> Dict[str, int]:
+        """The table whose range holds the running revision, else the nearest. May be empty."""
+        first, at = self.revisions.get(signature), running or 0
+        if not first:
+            return {}
+        tables = [first, *first.get("others", ())]
+        return min(tables, key=lambda t: (not t["old"] <= at <= t["new"], abs(t["old"] - at)))
 
 
 def load(folder: str) -> Bundle:

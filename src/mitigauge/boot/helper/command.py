@@ -16,6 +16,7 @@ _SENT = (
     "image",
     "initrd",
     "arguments",
+    "drops",
     "microcode_image",
 )
 

@@ -47,7 +47,7 @@ class Kexec(Method):
 
     def _require_microcode_stays_up(self, boot: Boot) -> None:
         cpu = machine.cpu()
-        wanted = self.bundle.revisions.get(cpu.signature, {}).get(boot.microcode)
+        wanted = self.bundle.revisions_of(cpu.signature, cpu.revision).get(boot.microcode)
         running = self.bundle.boots.get(label.running())
         if wanted is not None and cpu.revision is not None:
             if cpu.revision > wanted:

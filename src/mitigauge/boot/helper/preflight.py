@@ -101,14 +101,14 @@ def _boots(bundle: Bundle) -> Iterator[Finding]:
 
 
 def _microcode(bundle: Bundle) -> Iterator[Finding]:
-    if not bundle.revisions:
+    if not bundle.revisions or all(boot.microcode == "normal" for boot in bundle.boots.values()):
         return
     cpu = machine.cpu()
     if cpu.signature not in bundle.revisions:
         found = "the site file has no microcode revisions for CPU " + cpu.signature
         yield Finding("error", found, "Add a [[microcode]] table for it, or leave this node out.")
         return
-    old, new = (bundle.revisions[cpu.signature][role] for role in ("old", "new"))
+    old, new = (bundle.revisions_of(cpu.signature, cpu.revision)[role] for role in ("old", "new"))
     if cpu.revision is not None and not old <= cpu.revision < new:
         yield Finding(
             "warning",
@@ -131,19 +131,20 @@ def _microcode_image(path: str, cpu: machine.Cpu, wanted: int) -> Finding:
         updates = [update for item in files.items() for update in ucode.updates(*item)]
     except ucode.Corrupt as error:
         return Finding("error", "{} is damaged: {}".format(path, error), cure)
-    held = {
-        update.revision
-        for update in updates
-        if update.signature == cpu.signature
-        and (not cpu.platform or not update.platforms or update.platforms & cpu.platform)
-    }
-    if not held:
+    held = [update for update in updates if update.signature == cpu.signature]
+    running = wanted if cpu.revision is None else cpu.revision
+    is_amd = ucode.AMD in files and not any(update.platforms for update in held)
+    if is_amd and held and not ucode.amd_loads(running, wanted):
+        return Finding("error", ucode.amd_refusal(running, wanted), ucode.FLASH_ONLY)
+    taken = ucode.choice(held, running, cpu.platform)
+    if taken is None:
         return Finding("error", "{} has no update for CPU {}".format(path, cpu.signature), cure)
-    found = "{} has revision {:#x} for CPU {}".format(path, max(held), cpu.signature)
-    if max(held) == wanted:
+    found = "{} has revision {:#x} for CPU {}".format(path, taken, cpu.signature)
+    if taken == wanted:
         return Finding("ok", found)
-    # Linux takes the highest that fits, and which fit depends on the platform flag.
-    level = "warning" if wanted in held and not cpu.platform else "error"
+    # Without the platform flag, it is not sure which update Linux takes.
+    is_held = any(update.revision == wanted for update in held)
+    level = "warning" if is_held and not cpu.platform else "error"
     return Finding(level, "{}, not {:#x}".format(found, wanted), cure)
 
 

@@ -1,13 +1,26 @@
 """Reads Intel's and AMD's microcode files, as Linux's loaders lay them out."""
 
 import struct
-from typing import Dict, Iterator, List, NamedTuple, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 INTEL, AMD = "GenuineIntel", "AuthenticAMD"
 AMD_MAGIC = b"DMA\0"
 INTEL_MAGIC = b"\x01\0\0\0"
 _INTEL_HEADER = 48
 _AMD_PATCH_HEADER = 64
+#: Each Zen model's last revision before the BIOS fix for Entrysign, as in Linux 6.18's
+#: arch/x86/kernel/cpu/microcode/amd.c. All but a revision's lowest byte name the model.
+_AMD_CUTOFFS = {
+    int(word, 16) >> 8: int(word, 16)
+    for family in (
+        "8001277 800820f 830107c 860010e 8608108 8701034 8a0000a",
+        "a00107a a0011da a001243 a00820e a101153 a10124e a108109 a20102f a201212 a404109",
+        "a500013 a60120a a704109 a705208 a708009 a70c009 aa00116 aa00218",
+        "b002146 b008111 b101046 b204031 b404031 b404101 b600031 b608031 b700031",
+    )
+    for word in family.split()
+}
+FLASH_ONLY = "This update can be priced only by flashing: mitigauge site init --flash"
 
 
 class Corrupt(ValueError):
@@ -29,6 +42,31 @@ class Update(NamedTuple):
         if family == 15:
             family += self.cpuid >> 20 & 255
         return "{}-{}-{}".format(family, model, self.cpuid & 15)
+
+
+def amd_loads(running: int, patch: int) -> bool:
+    """Whether Linux would try this patch: it skips one across the cutoff."""
+    cutoff = _AMD_CUTOFFS.get(running >> 8)
+    return cutoff is None or (running <= cutoff) == (patch <= cutoff)
+
+
+def amd_refusal(running: int, patch: int) -> str:
+    text = "Linux will not load {:#x} over {:#x}, as only a BIOS can cross AMD's Entrysign fix"
+    return text.format(patch, running)
+
+
+def choice(held: List[Update], running: int, platform: int) -> Optional[int]:
+    """The revision that Linux would take, of updates for one signature; `platform` may be 0."""
+    if any(update.platforms for update in held):
+        if platform:
+            held = [update for update in held if update.platforms & platform]
+        else:
+            # Platforms that differ in their microcode number it from bases far apart.
+            nearest = min(held, key=lambda update: abs(update.revision - running))
+            held = [update for update in held if update.platforms & nearest.platforms]
+    else:
+        held = [update for update in held if amd_loads(running, update.revision)]
+    return max((update.revision for update in held), default=None)
 
 
 def updates(vendor: str, data: bytes) -> List[Update]:

@@ -74,6 +74,11 @@ def for_microcode(state: State, role: Optional[str], too_new: bool) -> List[str]
             "The command line has dis_ucode_ldr, which stops Linux loading microcode.",
             f"Boot the node into this configuration, without that argument, {_THEN_CHECK}",
         ]
+    if role == "new" and state["cpu"]["vendor"] == "AuthenticAMD":
+        return [
+            "See what dmesg says of microcode. On Zen, Linux may refuse a patch whose SHA256 sum "
+            "it does not know: use a newer kernel, or price the update with --flash."
+        ]
     if role == "new":
         return [
             "See that boot.microcode_image holds the new revision for this CPU, "

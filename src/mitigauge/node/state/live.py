@@ -1,5 +1,6 @@
 """Reads the state of a node from its running kernel."""
 
+import itertools
 import os
 import re
 from typing import Dict, Iterable, List, Optional, Sequence, cast
@@ -37,6 +38,13 @@ def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Cpu:
         "signature": "-".join(parts) if known else None,
         "count": count,
     }
+
+
+def _arm_name(cpuinfo: str) -> Optional[str]:
+    """Arm has no model name, and without one two kinds of CPU would be pooled."""
+    found = [re.search(rf"\nCPU {key}\s*: *(\w+)", cpuinfo) for key in ("implementer", "part")]
+    numbers = [each.group(1) for each in found if each]
+    return "Arm implementer {} part {}".format(*numbers) if len(numbers) == 2 else None
 
 
 def make_state(
@@ -96,7 +104,20 @@ def _turbo(files: _Files) -> Optional[bool]:
     return None if boost is None else bool(boost)
 
 
+def _c_states(files: _Files) -> str:
+    folder = _CPU + "cpu0/cpuidle/state"
+    names = []
+    for number in itertools.count():
+        name = files.text(f"{folder}{number}/name")
+        if name is None:
+            break
+        if not files.number(f"{folder}{number}/disable"):
+            names.append(name)
+    return " ".join(names) or "none"
+
+
 def _settings(files: _Files) -> Settings:
+    idle_driver = files.text(_CPU + "cpuidle/current_driver")
     smt = files.number(_CPU + "smt/active")
     huge = re.search(r"\[(\w+)\]", files.text("sys/kernel/mm/transparent_hugepage/enabled") or "")
     nodes = [n for n in files.names("sys/devices/system/node") if re.fullmatch(r"node\d+", n)]
@@ -109,6 +130,8 @@ def _settings(files: _Files) -> Settings:
         "numa_nodes": len(nodes) or None,
         "transparent_hugepages": huge.group(1) if huge else None,
         "hugepages": files.number("proc/sys/vm/nr_hugepages"),
+        "idle_driver": idle_driver,
+        "c_states": idle_driver and _c_states(files),
     }
 
 
@@ -132,6 +155,7 @@ def read_state(root: str = "/") -> State:
     flag_line = re.search(r"\nflags[ \t]*:(.*)", cpuinfo)
     flags = flag_line.group(1).split() if flag_line else []
     cpu = describe_cpu(dict(reversed(pairs)), sum(key == "processor" for key, _ in pairs) or None)
+    cpu["name"] = cpu["name"] or _arm_name(cpuinfo)
     emulated = _is_emulated(files, cpu["name"] or "", bool(flags))
     in_qemu = files.text("sys/class/dmi/id/sys_vendor") == "QEMU"
     folder = _CPU + "vulnerabilities/"

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
+from mitigauge.node.arguments import among
 from mitigauge.node.schema import Expectation, State
 from mitigauge.node.state import hints
 from mitigauge.node.state.lines import ALWAYS, is_weaker, is_whole, lasting
@@ -69,6 +70,10 @@ def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
 def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
     found, signature = state["microcode"], state["cpu"]["signature"]
     role, by_cpu = expectation.get("microcode_role"), expectation.get("microcode")
+    choices = expectation.get("microcode_choices", {}).get(signature or "")
+    if choices and found and signature:
+        running = int(found, 16)
+        by_cpu = {signature: min(choices, key=lambda each: abs(int(each, 16) - running))}
     if len(state["microcodes"]) > 1:
         yield [
             f"its CPUs should share one microcode revision, and have {_shown(state['microcodes'])}",
@@ -119,10 +124,16 @@ def _flags(state: State, expectation: Expectation) -> Iterator[_Fault]:
 
 def _arguments(state: State, expectation: Expectation) -> Iterator[_Fault]:
     """For a site's own arguments, whose effect no line of the state is known to show."""
-    words = (state["cmdline"] or "").split()
-    absent = [word for word in expectation.get("arguments", ()) if word not in words]
+    line = state["cmdline"]
+    absent = [word for word in expectation.get("arguments", ()) if not among(line, [word])]
     if absent:
         yield [f"it was not booted with {' '.join(absent)}", _REBOOT]
+    left = among(line, expectation.get("arguments_absent", ()))
+    if left:
+        yield [
+            f"it still has production's {' '.join(left)}",
+            "Boot it without that. A boot.command must remove the arguments named in drops.",
+        ]
 
 
 def _bios(state: State, expectation: Expectation) -> Iterator[_Fault]:

@@ -19,6 +19,8 @@ _SETTINGS = {
     "numa_nodes": "NUMA nodes",
     "transparent_hugepages": "Transparent huge pages",
     "hugepages": "Huge pages",
+    "idle_driver": "Idle driver",
+    "c_states": "C-states",
 }
 _MOST_CHANGES = 5
 _OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))

@@ -11,6 +11,7 @@ from mitigauge.settings.values import fold_nodes
 def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
     count, each = len(plan.nodes), planned.reboots_a_node
     reboots = f"{each} a node, the last into production; {each * count} in all"
+    reboots += ", done by you" * planned.is_manual
     order = [(f"  {n}", side or ", ".join(labels)) for n, labels in enumerate(plan.order, 1)]
     rows = [
         ("Site", plan.site or "this machine"),
