@@ -1,5 +1,6 @@
 import os
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +41,22 @@ def mitigauge():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def intel_update():
+    """Makes a well-formed Intel update around a payload that no CPU would accept."""
+
+    def make(cpuid=0x306C1, revision=0x3C, platforms=0x32, others=()):
+        table = 20 + 12 * len(others) if others else 0
+        size = 2048 - 48 - table
+        words = [1, revision, 0x01192018, cpuid, 0, 1, platforms, size, 2048, 0, 0, 0]
+        words += range(size // 4)
+        words[4] = -sum(words) % 2**32
+        if others:
+            total = cpuid + platforms + words[4]
+            rows = [w for other in others for w in (other, 1, (total - other - 1) % 2**32)]
+            words += [len(others), -(len(others) + sum(rows)) % 2**32, 0, 0, 0, *rows]
+        return struct.pack(f"<{len(words)}I", *words)
+
+    return make

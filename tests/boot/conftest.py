@@ -2,7 +2,6 @@ import hashlib
 import json
 import os
 import re
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -17,25 +16,6 @@ from mitigauge.lab.cache import cached
 from mitigauge.settings.site import load_site
 
 STAND_INS = Path(__file__).with_name("stand_ins")
-
-
-@pytest.fixture(scope="session")
-def intel_update():
-    """Makes a well-formed Intel update around a payload that no CPU would accept."""
-
-    def make(cpuid=0x306C1, revision=0x3C, platforms=0x32, others=()):
-        table = 20 + 12 * len(others) if others else 0
-        size = 2048 - 48 - table
-        words = [1, revision, 0x01192018, cpuid, 0, 1, platforms, size, 2048, 0, 0, 0]
-        words += range(size // 4)
-        words[4] = -sum(words) % 2**32
-        if others:
-            total = cpuid + platforms + words[4]
-            rows = [w for other in others for w in (other, 1, (total - other - 1) % 2**32)]
-            words += [len(others), -(len(others) + sum(rows)) % 2**32, 0, 0, 0, *rows]
-        return struct.pack(f"<{len(words)}I", *words)
-
-    return make
 
 
 @pytest.fixture(scope="session")

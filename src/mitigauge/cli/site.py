@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import shlex
 import sys
 import textwrap
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from pathlib import Path
 from mitigauge.boot.bundle import write_bundle
 from mitigauge.boot.slurmconf import helpers_conf, slurm_conf
 from mitigauge.campaign.preflight import preflight
+from mitigauge.cli import site_init
 from mitigauge.cli.options import add_plan_options, add_site, run_options
-from mitigauge.cluster.site_file import draft_site
 from mitigauge.errors import InputError
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress
@@ -28,17 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def action(name: str, function: Action, summary: str) -> argparse.ArgumentParser:
         added = actions.add_parser(name, help=summary, description=summary)
         added.set_defaults(action=function)
-        if function is not _init:
+        if function is not site_init.run:
             added.add_argument("named", nargs="?", metavar="SITE", help="the same as --site")
             add_site(added, "or give it first")
         return added
 
-    init = action("init", _init, "write a site file from what Slurm and the mount table say")
-    init.add_argument("--partition", help="default: Slurm's default partition")
-    init.add_argument(
-        "--nodes", help="default: your reservation's, else the partition's first four"
-    )
-    init.add_argument("--output", metavar="FILE", help="default: site/CLUSTER.toml; - prints it")
+    init = action("init", site_init.run, "write a site file for the update that you want to price")
+    site_init.add_arguments(init)
     check = action("check", _check, "find what would fail in the window; reboots nothing")
     add_plan_options(check)
     check.add_argument("--no-trial", action="store_true", help="do not try the benchmarks")
@@ -50,26 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     action: Action = arguments.action
-    if action is not _init:
+    if action is not site_init.run:
         arguments.site = arguments.named or arguments.site
         if not arguments.site:
             raise InputError("Name a site with --site or MITIGAUGE_SITE. To write one: site init")
     return action(arguments)
-
-
-def _init(arguments: argparse.Namespace) -> int:
-    name, text = draft_site(arguments.partition, arguments.nodes)
-    if arguments.output == "-":
-        print(text, end="")
-        return 0
-    path = Path(arguments.output or f"site/{name}.toml")
-    if path.exists():
-        raise InputError(f"{path} exists, and is left as it is. Give another --output.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    check = shlex.join(["mitigauge", "site", "check", "--site", str(path)])
-    print(f"Wrote {path}. Read it through, then run: {check}")
-    return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:

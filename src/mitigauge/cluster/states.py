@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.workspace import Workspace, answer_of
+from mitigauge.node.facts import Facts
 from mitigauge.node.restore.jobs import NFS_SECONDS
 from mitigauge.node.schema import State, Values
 from mitigauge.node.state import read_state
@@ -21,6 +22,7 @@ from mitigauge.slurm.drains import is_lost
 class Readings:
     states: dict[str, State] = field(default_factory=dict)
     inspections: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    facts: dict[str, Facts] = field(default_factory=dict)
     #: Why a node gave no state, or was refused.
     silent: dict[str, str] = field(default_factory=dict)
 
@@ -68,6 +70,7 @@ def read_states(
     nodes: Sequence[str],
     feature: str | None,
     inspect: Values | None = None,
+    look_for: Sequence[str] = (),
 ) -> Readings:
     if queue.site.is_local:
         return Readings(states={nodes[0]: read_state()})
@@ -83,10 +86,11 @@ def read_states(
             )
         )
     groups = layout.groups(nodes, queue.site.slurm.nodes_per_job)
-    failed = _ask(found, queue, space, groups, feature, inspect)
+    spec = {"inspect": inspect, "look_for": list(look_for)}
+    failed = _ask(found, queue, space, groups, feature, spec)
     # One bad node fails its whole group; asked alone, the others answer.
     singly = [[node] for group in failed if len(group) > 1 for node in group]
-    _ask(found, queue, space, singly, feature, inspect)
+    _ask(found, queue, space, singly, feature, spec)
     found.silent = {node: why for node, why in found.silent.items() if node not in found.states}
     return found
 
@@ -97,9 +101,9 @@ def _ask(
     space: Workspace,
     groups: list[list[str]],
     feature: str | None,
-    inspect: Values | None,
+    spec: Values,
 ) -> list[list[str]]:
-    scripts = [space.script("job.states", group, {"inspect": inspect}) for group in groups]
+    scripts = [space.script("job.states", group, spec) for group in groups]
     jobs = [
         queue.service_job(script, group, "reading the state", feature)
         for script, group in zip(scripts, groups, strict=True)
@@ -111,6 +115,7 @@ def _ask(
             answer = json.loads(data)
             found.states |= answer["states"]
             found.inspections |= answer.get("inspections", {})
+            found.facts |= answer.get("facts", {})
         else:
             why = why_silent(queue.endings[job], script.with_suffix(".log"))
             found.silent |= dict.fromkeys(group, why)

@@ -38,10 +38,20 @@ def kernel_files(boot):
     }
 
 
+def as_set_up(boot, request, path):
+    """`path`, if a test wrote it, gives the node arguments and a platform of its own."""
+    own = json.loads(path.read_text()) if path.exists() else {}
+    drops = (request or {}).get("drops", ())
+    kept = [word for word in own.get("arguments", ()) if word.partition("=")[0] not in drops]
+    microcode = boot.microcode + own.get("microcode_base", 0)
+    return type(boot)(boot.image, boot.initrd, (*kept, *boot.arguments), microcode)
+
+
 class Daemon(firmware.Firmware):
     def _command(self, request):
         board = self._board
         boot = firmware.choose_boot(self._plan, board.bios, request, board.fault == "wrong-boot")
+        boot = as_set_up(boot, request, self._lab.etc / f"{board.node}.json")
         files, folder = kernel_files(boot), board.disk.with_name("kernel")
         shutil.rmtree(folder, ignore_errors=True)
         (folder / "vulnerabilities").mkdir(parents=True)

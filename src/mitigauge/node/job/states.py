@@ -1,6 +1,6 @@
 """A job that only looks: each node's state and, when asked, what the preflight wants to know."""
 
-from typing import Optional
+from typing import List, Optional
 
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import assemble
@@ -11,6 +11,7 @@ class StateJobSpec(Allocation, total=False):
     #: The file to write.
     answer: str
     inspect: Optional[Values]
+    look_for: List[str]
 
 
 def run(spec: StateJobSpec) -> int:
@@ -18,5 +19,7 @@ def run(spec: StateJobSpec) -> int:
         answer = {"states": coordinator.ask("state")}
         if spec.get("inspect"):
             answer["inspections"] = coordinator.ask("inspect", wanted=spec["inspect"])
+        if spec.get("look_for"):
+            answer["facts"] = coordinator.ask("facts", names=spec["look_for"])
     write_json(spec["answer"], answer)
     return 0

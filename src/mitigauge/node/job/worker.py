@@ -42,6 +42,11 @@ class _Worker:
 
         return inspection.inspect(wanted)
 
+    def facts(self, names: List[str]) -> Any:
+        from mitigauge.node import facts
+
+        return facts.gather(names)
+
     def listen(self, nodes: List[str], token: str) -> Optional["Address"]:
         from mitigauge.node.job import peer
 

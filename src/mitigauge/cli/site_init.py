@@ -1,0 +1,110 @@
+"""mitigauge site init: write a site file, from the question that it is to answer."""
+
+import argparse
+import contextlib
+import dataclasses
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from mitigauge.boot.microcode import write_image
+from mitigauge.cluster.drafting.draft import Draft, draft_site, image_beside
+from mitigauge.cluster.drafting.options import METHODS, InitOptions
+from mitigauge.errors import InputError
+from mitigauge.plan.planning import site_nodes
+from mitigauge.report.terminal.progress import Progress
+from mitigauge.settings.values import fold_nodes
+from mitigauge.text import printable
+
+#: A pair of nodes is never mixed, so each side of a flash needs two.
+_FEWEST_FOR_CONTROLS = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to price (each reads the nodes with a job)").add_argument
+    add(
+        "--microcode",
+        action="extend",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="an Intel or AMD update, or a folder of them",
+    )
+    add("--kernel", metavar="RELEASE", help="a kernel in the nodes' /boot, or its image's path")
+    add("--initrd", metavar="PATH", help="with --kernel (default: the one beside its image)")
+    add(
+        "--argument",
+        dest="arguments",
+        action="append",
+        default=[],
+        metavar="WORDS",
+        help="kernel arguments, such as transparent_hugepage=never; each use is one configuration",
+    )
+    add("--flash", action="store_true", help="a BIOS flash or setting, which you apply")
+    add("--paper", action="store_true", help="the paper's configurations, with mitigations off")
+    add = parser.add_argument_group("where").add_argument
+    add("--partition", help="default: Slurm's default partition")
+    add("--nodes", help="default: your reservation's, else four of the partition")
+    add("--reservation", help="default: yours, if it holds the nodes")
+    add("--account", help="for every job")
+    add("--qos", help="for every job")
+    add("--dedicated", action="store_true", help="nobody else can use these nodes")
+    add(
+        "--method",
+        choices=METHODS,
+        help="how to boot them (default: the bundle if Slurm has it, else warewulf if wwctl is "
+        "found, else ssh)",
+    )
+    add("--sudo", action="store_true", help="with ssh: log in as yourself and use sudo")
+    add("--output", metavar="FILE", help="default: site/CLUSTER.toml; - prints it")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = {
+        field.name: getattr(arguments, field.name) for field in dataclasses.fields(InitOptions)
+    }
+    options = InitOptions(**given)
+    is_printed = arguments.output == "-"
+    if is_printed and options.microcode:
+        raise InputError("--microcode writes an image beside the site file. Give --output FILE.")
+    with contextlib.closing(Progress()) as progress:
+        draft = draft_site(options, arguments.output, progress)
+    if is_printed:
+        print(draft.text, end="")
+        print(*map(printable, draft.notes), sep="\n", end="\n" * bool(draft.notes), file=sys.stderr)
+        return 0
+    draft.path.parent.mkdir(parents=True, exist_ok=True)
+    if draft.sources:
+        write_image(draft.sources, image_beside(draft.path))
+    draft.path.write_text(draft.text, encoding="utf-8")
+    for line in (*draft.notes, *_next_steps(draft, options)):
+        print(printable(line))
+    return 0
+
+
+def _next_steps(draft: Draft, options: InitOptions) -> Iterator[str]:
+    site = draft.site
+
+    def command(*words: str) -> str:
+        return shlex.join(["mitigauge", *words, "--site", str(draft.path)])
+
+    if not options.is_guided:
+        yield "To price an update, start again with --microcode, --kernel, --argument or --flash."
+        yield f"Wrote {draft.path}. Read it through, then run: {command('site', 'check')}"
+        return
+    what = "a flash" if options.flash else ", ".join(site.configurations)
+    yield f"Wrote {draft.path}, to measure {what} on {site.slurm.nodes}."
+    if draft.sources:
+        copy = f" Copy it to {site.boot.microcode_image} on the nodes." * (not site.is_remote)
+        yield f"Wrote {image_beside(draft.path)}.{copy}"
+    if site.reboots and not site.is_remote:
+        yield f"As root, install this folder as {site.boot.directory}, and give Slurm these lines:"
+        yield f"  {command('site', 'bundle', '--output', 'bundle')}"
+        yield f"  {command('site', 'slurm-config')}"
+    flags = ["--flash", "before"] * options.flash
+    if options.flash and len(nodes := site_nodes(site)) >= _FEWEST_FOR_CONTROLS:
+        flags += ["--control", fold_nodes(nodes[len(nodes) // 2 :])]
+    yield f"The run, which reboots the nodes, will be: {command('run', *flags)}"
+    yield f"Next, with no reboot: {command('site', 'check')}"

@@ -1,0 +1,31 @@
+"""What `site init` was asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ADAPTORS = ("ssh", "warewulf")
+METHODS = (*ADAPTORS, "grub", "kexec", "manual")
+
+
+@dataclass(frozen=True)
+class InitOptions:
+    partition: str | None = None
+    nodes: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    dedicated: bool = False
+    method: str | None = None
+    sudo: bool = False
+    microcode: Sequence[Path] = ()
+    kernel: str | None = None
+    initrd: str | None = None
+    #: Each is the words of one configuration.
+    arguments: Sequence[str] = ()
+    flash: bool = False
+    paper: bool = False
+
+    @property
+    def is_guided(self) -> bool:
+        return bool(self.microcode or self.kernel or self.arguments or self.flash or self.paper)
