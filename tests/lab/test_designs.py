@@ -138,8 +138,8 @@ def test_from_site_init_to_the_price_of_a_microcode_update_with_slurmdbd(
     assert 'partition = "lab"' in drafted.read_text()
     unready = lab.run(COMMAND, "site", "check", drafted, "--configuration", "pti", "--no-trial")
     assert unready.returncode == 2
-    assert "/etc/mitigauge/inspect is missing" in unready.stdout
-    assert "mitigations off" in " ".join(unready.stdout.split())
+    assert "is stale" in " ".join(unready.stdout.split())
+    assert "may not boot pti" in " ".join(unready.stdout.split())
 
     pair = [*DD, "--configuration", "production,production_microcode"]
     ready = lab.mitigauge("site", "check", "--site", "lab", *pair, "--json")

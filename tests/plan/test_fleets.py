@@ -18,6 +18,7 @@ from mitigauge.plan.estimate import estimate
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.settings.configurations import resolve
+from mitigauge.settings.expected import verified
 from mitigauge.settings.site import load_site
 from mitigauge.slurm.replies import node_of
 
@@ -129,6 +130,15 @@ def test_production_must_be_as_the_site_file_says(folder_of):
     assert "its production boot has not" in refusal(folder_of(OFF, "production"), state())
 
 
+def test_expect_production_takes_the_sites_word_for_what_is_off(folder_of):
+    locked = state("mitigations=off")
+    locked["vulnerabilities"]["gather_data_sampling"] = "Mitigation: Microcode (locked)"
+    locked["mitigations_on"] = ["gather_data_sampling"]
+    for text, matches in (("", False), (OFF, True)):
+        allowed = resolve(folder_of(text, "production").site, ["production"])
+        assert verified(locked, allowed).matches is matches
+
+
 def test_restore_takes_the_sites_own_production_and_nothing_weaker(folder_of, tmp_path):
     site = folder_of(OFF, "production").site
     check = faults_in(site, make_order(Workspace(site, tmp_path), ["job"], [], {}))
@@ -209,6 +219,7 @@ def test_an_amd_update_across_the_cutoff_is_refused_before_any_reboot(folder_of,
     ("method", "vendor", "label", "is_refused"),
     [
         ("method = 'kexec'", "AuthenticAMD", "baseline", True),
+        ("method = 'remote'\nadaptor = 'ssh'\nkexec = true", "AuthenticAMD", "baseline", True),
         ("method = 'kexec'", "AuthenticAMD", "production", False),
         ("method = 'kexec'", "GenuineIntel", "baseline", False),
         ("method = 'grub'", "AuthenticAMD", "baseline", False),

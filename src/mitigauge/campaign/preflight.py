@@ -103,9 +103,9 @@ def _on_nodes(folder: Folder, seen: Readings) -> Iterator[Finding]:
 
 def _of_adaptor(folder: Folder, states: dict[str, State]) -> dict[str, list[method.Finding]]:
     known = boots_of(folder.site)
-    boots = [
-        known[name] for label in folder.plan.labels for name in folder.booted(label).features[:1]
-    ]
+    names = [name for label in folder.plan.labels for name in folder.booted(label).features[:1]]
+    # One outside boot.allow has been reported already.
+    boots = [known[name] for name in names if name in known]
     return adaptor_of(folder.site, states).findings(boots, list(states))
 
 

@@ -47,6 +47,6 @@ def _automatic_ibrs(site: Site, wanted: Sequence[Configuration], state: State) -
     if labels and "ibrs_enhanced" in state["flags"]:
         yield (
             "Its CPU has Automatic IBRS, which stays on across a kexec while the kernel reports it "
-            f"off, so {', '.join(labels)} cannot be trusted. Choose a boot.method that goes "
-            "through the firmware."
+            f"off, so {', '.join(labels)} cannot be trusted. Boot through the firmware: "
+            "change boot.method or boot.kexec in the site file."
         )

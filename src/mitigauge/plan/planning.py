@@ -123,7 +123,9 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
             if is_new[first] and not is_new[then]:
                 return (
                     f"{then} would follow {first}, and kexec cannot lower the microcode.",
-                    'Set boot.method to "grub" or "command" in the site file.',
+                    "Take boot.kexec out of the site file."
+                    if site.boot.kexec
+                    else 'Set boot.method to "grub" or "command" in the site file.',
                 )
     return None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify, verify_production
 from mitigauge.settings.configurations import Configuration, resolve
+from mitigauge.settings.mitigations import switching_off
 from mitigauge.settings.site import load_site
 
 
@@ -26,7 +27,9 @@ def verified(state: State, allowed: Sequence[Configuration]) -> Expected:
         ((verify(state, candidate.expectation), candidate) for candidate in allowed),
         key=lambda pair: len(pair[0].faults),
     )
-    if chosen.features and "pti" not in chosen.expectation:
+    if off := switching_off(chosen.inherits):
+        notes = [*notes, f"The site runs with {' '.join(off)}, so no mitigation has to be on."]
+    elif chosen.features and "pti" not in chosen.expectation:
         # Only a campaign records what production has on.
         faults, notes = (
             a + b for a, b in zip((faults, notes), verify_production(state), strict=True)

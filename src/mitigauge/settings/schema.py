@@ -208,7 +208,7 @@ class Site(Table):
 
     @property
     def uses_kexec(self) -> bool:
-        return self.reboots and self.boot.method == "kexec"
+        return self.reboots and (self.boot.method == "kexec" or self.boot.kexec)
 
     @property
     def is_local(self) -> bool:

@@ -41,7 +41,7 @@ def kernel_files(options: InitOptions) -> tuple[str, list[str], list[str]]:
     if not (kernel := options.kernel):
         return "", [], []
     path = PurePosixPath(kernel)
-    named = re.fullmatch(r"(?:vmlinu[xz]-|Image-)?(\d[\w.+~-]*)", path.name)
+    named = re.fullmatch(r"(?:vmlinu[xz]-|Image-)?(\d[\w.+-]*)", path.name)
     if not named or ("/" in kernel and not path.is_absolute()):
         raise InputError(
             f"--kernel {kernel!r}: give the release as uname -r prints it, or the image's full "
@@ -58,7 +58,7 @@ def kernel_files(options: InitOptions) -> tuple[str, list[str], list[str]]:
     )
 
 
-def of_kernel(options: InitOptions, seen: Readings) -> dict[str, Recipe]:
+def of_kernel(options: InitOptions, seen: Readings, is_warewulf: bool) -> dict[str, Recipe]:
     release, images, initrds = kernel_files(options)
     if not release:
         return {}
@@ -67,14 +67,16 @@ def of_kernel(options: InitOptions, seen: Readings) -> dict[str, Recipe]:
         raise InputError(
             f"{fold_nodes(running)} runs {release} already. Name the kernel to compare it with."
         )
+    recipe = Recipe(description=f"Linux {release}", image=images[0], release=release)
+    if is_warewulf:
+        # It boots a kernel from the server's copy of the node image, with an initrd of its own.
+        return {"new_kernel": recipe}
     install = "Install the kernel there, without making it the default."
-    recipe = Recipe(
-        description=f"Linux {release}",
-        image=_on_every_node(images, seen, install),
-        initrd=_on_every_node(initrds, seen, "Make its initrd, or name it with --initrd."),
-        release=release,
-    )
-    return {"new_kernel": recipe}
+    files = {
+        "image": _on_every_node(images, seen, install),
+        "initrd": _on_every_node(initrds, seen, "Make its initrd, or name it with --initrd."),
+    }
+    return {"new_kernel": recipe.model_copy(update=files)}
 
 
 def _on_every_node(paths: list[str], seen: Readings, hint: str) -> str:

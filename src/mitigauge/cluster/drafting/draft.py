@@ -70,7 +70,7 @@ def draft_site(options: InitOptions, output: str | None, observer: Observer) -> 
         seen = _look(access, place.nodes, [*benchmarks.PROGRAMS, *images, *initrds])
     rows = updates.revisions(sources, seen) if sources else {}
     production = configurations.production_arguments(seen, list(own.values()))
-    own = configurations.of_kernel(options, seen) | own
+    own = configurations.of_kernel(options, seen, boot.get("adaptor") == "warewulf") | own
     names = [*configurations.shipped(options), *own]
     chosen, left_out = benchmarks.choose(seen, options.paper)
     image = str(image_beside(path)) if boot["method"] == "remote" else _IMAGE_ON_NODES
@@ -101,6 +101,7 @@ def draft_site(options: InitOptions, output: str | None, observer: Observer) -> 
         f"{fold_nodes(n)}: CPU {r.cpu}, microcode {r.old} to {r.new}." for r, n in rows.items()
     ]
     notes += [f"Production boots with {' '.join(production)}."] * bool(production)
+    notes += ["Keep the running kernel as the nodes' default."] * bool(options.kernel)
     if options.paper and not rows:
         notes.append("The paper's two configurations with new microcode need --microcode FILE.")
     elif options.paper:
