@@ -16,12 +16,12 @@ class Outcome(NamedTuple):
     fault: str
 
 
-def call(command: Sequence[str], text: str, seconds: float) -> Outcome:
+def call(command: Sequence[str], given: bytes, seconds: float) -> Outcome:
     try:
         # In its own session, it has no terminal to ask for a password on, and ignores Ctrl-C.
         done = subprocess.run(
             command,
-            input=text.encode(),
+            input=given,
             capture_output=True,
             timeout=seconds,
             start_new_session=True,

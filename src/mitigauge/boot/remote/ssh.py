@@ -32,6 +32,7 @@ class Ssh(Adaptor):
     def __init__(self, site: Site, production: Mapping[str, State]):
         super().__init__(site, production)
         self.must_reboot = site.boot.kexec
+        self._method = "kexec" if site.boot.kexec else "grub"
         # Read now, so that an upgrade during a campaign cannot mix two versions.
         paths = [path for pattern in _SENT for path in _PACKAGE.glob(pattern)]
         self._files = {str(p.relative_to(_PACKAGE.parent)): p.read_text("utf-8") for p in paths}
@@ -71,7 +72,7 @@ class Ssh(Adaptor):
     ) -> dict[str, list[Finding]]:
         settings = self.site.boot
         bundle = description(self.site) | {
-            "method": "kexec" if settings.kexec else "grub",
+            "method": self._method,
             "command": list(settings.kexec_command),
             "boots": {boot.feature: boot._asdict() for boot in boots},
         }
@@ -100,15 +101,33 @@ class Ssh(Adaptor):
         command += ["--", node, shlex.join([*settings.sudo, python, "-ISB", "-"])]
         loader = self._files["mitigauge/boot/remote/sent/loader.py"]
         start = f"start({json.dumps(self._files)!r}, {json.dumps(request)!r})\n"
-        outcome = call(command, loader + start, _SECONDS)
+        outcome = call(command, (loader + start).encode(), _SECONDS)
         replies = [line for line in outcome.output.split("\n") if line.startswith(REPLY)]
         if replies:
             return [Finding(*row) for row in json.loads(replies[-1].removeprefix(REPLY))]
+        return [self._unreachable(outcome.fault or f"{command[0]} gave no reply")]
+
+    def _unreachable(self, fault: str) -> Finding:
+        sudo, python = self.site.boot.sudo, self.site.paths.python
         right = "log in as root with a key"
-        if settings.sudo:
-            right = f"log in with a key, and run {shlex.join(settings.sudo)} with no password"
+        if sudo:
+            right = f"log in with a key, and run {shlex.join(sudo)} with no password"
         cure = f"This user must be able to {right}, and the node needs {python} (paths.python)."
-        return [Finding("error", outcome.fault or f"{command[0]} gave no reply", cure)]
+        return Finding("error", fault, cure)
+
+
+class RebootOnly(Ssh):
+    """For an adaptor that sets the boot elsewhere. There `boot.sudo` is for this machine."""
+
+    def __init__(self, site: Site, production: Mapping[str, State]):
+        keys = {"ssh": (*site.boot.sudo, *site.boot.ssh), "sudo": ()}
+        boot = site.boot.model_copy(update=keys)
+        super().__init__(site.model_copy(update={"boot": boot}), production)
+        self._method = "manual"
+
+    def _unreachable(self, fault: str) -> Finding:
+        cure = "Unless Slurm has a RebootProgram, root must be able to log in with a key."
+        return Finding("warning", fault, cure)
 
 
 def _failures(replies: Mapping[str, Sequence[Finding]]) -> Failures:

@@ -10,7 +10,7 @@ from typing import IO, Any, Dict, Iterator, List, Optional
 
 from mitigauge.boot.helper import boots, grub, label, machine, normal, preflight, programs
 from mitigauge.boot.helper.failure import BootError
-from mitigauge.boot.helper.method import Finding
+from mitigauge.boot.helper.method import Finding, Method
 from mitigauge.boot.helper.methods import method_of
 
 #: Starts the reply's line, since a login script may print too.
@@ -42,11 +42,14 @@ def _reply(findings: List[Finding]) -> None:
 class Visit:
     def __init__(self, request: Dict[str, Any]) -> None:
         self.bundle = boots.parse(request["bundle"], "")
-        self.method = method_of(self.bundle)
         self.feature = request["feature"]
         self.production = request["production"]
         self.image = base64.b64decode(request["microcode"])
         self.copy = os.path.join(normal.BOOT, _COPY)
+
+    @property
+    def method(self) -> Method:
+        return Method(self.bundle) if self.bundle.method == "manual" else method_of(self.bundle)
 
     def arm(self) -> None:
         with self._turn():
@@ -77,7 +80,8 @@ class Visit:
         programs.run(self.method.reboot_command(armed), shuts_down=True)
 
     def findings(self) -> List[Finding]:
-        self._assume_production()
+        if self.bundle.method != "manual":
+            self._assume_production()
         with self._image_in_memory() as path:
             given = {name: _with_image(boot, path) for name, boot in self.bundle.boots.items()}
             found = preflight.of_bundle(self.bundle._replace(boots=given))

@@ -1,0 +1,1 @@
+"""The adaptor for Warewulf 4.6 and later, run on its server."""
