@@ -51,9 +51,9 @@ class Node:
     def loader(self):
         return int(self.say("cat /proc/sys/kernel/bootloader_type")) >> 4
 
-    def adaptor(self, **keys):
+    def adaptor(self, python=OLD_PYTHON, **keys):
         boot = self.site.boot.model_copy(update=keys)
-        paths = self.site.paths.model_copy(update={"python": str(OLD_PYTHON)})
+        paths = self.site.paths.model_copy(update={"python": str(python)})
         site = self.site.model_copy(update={"boot": boot, "paths": paths})
         return adaptor_of(site, self.production)
 
@@ -104,7 +104,9 @@ def test_findings_name_a_missing_kernel_and_missing_rights(node):
     absent = node.boots[BASELINE]._replace(image="/boot/absent")
     found = node.adaptor().findings([absent], ["n1"])["n1"]
     assert [f.found for f in found if f.level == "error"] == ["baseline: /boot/absent is missing"]
-    (nobody,) = node.adaptor(sudo=("setpriv", "--reuid=65534")).findings([], ["n1"])["n1"]
+    (nobody,) = node.adaptor(node.site.paths.python, sudo=("setpriv", "--reuid=65534")).findings(
+        [], ["n1"]
+    )["n1"]
     assert nobody.found == "ssh gives user 65534, and setting a boot needs root"
 
 
