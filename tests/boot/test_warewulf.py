@@ -216,9 +216,8 @@ def test_ipxe_boots_the_script_with_the_microcode_image_first(cluster, firmware)
             "-bios",
             packages.unpacked("ovmf", "grub-efi-amd64-bin") / "usr/share/ovmf/OVMF.fd",
         ]
-    ipxe = packages.unpacked("ipxe") / "usr/lib/ipxe"
     (cluster.tftp.parent / "start").write_text(f"#!ipxe\nchain http://10.0.2.2:9873/ipxe/{mac}\n")
-    start = ipxe / ("ipxe.efi" if firmware == "efi" else "ipxe.lkrn")
+    start = packages.unpacked("ipxe") / f"boot/ipxe.{'efi' if firmware == 'efi' else 'lkrn'}"
     with (folder / "console").open("w") as console:
         subprocess.run(
             [
