@@ -185,6 +185,9 @@ def test_findings_say_what_would_stop_a_boot_and_change_nothing(cluster):
     cluster.configure(grubboot=True)
     assert "grubboot" in cluster.errors([boot], "n1")[0]
     assert cluster.errors([cluster.boots[PTI_RETPOLINE]], "n1") == []
+    nodes = cluster.etc / "nodes.conf"
+    nodes.write_text(nodes.read_text().replace("nopti", "tmpfs.size=50% nopti"))
+    assert "has a %" in cluster.errors([cluster.boots[PTI_RETPOLINE]], "n1")[0]
 
 
 def archive(folder, **files):

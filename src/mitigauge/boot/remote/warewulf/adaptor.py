@@ -119,6 +119,12 @@ class Warewulf(Adaptor):
 
     def _check(self, boot: Boot, node: Node) -> None:
         server = self._server.configuration
+        # wwctl prints through a format string, which turns % into %!.
+        if any("%!" in item for item in node.kernel.args):
+            raise BootError(
+                "a kernel argument of the node has a %, which wwctl does not print correctly. "
+                "Remove it, or use a boot.command of your own."
+            )
         if boot.initrd:
             raise BootError(
                 f"{boot.configuration} names an initrd, but Warewulf chooses that itself. "
