@@ -19,6 +19,7 @@ from in_turns import fastest
 from one_job import Job, built
 
 from mitigauge.paths import DATA
+from mitigauge.settings.applications import Application
 
 SHARE, SECONDS = 0.01, 0.0001
 SOURCE = DATA / "checks/src"
@@ -52,10 +53,10 @@ def main() -> int:
         folder = Path(name)
         dd = ["dd", "if=/dev/zero", f"of={folder / 'zeros'}", "bs=1", f"count={given.bytes}"]
         sleep = ["sleep", "0.005"]
-        application = {"command": sleep, "success": "", "directory": None}
+        application = Application(command=sleep, success="").model_dump()
         for command, program, order in (
             (dd, built("dd_local", folder), {"sizes": {"bytes": given.bytes}}),
-            (sleep, SOURCE / "command/command_runs.py", {"inputs": application}),
+            (sleep, SOURCE / "application/application_runs.py", {"inputs": application}),
         ):
             print(command[0], command[-1])
             order |= {"runs": given.runs, "warmups": 1, "scratch": name}

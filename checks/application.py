@@ -1,39 +1,62 @@
 from dataclasses import replace
 
 import reframe as rfm
-from reframe.core.builtins import parameter
+from reframe.core.builtins import parameter, run_before
 
 from mitigauge.harness import Benchmark, context
 from mitigauge.harness.internals import is_reframe
 from mitigauge.node.schema import Values
 from mitigauge.plan.checks import Check
+from mitigauge.settings.applications import Application
 from mitigauge.settings.site import Site
 
-NAMES = list(context.folder().site.application) if is_reframe() else []
+APPLICATIONS = context.folder().site.applications if is_reframe() else {}
 
 
+@rfm.simple_test
 class application(Benchmark):
-    """A command from the site file. Every run must exit 0 and print its success pattern."""
+    """A table of the site file or of config/applications.toml: a command, its proof and metrics."""
 
-    suite = "applications"
-    sources = "command"
-    program = "command_runs.py"
-    application_name = parameter(NAMES)
+    sources = "application"
+    program = "application_runs.py"
+    application_name = parameter(APPLICATIONS)
 
     @classmethod
     def offered(cls, site: Site) -> list[Check]:
         (usual,) = super().offered(site)
-        return [
-            replace(usual, name=name, description=" ".join(each.command), variants={name: {}})
-            for name, each in site.application.items()
-        ]
+        return [_declared(usual, name, each) for name, each in site.applications.items()]
 
     def as_check(self) -> Check:
-        return self.offered(context.folder().site)[NAMES.index(self.application_name)]
+        offered = self.offered(context.folder().site)
+        return next(check for check in offered if check.name == self.application_name)
 
     def inputs_of_case(self) -> Values:
-        return context.folder().site.application[self.application_name].model_dump(exclude={"runs"})
+        name, step, work = self.application_name, self.job.case.step, context.folder().work
+        inputs = APPLICATIONS[name].model_dump()
+        inputs["prepared"] = str(work / "inputs" / f"{name}-prepared")
+        inputs["failed"] = str(work / "failed" / name / step.label / f"round-{step.round}")
+        if inputs["nodes"] > 1 and not inputs["scratch"]:  # Every rank must see the run's folder.
+            inputs["scratch"] = str(work)
+        return inputs
+
+    @run_before("run")  # type: ignore[untyped-decorator]
+    def ask_for_gpus(self) -> None:
+        gpus = APPLICATIONS[self.application_name].gpus_per_node
+        if gpus:
+            self.job.options.append(f"--gres=gpu:{gpus}")
 
 
-if NAMES:
-    rfm.simple_test(application)
+def _declared(usual: Check, name: str, table: Application) -> Check:
+    # Side by side in one folder, a run could be judged by another's file.
+    shares_output = table.output and (table.directory or table.output.startswith("/"))
+    return replace(
+        usual,
+        name=name,
+        suite=table.suite,
+        description=table.description or " ".join(table.command),
+        variants={name: {}},
+        placement="turns" if table.take_turns or shares_output else "node",
+        nodes=table.nodes,
+        metrics=tuple(table.metric),
+        wall_time=table.wall_time,
+    )

@@ -10,6 +10,7 @@ from time_each import calibration
 
 from mitigauge.campaign import staging
 from mitigauge.harness.catalogue import catalogue
+from mitigauge.settings.applications import Application
 from mitigauge.settings.site import Site
 
 HERE = Path(__file__).resolve().parent
@@ -20,6 +21,10 @@ def prepare(folder: Path, listing: Path, scale: int, seen_as: Path) -> dict:
     """Fills a folder with all that the timing needs. `seen_as` is its path when it is used."""
     _make_inputs(folder / "data", scale)
     plan = {"programs": _commands(listing, seen_as / "data", scale)}
+    plan["applications"] = {
+        name: Application(command=command, success="^").model_dump()
+        for name, command in plan["programs"].items()
+    }
     plan["calibration"] = calibration(scale)
     (folder / "plan.json").write_text(json.dumps(plan))
     checks = {check for check, _, _ in plan["calibration"].values()}

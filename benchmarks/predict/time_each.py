@@ -45,8 +45,8 @@ def calibration(scale: int) -> dict[str, tuple[str, dict, dict]]:
 def measure(folder: Path, name: str) -> dict:
     plan = json.loads((folder / "plan.json").read_text())
     if name in plan["programs"]:
-        program, sizes, parameters = DATA / "checks/src/command/command_runs.py", {}, {}
-        inputs, runs = {"command": plan["programs"][name], "success": "^", "directory": None}, 1
+        program, sizes, parameters = DATA / "checks/src/application/application_runs.py", {}, {}
+        inputs, runs = plan["applications"][name] | {"failed": str(folder / "failed")}, 1
     else:
         check, sizes, parameters = plan["calibration"][name]
         program, inputs, runs = folder / "micro" / f"{check}_runs.py", {}, 2

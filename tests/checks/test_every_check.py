@@ -12,7 +12,9 @@ from mitigauge.settings.protocols import protocols, size
 from mitigauge.settings.site import Site
 
 CHECKS = catalogue(Site())
-every_check = pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.name)
+every_check = pytest.mark.parametrize(
+    "check", [c for c in CHECKS if c.sources != "application"], ids=lambda check: check.name
+)
 
 
 def shipped_sizes(check):

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from mitigauge.settings.applications import Application
+
 HERE = Path(__file__).parent
 ONE_JOB = runpy.run_path(str(HERE.parents[1] / "benchmarks/one_job.py"))
 SOURCE = HERE.parents[1] / "checks/src"
@@ -33,9 +35,11 @@ class Node:
     def built(self, name):
         return ONE_JOB["built"](name, self.folder)
 
-    def application(self, *command, success="", **options):
-        inputs = {"command": list(map(str, command)), "success": success, "directory": None}
-        return self.job("command/command_runs.py", inputs=inputs, **options)
+    def application(self, *command, success="", directory=None, modules=(), **options):
+        table = {"success": success, "directory": directory, "modules": modules}
+        inputs = Application(command=list(map(str, command)), **table).model_dump()
+        inputs["failed"] = str(self.folder / "failed")
+        return self.job("application/application_runs.py", inputs=inputs, **options)
 
     def start(self, command):
         options = {"env": self.env, "cwd": self.folder, "start_new_session": True}

@@ -75,8 +75,7 @@ def test_the_command_has_three_descriptors_and_the_signals_of_a_shell(node, pyth
     ],
 )
 def test_a_command_that_cannot_run_has_no_time(node, command, directory, reason):
-    inputs = {"command": command, "success": "", "directory": directory}
-    found = measurement(node, node.job("command/command_runs.py", inputs=inputs))
+    found = measurement(node, node.application(*command, directory=directory))
     assert (found["status"], found["runs"]) == ("failed", [])
     assert reason in found["reason"]
 
@@ -84,16 +83,16 @@ def test_a_command_that_cannot_run_has_no_time(node, command, directory, reason)
 def test_a_relative_command_is_found_in_its_directory(node):
     shutil.copy(shutil.which("pwd"), node.folder / "mine")
     (node.folder / "case").mkdir()
-    inputs = {"command": ["../mine"], "success": "/case$", "directory": str(node.folder / "case")}
-    assert measurement(node, node.job("command/command_runs.py", inputs=inputs))["runs"]
+    job = node.application("../mine", success="/case$", directory=str(node.folder / "case"))
+    assert measurement(node, job)["runs"]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_run_does_not_carry_on_from_the_last_unnoticed(node, is_shared):
     command = ["sh", "-c", "test -e restart || sleep 1; touch restart"]
     directory = str(node.folder) if is_shared else None
-    inputs = {"command": command, "success": "", "directory": directory, "modules": ["app/2"]}
-    found = measurement(node, node.job("command/command_runs.py", inputs=inputs, runs=3))
+    job = node.application(*command, directory=directory, modules=["app/2"], runs=3)
+    found = measurement(node, job)
     assert all(run["seconds"] >= 1 for run in found["runs"]) is not is_shared
     assert any("faster than the first" in text for text in found["warnings"]) is is_shared
     assert (found["work"].get("directory"), found["work"]["modules"]) == (directory, ["app/2"])

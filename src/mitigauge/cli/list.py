@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
                 "description": check.description,
             }
             for check in checks
-            for name in check.variants
+            for name in check.judged
         ]
         listed = {"benchmarks": benchmarks, "configurations": configurations, "protocols": sizes}
         print(json.dumps(listed, indent=2))
@@ -45,8 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Benchmarks of suite {suite}")
         for check in (check for check in checks if check.suite == suite):
             _row(check.name, check.description)
-            if list(check.variants) != [check.name]:
-                _row("", ", ".join(check.variants))
+            if check.judged != [check.name]:
+                _row("", ", ".join(check.judged))
         print()
     print("Configurations")
     for each in configurations:

@@ -170,8 +170,10 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         record: Record = self.job.case.record()
         for name in self.job.case.check.variants:  # Some may have been skipped.
             self.perf_variables.pop(name, None)
-        timed = (each["benchmark"] for each in record["measurements"] if each["runs"])
-        self.declare_fastest(timed, "s (emulated)" if record["emulated"] else "s")
+        for each in record["measurements"]:
+            if each["runs"]:
+                unit = (each["unit"] or "s") + " (emulated)" * record["emulated"]
+                self.declare_fastest([each["benchmark"]], unit)
 
     def declare_fastest(self, benchmarks: Iterable[str], unit: str) -> None:
         """Each benchmark's fastest run, on any of the job's nodes, is a performance variable."""
@@ -181,4 +183,5 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     def _fastest(self, benchmark: str) -> float:
         record: Record = self.job.case.record()
         own = (each for each in record["measurements"] if each["benchmark"] == benchmark)
-        return float(min(run["seconds"] for each in own for run in each["runs"]))
+        best = min((run for each in own for run in each["runs"]), key=lambda run: run["seconds"])
+        return float(best["value"] if "value" in best else best["seconds"])

@@ -83,7 +83,15 @@ class CaseJob:
         self._write_unrun(record)
 
     def why_pointless(self) -> str | None:
-        """Why this configuration would be the same as another on these nodes."""
+        """Why these nodes are too few, or would be the same in another configuration."""
+        if (has := len(self.step.nodes)) < self.check.nodes:
+            is_split = len(self.folder.groups) > 1
+            return (
+                f"{self.check.name} needs {self.check.nodes} nodes, and "
+                f"{'this job' if is_split else 'the campaign'} has {has}. "
+                + "A job has at most slurm.nodes_per_job, and never mixes in controls. " * is_split
+                + "Name more in slurm.nodes, or lower the application's nodes."
+            )
         states = self.folder.production_states(self.step.label)
         for flag in self.folder.booted(self.step.label).removes_flags:
             for node in self.step.nodes:

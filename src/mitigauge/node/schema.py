@@ -203,7 +203,7 @@ class BenchmarkSpec(TypedDict):
     parameters: Values
     #: "node", "pair" or "turns".
     placement: str
-    #: Each is one node, or the two of a pair with the leader first.
+    #: Each is the nodes of one run, with the leader first.
     units: List[List[str]]
     sizes: Values
     runs: int

@@ -25,6 +25,16 @@ class Check:
     make_target: str | None = ""
     least: dict[str, float] = field(default_factory=dict)
     inputs: Callable[[Site, Values, Path], Values] = lambda *_: {}
+    #: How many nodes one run spans, unless it is for pairs.
+    nodes: int = 1
+    #: Of an application. Each is judged as a benchmark, and `wall_time` says whether its time is.
+    metrics: tuple[str, ...] = ()
+    wall_time: bool = True
+
+    @property
+    def judged(self) -> list[str]:
+        """The benchmarks that its results have."""
+        return [*self.variants] * self.wall_time + [f"{self.name}.{each}" for each in self.metrics]
 
     def placement_of(self, benchmark: str) -> str:
         """A variant of a check for pairs may say that it needs only one node."""
@@ -36,7 +46,8 @@ def chosen_from(check: Check, words: Sequence[str], exact: Sequence[str] = ()) -
 
     A word among `exact` is never a prefix, so that netcat does not bring netcat_ubf.
     """
-    if {"all", check.suite, check.name}.intersection(words):
+    metrics = (f"{check.name}.{each}" for each in check.metrics)
+    if {"all", check.suite, check.name, *metrics}.intersection(words):
         return list(check.variants)
     prefixes = tuple(word.rstrip("_") + "_" for word in words if word not in exact)
     return [name for name in check.variants if name in words or name.startswith(prefixes)]

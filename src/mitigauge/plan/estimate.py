@@ -67,5 +67,5 @@ def job_seconds(site: Site, plan: Plan, check: Check) -> float:
 def _seconds(site: Site, plan: Plan, check: Check, nodes: int) -> float:
     names = [name for name in check.variants if name in plan.benchmarks]
     sizes = [size(site, plan.protocol, check.name, name) for name in names]
-    turns = nodes if check.placement == "turns" else 1
+    turns = max(1, nodes // check.nodes) if check.placement == "turns" else 1
     return turns * sum((each.runs + each.warmups) * each.estimate_seconds for each in sizes)

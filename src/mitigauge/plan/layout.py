@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-#: One node, or the two of a pair with the leader first.
+#: The nodes of one run, with the leader first: one, a pair, or the group of an application.
 Unit = tuple[str, ...]
 #: A benchmark on a unit.
 Cell = tuple[str, Unit]
@@ -22,8 +22,14 @@ def groups(nodes: Sequence[str], size: int, controls: Collection[str] = ()) -> l
     return found
 
 
-def units(group: Sequence[str], placement: str) -> list[Unit]:
-    """A lone node pairs with itself; an odd one out, with the node before it."""
+def units(group: Sequence[str], placement: str, span: int = 1) -> list[Unit]:
+    """A lone node pairs with itself; an odd one out, with the node before it.
+
+    Runs that span nodes leave the rest idle. Too few nodes make one short unit, to be skipped.
+    """
+    if span > 1:
+        starts = range(0, max(1, len(group) - span + 1), span)
+        return [tuple(group[start : start + span]) for start in starts]
     if placement != "pair" or len(group) == 1:
         return [(node,) for node in group]
     pairs: list[Unit] = list(zip(group[::2], group[1::2], strict=False))

@@ -49,7 +49,7 @@ def placed(check: Check, groups: Iterable[list[str]]) -> dict[str, list[Unit]]:
     units: dict[str, list[Unit]] = {name: [] for name in check.variants}
     for group in groups:
         for name in units:
-            units[name] += layout.units(group, check.placement_of(name))
+            units[name] += layout.units(group, check.placement_of(name), check.nodes)
     return units
 
 

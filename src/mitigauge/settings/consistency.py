@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from mitigauge.settings.applications import Application
 from mitigauge.settings.configurations import lacking, recipes
 from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import catalogue, switched_boots
@@ -154,7 +155,7 @@ def _are_confusable(one: Microcode, other: Microcode) -> bool:
 
 
 def _workloads(site: Site) -> Iterator[Fault]:
-    checks = [*size_tables(), *site.application]
+    checks = [*size_tables(), *site.applications]
     if not site.benchmarks:
         yield Fault(("benchmarks",), 'name at least one, as in ["paper"].')
     for name in site.modules.load:
@@ -166,14 +167,28 @@ def _workloads(site: Site) -> Iterator[Fault]:
     for name, application in site.application.items():
         if name in size_tables():
             yield Fault(("application", name), "a shipped check has this name. Choose another.")
-        if not application.command:
-            yield Fault(("application", name, "command"), "name a program and its arguments.")
+        yield from _application(("application", name), application)
     for name, table in site.sizes.items():
         if name not in checks:
             yield _unknown(("sizes", name), name, checks)
         else:
-            shipped = size_tables().get(name, {}).get("smoke", {})
-            yield from _sizes(("sizes", name), table, shipped)
+            own = (
+                site.applications[name].sizes if name in site.applications else size_tables()[name]
+            )
+            yield from _sizes(("sizes", name), table, own.get("smoke", {}))
+
+
+def _application(place: Place, table: Application) -> Iterator[Fault]:
+    if not table.command:
+        yield Fault((*place, "command"), "name a program and its arguments.")
+    if not (table.wall_time or table.metric):
+        yield Fault((*place, "wall_time"), "nothing is left to judge. Add a metric.")
+    for name, proof in table.proof.items():
+        if proof.min is None and proof.max is None:
+            yield Fault((*place, "proof", name), "give min, max or both.")
+    names = {frozenset(sizes.keys() - COUNTS) for sizes in table.sizes.values()}
+    if table.sizes and (table.sizes.keys() != protocols().keys() or len(names) > 1):
+        yield Fault((*place, "sizes"), f"give the same sizes for each of {', '.join(protocols())}.")
 
 
 def _node_types(site: Site) -> Iterator[Fault]:

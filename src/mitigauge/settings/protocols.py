@@ -67,12 +67,18 @@ def size(site: Site, name: str, check: str, benchmark: str = "") -> Size:
     """Later wins: the protocol, the check's table, its table for the benchmark, the site."""
     defaults = protocol(name)
     values: dict[str, Any] = {"runs": defaults.runs, "warmups": defaults.warmups}
-    if (application := site.application.get(check)) and application.runs:
-        values["runs"] = application.runs
-    for table in (size_tables().get(check, {}).get(name, {}), site.sizes.get(check, {})):
+    application = site.application.get(check)
+    tables: dict[str, Any] = (
+        site.applications[check].sizes
+        if check in site.applications
+        else size_tables().get(check, {})
+    )
+    for table in (tables.get(name, {}), site.sizes.get(check, {})):
         values |= {key: value for key, value in table.items() if not isinstance(value, dict)}
         if isinstance(table.get(benchmark), dict):
             values |= table[benchmark]
+    if application and application.runs and "runs" not in site.sizes.get(check, {}):
+        values["runs"] = application.runs
     return Size(
         sizes={key: value for key, value in values.items() if key not in COUNTS},
         runs=values["runs"],

@@ -1,8 +1,11 @@
 """Every table and key of a site file."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator
+
+from mitigauge.settings.applications import Application, completed, shipped
 from mitigauge.settings.tables import Table
 from mitigauge.settings.values import (
     Count,
@@ -120,14 +123,6 @@ class Recipe(Build):
     removes_flags: tuple[Word, ...] = ()
 
 
-class Application(Table):
-    command: tuple[str, ...]
-    success: Pattern
-    modules: tuple[Word, ...] = ()
-    directory: FullPath | None = None
-    runs: Count | None = None
-
-
 class Firewall(Table):
     use: Literal["auto", "site", "own"] = "auto"
     privilege: tuple[str, ...] = ()
@@ -182,13 +177,18 @@ class Site(Table):
     microcode: tuple[Microcode, ...] = ()
     kernel: dict[KernelName, Kernel] = {}
     configuration: dict[Name, Recipe] = {}
-    application: dict[Name, Application] = {}
+    application: Annotated[dict[Name, Application], BeforeValidator(completed)] = {}
     firewall: Firewall = Firewall()
     lustre: Lustre = Lustre()
     sizes: dict[Name, dict[str, Any]] = {}
     node_type: dict[Word, NodeType] = {}
     workload: tuple[Workload, ...] = ()
     cost: Cost = Cost()
+
+    @property
+    def applications(self) -> dict[str, Application]:
+        """The shipped ones, and the site's own."""
+        return shipped() | self.application
 
     def modules_of(self, check: str) -> list[str]:
         application = self.application.get(check)

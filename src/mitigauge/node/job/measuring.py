@@ -126,9 +126,10 @@ def _measure(
 ) -> Iterator[Measurement]:
     benchmark, token = spec["benchmarks"][index], os.urandom(16).hex()
     for units in _turns(benchmark["units"], benchmark["placement"] == "turns"):
-        peers = [unit[1] for unit in units if len(unit) > 1]
+        is_pair = benchmark["placement"] == "pair"
+        peers = [unit[1] for unit in units if is_pair and len(unit) > 1]
         places = coordinator.ask("listen", nodes=peers, token=token) if peers else {}
-        leaders = {unit[0]: places[unit[1]] if len(unit) > 1 else None for unit in units}
+        leaders = {unit[0]: places[unit[1]] if peers and len(unit) > 1 else None for unit in units}
         coordinator.ask("measure", index=index, leaders=leaders)
         results = coordinator.ask("report")
         for unit in units:
@@ -138,7 +139,8 @@ def _measure(
             measurement.update(outcome)
             measurement["boot"] = nodes[unit[0]]["before"]["boot_id"]
             for peer in unit[1:]:
-                measurement["warnings"] += results[peer]["warnings"]
+                known = measurement["warnings"]
+                known += [text for text in results[peer]["warnings"] if text not in known]
             yield from metrics.split(measurement, declared, wall_time)
 
 

@@ -1,22 +1,46 @@
 """The command that starts MPI ranks from inside a task."""
 
 import os
-from typing import List
+from typing import List, NamedTuple, Optional
 
 from mitigauge.node.schema import Mpi
 
 
-def launcher(site: Mpi, ranks: int, nodes: List[str], cores: List[int]) -> List[str]:
-    each = -(-ranks // len(nodes))
-    bind = each <= _physical_cores(cores)
+class Shape(NamedTuple):
+    """What an application asks for besides its ranks."""
+
+    threads: int
+    gpus_per_node: int
+    #: Of the environment, to reach every rank.
+    variables: List[str]
+
+
+def launcher(
+    site: Mpi, ranks: int, nodes: List[str], cores: List[int], shape: Optional[Shape] = None
+) -> List[str]:
+    each, physical = -(-ranks // len(nodes)), physical_cores(cores)
+    threads = shape.threads if shape else 1
+    bind = each * threads <= physical
     if site["launcher"] == "srun" and "SLURM_JOB_ID" in os.environ:
+        # Slurm may count a core's hardware threads as CPUs, or be told of fewer cores than exist.
+        cpus_a_core = int(os.environ.get("SLURM_CPUS_ON_NODE", len(cores))) // physical
+        bind = bind and each * threads <= int(os.environ.get("SLURM_CPUS_ON_NODE", physical))
         command = _srun(site, ranks, nodes, each, bind)
+        if shape and bind:
+            command.append(f"--cpus-per-task={threads * max(1, cpus_a_core)}")
+        if shape and shape.gpus_per_node:
+            command.append(f"--gres=gpu:{shape.gpus_per_node}")
     else:
-        command = _mpirun(ranks, nodes, each, bind, crowded=each > len(cores))
+        command = _mpirun(ranks, nodes, each, bind, crowded=each * threads > len(cores))
+        if shape:
+            command += ["--map-by", f"ppr:{each}:node" + f":PE={threads}" * bind]
+            command += [word for name in shape.variables for word in ("-x", name)]
+        elif len(nodes) > 1:
+            command += ["--map-by", "node"]
     return command + list(site["options"])
 
 
-def _physical_cores(cpus: List[int]) -> int:
+def physical_cores(cpus: List[int]) -> int:
     siblings = set()
     for cpu in cpus:
         try:
@@ -60,5 +84,5 @@ def _mpirun(ranks: int, nodes: List[str], each: int, bind: bool, crowded: bool) 
         command += [*settings, "mpirun"]
     else:
         command = ["env", *settings, "SLURM_OVERLAP=1", "mpirun"]
-        command += ["--host", ",".join(f"{node}:{each}" for node in nodes), "--map-by", "node"]
+        command += ["--host", ",".join(f"{node}:{each}" for node in nodes)]
     return [*command, "-np", str(ranks), "--oversubscribe", "--bind-to", "core" if bind else "none"]

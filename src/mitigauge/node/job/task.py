@@ -6,7 +6,7 @@ import importlib
 import math
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional
 
 from mitigauge.node.job.load import LoadWatch, warning
 from mitigauge.node.job.record import now
@@ -93,6 +93,17 @@ def serve(
         peer.serve(listener, token, server)
     culprit = watch.culprit(with_steps=True)
     return {"warnings": [warning(culprit, "the second node's CPU")] if culprit else []}
+
+
+def stand_by(reaper: int) -> Callable[[], Outcome]:
+    """On a node whose ranks the leader starts. Call what it returns once they have ended."""
+    watch = LoadWatch(reaper)
+
+    def outcome() -> Outcome:
+        culprit = watch.culprit(with_steps=True)
+        return {"warnings": [warning(culprit, "another node's CPU")] if culprit else []}
+
+    return outcome
 
 
 @contextlib.contextmanager

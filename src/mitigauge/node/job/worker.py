@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Dict, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
 from mitigauge.node.schema import JobSpec, State
 from mitigauge.node.state import read_state
@@ -32,6 +32,7 @@ class _Worker:
         self._spec = spec
         self._node = _node_name(spec)
         self._outcome: Optional["Outcome"] = None
+        self._watched: Optional[Callable[[], "Outcome"]] = None
 
     def state(self) -> State:
         self._state = read_state()
@@ -65,8 +66,12 @@ class _Worker:
             self._outcome = task.measure(*work, leaders[self._node], reaper)
         elif any(other and other["node"] == self._node for other in leaders.values()):
             self._outcome = task.serve(*work, self._listener, self._token, reaper)
+        elif any(self._node in unit and unit[0] in leaders for unit in work[0]["units"]):
+            self._watched = task.stand_by(reaper)
 
     def report(self) -> Optional["Outcome"]:
+        if self._watched:
+            self._outcome, self._watched = self._watched(), None
         outcome, self._outcome = self._outcome, None
         return outcome
 

@@ -57,6 +57,8 @@ class Task:
         self.cores = sorted(os.sched_getaffinity(0))
         self.state = state
         self.node = node
+        #: Those that one run spans, with this one first.
+        self.nodes = next((unit for unit in spec.get("units", []) if unit[0] == node), [node])
         self.work: Values = dict(self.sizes, version=spec["version"])
         self.facts: Values = {}
         self.warnings: List[str] = []
@@ -91,9 +93,24 @@ class Task:
         nodes = [self.node]
         if across_pair and not self.peer.is_loopback:
             nodes.append(self.peer.node)
-        self.require(self._mpi["launcher"])
-        self.may_start_steps |= self._mpi["launcher"] == "srun"
+        self.require(self.launcher)
+        self.may_start_steps |= self.launcher == "srun"
         return mpi.launcher(self._mpi, ranks, nodes, self.cores)
+
+    def mpi_on_all(self, ranks: int, threads: int, gpus: int, variables: List[str]) -> List[str]:
+        """The site's launcher, for ranks in blocks over `nodes`, each with a core a thread."""
+        self.require(self.launcher)
+        self.may_start_steps = True
+        shape = mpi.Shape(threads, gpus, variables)
+        return mpi.launcher(self._mpi, ranks, self.nodes, self.cores, shape)
+
+    @property
+    def launcher(self) -> str:
+        return self._mpi["launcher"]
+
+    @property
+    def physical_cores(self) -> int:
+        return mpi.physical_cores(self.cores)
 
     def start(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
         """Starts a program in a process group that ends with the task."""
@@ -114,8 +131,9 @@ class Task:
         cwd: Optional[str] = None,
         env: Environment = None,
         stderr: Optional[str] = None,
+        called: Optional[str] = None,
     ) -> Run:
-        """Times a whole command. Its streams are given as paths."""
+        """Times a whole command. Its streams are paths, and `called` names it in an error."""
         argv = [str(word) for word in argv]
         if os.sep not in argv[0]:
             argv[0] = os.path.abspath(self.require(argv[0]))
@@ -135,7 +153,7 @@ class Task:
                     f"{argv[0]} cannot be started on {self.node}: {error.strerror}. It must be "
                     "executable, and a script needs a #! line."
                 ) from error
-            self._check(code, argv, errors)
+            self._check(code, [called] if called else argv, errors)
         return run
 
     def output(
