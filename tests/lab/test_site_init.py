@@ -47,6 +47,7 @@ def test_a_microcode_file_gives_a_site_file_that_needs_no_edit(lab, intel_update
     assert not list(lab.work.glob(".mitigauge-*"))
 
 
+@pytest.mark.slow
 def test_a_kernel_and_an_argument_are_each_set_against_production(lab):
     (boot := lab.work / "boot").mkdir()
     for name in ("vmlinuz-6.12.30", "initramfs-6.12.30.img"):
@@ -61,6 +62,7 @@ def test_a_kernel_and_an_argument_are_each_set_against_production(lab):
     assert (kernel.release, kernel.initrd) == ("6.12.30", str(boot / "initramfs-6.12.30.img"))
 
 
+@pytest.mark.slow
 def test_mitigations_go_off_only_when_asked_for_on_dedicated_nodes(lab):
     done, path = init(lab, "paper", "--paper")
     assert (done.returncode, path.exists()) == (2, False)
@@ -140,3 +142,13 @@ def test_a_site_with_mitigations_off_and_two_platforms_prices_both_questions(
     }, done.stderr
     assert all("mitigations=off" in last_boot(node)["cmdline"] for node in ("n1", "n2"))
     assert len(campaign.comparisons()) == 2
+
+
+@pytest.mark.slow
+def test_the_benchmarks_of_a_new_file_run_with_no_edit(lab):
+    done, path = init(lab, "flash", "--flash", "--method", "manual", "--dedicated")
+    assert f"mitigauge run --flash before --site {path}" in done.stdout
+    checked = lab.run(COMMAND, "site", "check", path, "--json")
+    told = {finding["found"] for finding in json.loads(checked.stdout)["findings"]}
+    assert checked.returncode == 0, checked.stdout
+    assert {f"{name} runs." for name in ("dd_local", "syscall", "cpu", "netcat")} <= told

@@ -32,7 +32,12 @@ def choose(seen: Readings, paper: bool) -> tuple[list[str], list[str]]:
         ]
     else:
         compiler = (os.environ.get("CC", "").split() or ["cc"])[0]
-        wanted.append((_COMPILED, here("make", compiler), f"this machine lacks make or {compiler}"))
+        kinds = {state["architecture"] for state in seen.states.values()}
+        if kinds <= {None, os.uname().machine}:
+            why = f"this machine lacks make or {compiler}"
+            wanted.append((_COMPILED, here("make", compiler), why))
+        else:
+            wanted.append((_COMPILED, False, "they are built here, for another architecture"))
         if seen.facts:
             wanted.append((("netcat",), on_nodes(*_NETCATS), "the nodes have no netcat"))
     names = [name for group, can_run, _ in wanted if can_run for name in group]

@@ -93,7 +93,7 @@ def production_arguments(seen: Readings, own: list[Recipe]) -> list[str]:
     """Those that weaken production, and those that a configuration of `own` sets anew."""
     names = {name_of(word) for recipe in own for word in recipe.arguments}
     kinds: dict[tuple[str, ...], list[str]] = {}
-    for node, state in seen.states.items():
+    for node, state in sorted(seen.states.items()):
         if label := labels(state["cmdline"]):
             raise InputError(
                 f"{node} is in a test boot, {label[0]}. Put it back first: mitigauge restore"

@@ -160,7 +160,7 @@ def _checked(values: dict[str, object]) -> Site:
 
 def _require_bootable(site: Site, seen: Readings) -> None:
     wanted = resolve(site, site.configurations)
-    for node, state in seen.states.items():
+    for node, state in sorted(seen.states.items()):
         if why := why_unfit(site, wanted, state):
             raise InputError(f"{node}: {why}")
     is_private = site.slurm.dedicated or (site.slurm.reservation and not site.is_remote)

@@ -16,7 +16,7 @@ def revisions(sources: Sequence[Source], seen: Readings) -> dict[Microcode, list
     updates = [update for source in sources for update in source.updates]
     rows: dict[Microcode, list[str]] = {}
     refused: dict[str, list[str]] = {}
-    for node, state in seen.states.items():
+    for node, state in sorted(seen.states.items()):
         try:
             rows.setdefault(_row(updates, state, seen.facts[node]["platform"]), []).append(node)
         except InputError as error:

@@ -1,0 +1,84 @@
+"""What `site init` makes of the nodes' states and a vendor's file."""
+
+import pytest
+
+from mitigauge.boot.helper.ucode import AMD, INTEL, Update
+from mitigauge.boot.microcode import Source
+from mitigauge.cluster.drafting import benchmarks, configurations, updates
+from mitigauge.cluster.drafting.options import InitOptions
+from mitigauge.cluster.states import Readings
+from mitigauge.errors import InputError
+from mitigauge.node.state import make_state
+
+GENOA = Source(AMD, b"", tuple(Update(0xA10F11, 0, each, "") for each in (0xA101148, 0xA101158)))
+RAPIDS = Source(
+    INTEL, b"", (Update(0x806F8, 0x87, 0x2B000661, ""), Update(0x806F8, 0x10, 0x2C000421, ""))
+)
+
+
+def seen(source=RAPIDS, *revisions, platform=0, lines=("quiet",)):
+    found = Readings()
+    cpu = {"vendor": source.vendor, "signature": source.updates[0].signature}
+    for number, (revision, line) in enumerate(zip(revisions, lines * 9, strict=False), 1):
+        found.states[f"n{number}"] = make_state({}, [], [revision]) | {"cpu": cpu, "cmdline": line}
+        found.facts[f"n{number}"] = {"platform": platform, "has": []}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "platform", "new"),
+    [
+        (GENOA, "0xa101144", 0, "0xa101148"),
+        (GENOA, "0xa101154", 0, "0xa101158"),
+        (RAPIDS, "0x2b000571", 0x80, "0x2b000661"),
+        (RAPIDS, "0x2b000571", 0, "0x2b000661"),
+        (RAPIDS, "0x2c000390", 0, "0x2c000421"),
+    ],
+)
+def test_a_node_gets_the_revision_that_linux_would_load(source, old, platform, new):
+    (row,) = updates.revisions([source], seen(source, old, platform=platform))
+    assert (row.old, row.new) == (old, new)
+
+
+@pytest.mark.parametrize(
+    ("source", "nodes", "told"),
+    [
+        (GENOA, seen(GENOA, "0xa101148"), "0xa101158 over 0xa101148.* only by flashing"),
+        (GENOA, seen(RAPIDS, "0x1"), "Its CPU is 6-143-8, and the updates are for 25-17-1"),
+        (RAPIDS, seen(RAPIDS, "0x1", platform=0x20), "not for its platform, 0x20"),
+        (RAPIDS, seen(RAPIDS, "0x2b000661", "0x2b000571"), "is no update.\n.*--nodes 'n2'"),
+    ],
+)
+def test_an_update_that_cannot_be_tried_is_refused_with_the_reason(source, nodes, told):
+    with pytest.raises(InputError, match=told):
+        updates.revisions([source], nodes)
+
+
+def test_productions_arguments_are_those_that_weaken_or_are_set_anew():
+    own = configurations.of_arguments(InitOptions(arguments=["idle=halt"]))
+    nodes = seen(RAPIDS, "0x1", lines=("quiet idle=poll mitigations=off",))
+    found = configurations.production_arguments(nodes, list(own.values()))
+    assert found == ["idle=poll", "mitigations=off"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [(("quiet", "nopti"), "n2: nopti"), (("pti=off mitigauge=mg_x",), "n1 is in a test boot")],
+)
+def test_a_stray_weakened_node_is_never_taken_for_production(lines, told):
+    with pytest.raises(InputError, match=told):
+        configurations.production_arguments(seen(RAPIDS, "0x1", "0x1", lines=lines), [])
+
+
+def test_a_bare_cluster_gets_only_benchmarks_that_it_can_run(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    names, notes = benchmarks.choose(seen(RAPIDS, "0x1"), paper=False)
+    assert names == ["dd_local"]
+    assert notes[-1] == "Left out netcat: the nodes have no netcat."
+    assert benchmarks.choose(seen(RAPIDS, "0x1"), True)[0] == ["dd_local", "dd_lustre", "mnist"]
+
+
+def test_nothing_is_compiled_for_nodes_of_another_architecture():
+    nodes = seen(RAPIDS, "0x1")
+    nodes.states["n1"]["architecture"] = "riscv64"
+    assert benchmarks.choose(nodes, paper=False)[0] == ["dd_local"]
