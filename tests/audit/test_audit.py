@@ -134,6 +134,12 @@ def test_only_nodes_of_one_cpu_model_must_be_alike(changes, code):
     assert audit(read_fleet(text), None, []).exit_code == code
 
 
+def test_a_pasted_file_is_read_alike():
+    text = "".join(f"{'-' * 15}\n{nodes}\n{'-' * 15}\n{printed()}\n" for nodes in ("n[1-2] (2)", "n3"))
+    pasted = text.replace("\n", "  \r\n").replace(" (", "\xa0(")
+    assert [group.nodes for group in audit(read_fleet(pasted), None, []).groups] == ["n[1-3]"]
+
+
 def test_each_node_may_print_its_own_state_as_json():
     own = {
         n: json.dumps(read_state() | {"hostname": n, "boot_id": n}, indent=2) for n in ("a", "b")

@@ -49,7 +49,8 @@ class Fleet:
 
 
 def read_fleet(text: str) -> Fleet:
-    text = re.sub(r"\r*\n|\r", "\n", re.sub(r"\x1b\[[0-9;]*m", "", text)) + "\n"
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\xa0", " ").splitlines()
+    text = "".join(line.rstrip() + "\n" for line in lines)
     # The first remark gives the cause, such as a timeout, and a later one only the exit code.
     remarked = reversed(_OF_THE_SHELL.findall(text))
     remarks = {node: said for name, said in remarked for node in _nodes(name)}

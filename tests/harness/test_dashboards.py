@@ -1,0 +1,32 @@
+"""The manual's way to a site's dashboards works, with ReFrame's own handler."""
+
+import http.server
+import json
+import re
+import threading
+from pathlib import Path
+
+TOP = Path(__file__).parents[2]
+
+
+def test_the_manual_s_perflog_handler_posts_the_fastest_run(reframe, tmp_path):
+    posted = []
+
+    class Dashboard(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    text = re.search(r"# dashboard\.py\n(.*?)```", (TOP / "docs/results.md").read_text(), re.S)[1]
+    with http.server.HTTPServer(("127.0.0.1", 0), Dashboard) as server:
+        local, replaced = re.subn(r"https?://[\w.:]+", f"http://127.0.0.1:{server.server_port}", text)
+        assert replaced == 1
+        (tmp_path / "dashboard.py").write_text(local)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        files = ["-C", TOP / "reframe_settings.py", "-C", "dashboard.py"]
+        done = reframe(*files, "-r", benchmarks="dd_local")
+        server.shutdown()
+    fastest = min(run["seconds"] for run in done.records[0]["measurements"][0]["runs"])
+    (sent,) = posted
+    assert (sent["check_partition"], sent["check_perf_dd_local_value"]) == ("as_booted", fastest)
