@@ -135,7 +135,9 @@ def test_only_nodes_of_one_cpu_model_must_be_alike(changes, code):
 
 
 def test_a_pasted_file_is_read_alike():
-    text = "".join(f"{'-' * 15}\n{nodes}\n{'-' * 15}\n{printed()}\n" for nodes in ("n[1-2] (2)", "n3"))
+    text = "".join(
+        f"{'-' * 15}\n{nodes}\n{'-' * 15}\n{printed()}\n" for nodes in ("n[1-2] (2)", "n3")
+    )
     pasted = text.replace("\n", "  \r\n").replace(" (", "\xa0(")
     assert [group.nodes for group in audit(read_fleet(pasted), None, []).groups] == ["n[1-3]"]
 

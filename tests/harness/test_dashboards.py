@@ -20,7 +20,9 @@ def test_the_manual_s_perflog_handler_posts_the_fastest_run(reframe, tmp_path):
 
     text = re.search(r"# dashboard\.py\n(.*?)```", (TOP / "docs/results.md").read_text(), re.S)[1]
     with http.server.HTTPServer(("127.0.0.1", 0), Dashboard) as server:
-        local, replaced = re.subn(r"https?://[\w.:]+", f"http://127.0.0.1:{server.server_port}", text)
+        local, replaced = re.subn(
+            r"https?://[\w.:]+", f"http://127.0.0.1:{server.server_port}", text
+        )
         assert replaced == 1
         (tmp_path / "dashboard.py").write_text(local)
         threading.Thread(target=server.serve_forever, daemon=True).start()
