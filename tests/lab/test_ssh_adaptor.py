@@ -31,7 +31,7 @@ class Node:
         self.traces = self.say(TRACES)
 
     def ssh(self, command):
-        ssh = [self.lab.folder / "bin/ssh", "-oConnectTimeout=10", "n1", command]
+        ssh = [self.lab.folder / "bin/ssh", "-oConnectTimeout=60", "n1", command]
         return subprocess.run(ssh, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
     def say(self, command):
