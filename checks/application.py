@@ -4,10 +4,12 @@ import reframe as rfm
 from reframe.core.builtins import parameter, run_before
 
 from mitigauge.harness import Benchmark, context
+from mitigauge.harness.case import Case
 from mitigauge.harness.internals import is_reframe
 from mitigauge.node.schema import Values
 from mitigauge.plan.checks import Check
 from mitigauge.settings.applications import Application
+from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
 
 APPLICATIONS = context.folder().site.applications if is_reframe() else {}
@@ -29,6 +31,11 @@ class application(Benchmark):
     def as_check(self) -> Check:
         offered = self.offered(context.folder().site)
         return next(check for check in offered if check.name == self.application_name)
+
+    def benchmark_sizes(self) -> dict[str, Size]:
+        """A table's sizes are no variables: one may have the name of ReFrame's own."""
+        sizes = Case.benchmark_sizes(self).items()
+        return {name: each.but(runs=self.runs, warmups=self.warmups) for name, each in sizes}
 
     def inputs_of_case(self) -> Values:
         name, step, work = self.application_name, self.job.case.step, context.folder().work

@@ -69,12 +69,28 @@ def test_a_size_that_is_no_work_is_refused(reframe):
     ("options", "names"),
     [
         (["-t", "storage"], {"fio"}),
+        (["-t", "hpc"], {"application"}),
         (["--name=^sys"], {"syscall", "syscall_files"}),
         (["-x", "netcat", "-x", "dd_"], {"blur", "mnist"}),
     ],
 )
 def test_filters_list_what_would_run(reframe, options, names):
     assert listed(reframe("-l", *options)) == names
+
+
+def test_an_applications_metric_is_a_performance_variable(reframe):
+    site = """
+    [application.own]
+    command = ["echo", "rate={local}"]
+    success = "rate"
+    sizes = { smoke.local = 7, quick.local = 8, paper.local = 9 }
+    metric.rate = { pattern = 'rate=(.+)', unit = "GB/s", better = "higher" }
+    wall_time = false
+    """
+    done = reframe("-r", checks=DATA / "checks/application.py", site=site)
+    figures = [line.split()[1:4] for line in done.stdout.splitlines() if line.startswith("P: ")]
+    assert (done.returncode, figures) == (0, [["own.rate:", "7.0", "GB/s"]])
+    assert [record["check"] for record in done.records] == ["own"]
 
 
 def test_a_tag_runs_its_checks_at_the_sites_sizes(reframe):

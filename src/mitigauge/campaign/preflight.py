@@ -65,8 +65,9 @@ def preflight(
             if plan.attribute:
                 found += _to_attribute(campaign, seen)
             if trial and seen.states:
+                widest = max([2, *(check.nodes for check in campaign.checks)])
                 found += _trial(
-                    catalogue, campaign, site, list(seen.states)[:2], space.path, observer
+                    catalogue, campaign, site, list(seen.states)[:widest], space.path, observer
                 )
     except MitigaugeError as error:
         found.append(Finding("error", f"No job could be tried: {error}", "Fix the rest first."))

@@ -33,6 +33,9 @@ class BareCommand:
         is_filtered = options.names or options.tags or options.list_tags
         #: The shipped checks that run only if they are among the site's benchmarks.
         self._unnamed = {c.name for c in shipped if not (is_filtered or c.file.name in files)}
+        if not is_filtered:  # Naming checks/application.py asks for the site's own.
+            site = self._folder.site
+            self._unnamed |= site.applications.keys() - site.application.keys()
         if options.run:
             internals.at_end(self._close)
 

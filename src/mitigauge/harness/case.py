@@ -92,7 +92,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             )
         self.valid_systems = ["*"] if self.benchmarks_asked_for() else []
         self.valid_prog_environs = ["*"]
-        self.tags.add(self.suite)
+        self.tags.add(self.as_check().suite)
         self.descr = getattr(self, "descr", "") or self.as_check().description
         self.local = context.folder().site.is_local
 
