@@ -19,7 +19,7 @@ class Check:
     #: The benchmarks that one job of this check can time, each with its parameters.
     variants: dict[str, Values]
     file: Path = Path()
-    # The rest are those of the check's class. docs/own-benchmarks.md explains them.
+    # The rest are those of the check's class. docs/development.md explains them.
     sources: str = ""
     program: str = ""
     make_target: str | None = ""
