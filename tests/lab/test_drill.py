@@ -280,7 +280,9 @@ class Scenario:
 
     def _check_other_users(self):
         lab, usable = self.lab, set(self.nodes) - self.dead - self.drained
-        lab.run_slurm("scontrol", "delete", "ReservationName=window")
+        # Slurm keeps a reservation for as long as a job is in it.
+        delete = ("scontrol", "delete", "ReservationName=window")
+        lab.wait_until(lambda: "in use" not in lab.run_slurm(*delete).stderr, 300)
         for node in sorted(usable):
             self._submit_as_other_user(node)
 
