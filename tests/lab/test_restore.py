@@ -91,15 +91,21 @@ class TestOneNode:
         assert "Back in production and verified: n1" in done.stderr
 
     @pytest.mark.slow
-    def test_no_waiting_job_overtakes_the_restore_job(self, lab, campaign_on):
-        campaign = campaign_on(lab)
-        with campaign.running_reframe(benchmarks="sleeper") as process:
-            lab.wait_until(lambda: lab.slurm("squeue", "-h", "-o", "%k").count("sleeper") == 5)
+    def test_no_waiting_job_overtakes_the_restore_job(self, lab, campaign_on, tmp_path):
+        campaign, site = campaign_on(lab), tmp_path / "many.toml"
+        names = [f"sleeper{number}" for number in range(8)]
+        site.write_text(
+            lab.site.read_text() + "".join(SLEEPER.replace("sleeper", n) for n in names)
+        )
+        options = ["--configuration", "baseline", "--benchmark", ",".join(names)]
+        with campaign.running(*options, site=site) as process:
+            campaign.wait_for(process, "booting for")
+            lab.wait_until(lambda: lab.slurm("squeue", "-h", "-o", "%k").count("sleeper") == 8)
             os.killpg(process.pid, signal.SIGKILL)
         lab.wait_until(lambda: lab.slurm("squeue", "-h") == "")
         work = lab.work / json.loads((campaign.path / "plan.json").read_text())["id"]
-        # A boot and a job take over 30 s, and the restore job is due after 60.
-        assert len(list(work.glob("records/*.json"))) <= 2
+        # Each job takes over 20 s, and the restore job is due after 60.
+        assert len(list(work.glob("records/*.json"))) <= 3
 
     @pytest.mark.slow
     def test_a_second_ctrl_c_names_the_nodes_and_the_command(self, lab, campaign_on):
