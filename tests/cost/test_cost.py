@@ -148,7 +148,9 @@ def test_the_command_names_no_user_or_job_unless_asked(centre, mitigauge, tmp_pa
     assert cost["price_a_year"]["value"] == approx(2 * 876.6)
 
 
-@pytest.mark.parametrize("correlation", [0, 0.5, 1])
+@pytest.mark.parametrize(
+    "correlation", [*(pytest.param(each, marks=pytest.mark.slow) for each in (0, 0.5)), 1]
+)
 def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, correlation):
     """Five equal workloads, four nodes and three boots. Each study is an account of its own."""
     studies, truth = 1000, np.array([0, 0.02, 0.05, 0.1, 0.3])
@@ -173,7 +175,8 @@ def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, c
         account=pl.col("benchmark").str.head(-2), node_type=pl.lit("all"), node_hours=1.0
     )
     hours = hours.with_columns(partition=pl.lit(""), job_name=pl.lit(""))
-    usage = replace(read_usage(jobs, "jobs", Site(node_type=site.node_type), 0, False), hours=hours)
+    one_job = read_usage(jobs, "jobs", Site(node_type=site.node_type), 0, False)
+    usage = replace(one_job, hours=hours, near_limit=None)
     accounts = estimate(usage, site, result).costs[0].by_account
     covered = np.mean([each.interval[0] < truth.sum() < each.interval[1] for each in accounts])
     errors = [each.extra_node_hours - truth.sum() for each in accounts]
