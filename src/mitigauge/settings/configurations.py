@@ -98,7 +98,7 @@ def bootable(site: Site) -> list[Configuration]:
 
 
 def switched(name: str) -> Configuration:
-    """The normal boot with some mitigations off. Its state is known once it has been scouted."""
+    """Production with some mitigations off. An attribution discovers what its state must be."""
     arguments = switched_boots()[name]
     change = "every mitigation off" if name == ALL_OFF else " ".join(arguments)
     return Configuration(

@@ -212,8 +212,8 @@ def _sizes(place: Place, table: dict[str, Any], shipped: dict[str, Any]) -> Iter
         known |= value if isinstance(value, dict) else {key: value}
     for key, value in table.items():
         if isinstance(value, dict) and not key.startswith(f"{place[1]}_"):
-            cure = f"Sizes under [sizes.{place[1]}] hold for every protocol; move them there."
-            yield Fault((*place, key), f"{key} is no benchmark of this check. {cure}")
+            hint = f"Sizes under [sizes.{place[1]}] hold for every protocol; move them there."
+            yield Fault((*place, key), f"{key} is no benchmark of this check. {hint}")
         elif isinstance(value, dict):
             yield from _sizes((*place, key), value, shipped)
         elif key not in known:

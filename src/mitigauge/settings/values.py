@@ -13,16 +13,16 @@ MAX_NODES = 200_000
 
 def expand_nodes(text: str) -> list[str]:
     """Slurm's range syntax as sorted names. Raises ValueError."""
-    cure = "Write it as Slurm does, as in n[001-016,020]."
+    hint = "Write it as Slurm does, as in n[001-016,020]."
     if not re.fullmatch(r"[\w.,\[\] -]+", text, re.ASCII):
-        raise ValueError(f"{text!r} is not a list of nodes. {cure}")
+        raise ValueError(f"{text!r} is not a list of nodes. {hint}")
     too_many = f"{text!r} holds more than {MAX_NODES} nodes. Name fewer."
     if any(int(b) - int(a) > MAX_NODES for a, b in re.findall(r"(\d+)-(\d+)[],]", text)):
         raise ValueError(too_many)
     try:
         nodes = NodeSet(re.sub(r"\s*,\s*|\s+", ",", text.strip()))
     except NodeSetException:
-        raise ValueError(f"{text!r} is not a list of nodes. {cure}") from None
+        raise ValueError(f"{text!r} is not a list of nodes. {hint}") from None
     if len(nodes) > MAX_NODES:
         raise ValueError(too_many)
     return list(nodes)
