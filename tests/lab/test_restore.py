@@ -103,7 +103,7 @@ class TestOneNode:
             lab.wait_until(lambda: lab.slurm("squeue", "-h", "-o", "%k").count("sleeper") == 8)
             os.killpg(process.pid, signal.SIGKILL)
         lab.wait_until(lambda: lab.slurm("squeue", "-h") == "")
-        work = lab.work / json.loads((campaign.path / "plan.json").read_text())["id"]
+        work = lab.work / json.loads((campaign.path / "campaign.json").read_text())["id"]
         # Each job takes over 20 s, and the restore job is due after 60.
         assert len(list(work.glob("records/*.json"))) <= 3
 

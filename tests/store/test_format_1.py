@@ -6,6 +6,8 @@ import shutil
 import tomllib
 from pathlib import Path
 
+from mitigauge.campaign.opening import one_more_round
+from mitigauge.plan.planning import RunOptions
 from mitigauge.settings.site import load_site
 
 STORED = Path(__file__).parents[1] / "format-1"
@@ -54,3 +56,15 @@ def test_resuming_refuses_an_outsize_file_unread(mitigauge, tmp_path):
     done = mitigauge("run", "--resume", copy, "--dry-run")
     assert done.returncode == 2
     assert "campaign.json is larger than the limit" in done.stderr
+
+
+def test_the_bare_command_can_add_a_round_to_the_campaign(tmp_path):
+    folder, site = shutil.copytree(STORED / "campaign", tmp_path / "old"), tmp_path / "lab.toml"
+    stored = json.loads((folder / "campaign.json").read_text())
+    site.write_text(
+        'protocol = "smoke"\nslurm = { nodes = "n[1-2]" }\n'
+        'boot = { method = "command", command = ["true"] }\n'
+        'microcode = [{ cpu = "6-60-1", old = "0x2e", new = "0x3c" }]'
+    )
+    options = RunOptions(site=str(site), configurations=("baseline", "pti", "microcode"))
+    assert one_more_round(options, folder).plan.rounds == stored["rounds"] + 1

@@ -64,14 +64,20 @@ def one_more_round(options: RunOptions, output: Path | None) -> Folder:
     if not holds_campaign(path):
         return Folder(path, site, plan)
     earlier = read_plan(path)
-    for key in ("site", "protocol", "nodes", "configurations"):
-        if getattr(earlier, key) != getattr(plan, key):
+    for key, value in _identity(plan).items():
+        if _identity(earlier)[key] != value:
             raise InputError(
                 f"{path} holds a campaign that differs in its {key}, so this round cannot join it. "
                 "Set MITIGAUGE_OUTPUT to a new folder."
             )
     more = {"rounds": earlier.rounds + 1, "order": earlier.order + plan.order}
     return Folder(path, site, earlier.model_copy(update=more))
+
+
+def _identity(plan: Plan) -> dict[str, object]:
+    """What all rounds share. Descriptions and hints may change with mitigauge's version."""
+    boots = [(c.label, c.boots, {**c.expectation, "switches": None}) for c in plan.configurations]
+    return plan.model_dump(include={"site", "protocol", "nodes"}) | {"configurations": boots}
 
 
 def resume(
