@@ -1,5 +1,6 @@
 import itertools
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -134,3 +135,38 @@ def test_an_existing_check_joins_by_the_mixin_and_its_sanity_proves_every_run(re
     assert len(records["sound"]["measurements"][0]["runs"]) == 3
     assert records["second_run_spoilt"]["reason"].startswith("Run 2 on")
     assert records["second_run_spoilt"]["measurements"][0]["runs"] == []
+
+
+BY_ENVIRONMENT = """
+import sys
+sys.path.insert(0, "/absent/lib")
+sys.path.insert(0, "/absent/mixins")
+import reframe as rfm
+import reframe.utility.sanity as sn
+from reframe.core.builtins import performance_function, run_after
+from mitigauge.harness import Measured
+
+@rfm.simple_test
+class speed(rfm.RunOnlyRegressionTest, Measured):
+    sanity_patterns = sn.assert_true(1)
+
+    @run_after("setup")
+    def command(self):
+        self.executable = f"echo {self.current_environ.extras['rate']}"
+
+    @performance_function("MB/s")
+    def rate(self):
+        return sn.extractsingle(r"(\\d+)", self.stdout, 1, float)
+"""
+
+
+def test_under_a_sites_own_settings_each_environment_is_a_benchmark(reframe, tmp_path):
+    settings = (Path(__file__).parent / "suite/checks/settings.py").read_text()
+    (tmp_path / "settings.py").write_text(settings.replace(', "1_core"', ""))
+    (tmp_path / "mine.py").write_text(BY_ENVIRONMENT)
+    options = ["-C", "settings.py", "--system=centre:cpu", "-r"]
+    done = reframe(*options, settings=False, checks=tmp_path / "mine.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = [m for record in done.records for m in record["measurements"] if m["unit"]]
+    rates = {m["benchmark"]: m["runs"][0]["value"] for m in results}
+    assert rates == {"speed+one.rate": 100, "speed+two.rate": 200}

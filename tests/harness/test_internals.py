@@ -36,8 +36,8 @@ class probe(rfm.RunOnlyRegressionTest):
         internals.sleep_through(self.job, lambda code: seen.update(code=code))
 
     @run_after("run")
-    def ask_twice(self):
-        seen["sanity"] = [sn.evaluate(internals.sanity_of(self)) for _ in range(2)]
+    def look(self):
+        seen["stages"] = internals.stages_of_cases()
 
     @sanity_function
     def is_done(self):
@@ -76,8 +76,37 @@ def test_the_exit_code_is_ours(probed):
     assert probed["exit"] == 7
 
 
-def test_a_sanity_function_can_be_asked_again(probed):
-    assert probed["sanity"] == [True, True]
+def test_the_stage_of_each_case_is_known(probed):
+    assert probed["stages"] == ["completing"]
+
+
+@pytest.fixture(scope="module")
+def as_library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    script, checks = (
+        Path(__file__).with_name("as_library.py"),
+        Path(__file__).parent / "suite/checks",
+    )
+    return json.loads(subprocess.check_output([sys.executable, script, checks], cwd=folder))
+
+
+@pytest.mark.parametrize(
+    ("what", "expected"),
+    [
+        ("features", ["compute", "1_core"]),
+        ("lost from sys.path", []),
+        ("module of a file with no checks", None),
+        ("warnings", ["kept"]),
+        ("dependencies", ["build"]),
+        ("a copy is apart", True),
+        ("submitted here", True),
+        ("exit code and nodes", [3, ["n1"]]),
+        ("dry values", [[None, 1000, -0.1, None, "MB/s"]]),
+        ("asks for the GPU resource", True),
+    ],
+)
+def test_reframe_serves_as_a_library(as_library, what, expected):
+    assert as_library[what] == expected
 
 
 def test_a_local_job_is_slept_through_even_in_a_folder_with_a_space(probed):
@@ -93,5 +122,5 @@ def test_a_back_end_can_give_a_job_its_id():
 
 def test_no_other_module_has_such_a_use():
     private = re.compile(r"\bgc\.|sys\.argv|_rfm_|os\._exit|atexit|f_locals|(?<!self)\._[a-z]")
-    files = Path(internals.__file__).parent.glob("*.py")
+    files = Path(internals.__file__).parent.rglob("*.py")
     assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]

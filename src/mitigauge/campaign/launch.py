@@ -1,6 +1,7 @@
-"""For `mitigauge run`: starts a ReFrame on each attempt at a boot."""
+"""For `mitigauge run`: starts ReFrame on each attempt at a boot, and to prepare a site's checks."""
 
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -10,8 +11,9 @@ from pathlib import Path
 
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import Session, queue_of
-from mitigauge.errors import MeasurementError
+from mitigauge.errors import InputError, MeasurementError
 from mitigauge.paths import DATA
+from mitigauge.plan.architectures import architectures, prepared
 from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import Site
 
@@ -20,18 +22,60 @@ _PR_SET_PDEATHSIG = 1
 
 def measure(session: Session, step: BootStep, until: float | None = None) -> None:
     """Raises TimeoutExpired at `until`."""
-    folder = session.folder
+    folder, ordinary = session.folder, _ordinary(session)
     for attempt in attempts(session, step):
-        before = len(folder.records())
-        log = _run_reframe(session, attempt, until)
-        if not folder.site.is_local:
-            # Should ReFrame have ended before its jobs, they must not be submitted a second time.
-            queue = queue_of(folder)
-            queue.wait(queue.unfinished())
-        if len(folder.records()) == before:
+        before, log = {record.id for record in folder.records()}, Path()
+        shipped = attempt.on(
+            attempt.nodes, [name for name in attempt.units if name not in ordinary]
+        )
+        if shipped.units:
+            log = _run_reframe(session, shipped, until)
+        for architecture, nodes in architectures(folder).items():
+            # A job would reboot a wrongly booted node once more.
+            wrong = {node for r in folder.records() if r.id not in before for node in r.faults}
+            if (part := attempt.on(set(nodes) - wrong, ordinary)).units:
+                log = _run_suite(session, part, "measure", architecture, until)
+        if len(folder.records()) == len(before) and not _has_lost_node(session, attempt):
             folder.require_space()
-            said = "\n  ".join(log.read_text(errors="replace").strip().splitlines()[-15:])
-            raise MeasurementError(f"ReFrame ran no job. The end of {log}:\n  {said}")
+            raise MeasurementError(f"ReFrame ran no job. {_end_of(log)}")
+
+
+def prepare_suite(session: Session) -> None:
+    """Builds a site's checks and runs their fixtures, once for each architecture."""
+    folder, names = session.folder, _ordinary(session)
+    step = BootStep(round=0, label=folder.plan.labels[0], units={name: [] for name in names})
+    for architecture in architectures(folder) if names else ():
+        session.observer.stage(f"Preparing the site's checks for {architecture}")
+        _run_suite(session, step, "prepare", architecture, None)
+        found = prepared(folder, architecture)
+        for name, why in found.obstacles.items():
+            session.observer.say(f"{name} will not be measured on {architecture}: {why}")
+        if found.unclear:
+            tables = (asking_for_direction(check, names) for check, names in found.unclear.items())
+            raise InputError(
+                "Neither the reference nor the unit says whether more of these performance "
+                'variables is better. Add this to the site file, with "higher", "lower" or '
+                '"ignore" for each "?":\n' + "\n".join(tables)
+            )
+
+
+def asking_for_direction(check: str, variables: list[str]) -> str:
+    keys = ", ".join(f'{json.dumps(name)} = "?"' for name in variables)
+    return f"[reframe.check.{check}]\nbetter = {{ {keys} }}"
+
+
+def _ordinary(session: Session) -> list[str]:
+    checks, planned = session.campaign.checks, set(session.folder.plan.benchmarks)
+    return [name for c in checks if c.is_ordinary for name in c.variants if name in planned]
+
+
+def _has_lost_node(session: Session, step: BootStep) -> bool:
+    return not session.folder.site.is_local and bool(session.queue.unusable(step.nodes))
+
+
+def _end_of(log: Path) -> str:
+    said = "\n  ".join(log.read_text(errors="replace").strip().splitlines()[-15:])
+    return f"The end of {log}:\n  {said}"
 
 
 def end_with_parent(site: Site) -> None:
@@ -47,26 +91,48 @@ def _ending_signal(site: Site) -> int:
 
 
 def _run_reframe(session: Session, step: BootStep, until: float | None) -> Path:
-    """Returns its log. With no Slurm this sleeps on its output, which comes only between jobs."""
-    folder, checks = session.folder, session.campaign.checks
+    checks = session.campaign.checks
+    files = dict.fromkeys(check.file for check in checks if check.variants.keys() & step.units)
+    command = ["-c", "from reframe.frontend.cli import main; main()"]
+    command += ["-C", str(DATA / "reframe_settings.py"), "--system=mitigauge", "--nocolor", "-r"]
+    command += [f"--checkpath={file}" for file in files]
+    return _run_python(session, step, command, {}, until)[0]
+
+
+def _run_suite(
+    session: Session, step: BootStep, action: str, architecture: str, until: float | None
+) -> Path:
+    variables = {"MITIGAUGE_ACTION": action, "MITIGAUGE_ARCHITECTURE": architecture}
+    log, code = _run_python(session, step, ["-m", "mitigauge.harness.suite"], variables, until)
+    if code:
+        session.folder.require_space()
+        raise MeasurementError(f"ReFrame could not {action} the site's checks. {_end_of(log)}")
+    return log
+
+
+def _run_python(
+    session: Session,
+    step: BootStep,
+    arguments: list[str],
+    variables: dict[str, str],
+    until: float | None,
+) -> tuple[Path, int]:
+    """Its log and exit code. With no Slurm this sleeps on its output, which comes between jobs."""
+    folder = session.folder
     logs = folder.work / "steps"
     logs.mkdir(exist_ok=True)
     step_file = logs / f"{len(list(logs.glob('*.json'))) + 1:03}.json"
     step_file.write_text(step.model_dump_json())
     env = {key: value for key, value in os.environ.items() if not key.startswith("RFM_")}
-    env |= {
+    env |= variables | {
         "MITIGAUGE_SITE": session.campaign.site_file or "",
         "MITIGAUGE_OUTPUT": str(folder.path),
         "MITIGAUGE_STEP": str(step_file),
         "MITIGAUGE_PARENT": str(os.getpid()),
     }
-    files = dict.fromkeys(check.file for check in checks if check.variants.keys() & step.units)
-    command = [sys.executable, "-c", "from reframe.frontend.cli import main; main()"]
-    command += ["-C", str(DATA / "reframe_settings.py"), "--system=mitigauge", "--nocolor", "-r"]
-    command += [f"--checkpath={file}" for file in files]
     with step_file.with_suffix(".log").open("wb", buffering=0) as log:
         child = subprocess.Popen(
-            command,
+            [sys.executable, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if folder.site.is_local else log,
             stderr=subprocess.STDOUT,
@@ -82,4 +148,8 @@ def _run_reframe(session: Session, step: BootStep, until: float | None) -> Path:
         finally:
             child.send_signal(_ending_signal(folder.site))
             child.communicate()
-    return Path(log.name)
+    if not folder.site.is_local:
+        # Should ReFrame have ended before its jobs, they must not be submitted a second time.
+        queue = queue_of(folder)
+        queue.wait(queue.unfinished())
+    return Path(log.name), child.returncode

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mitigauge.attribution.nodes import require_boots
 from mitigauge.errors import InputError
-from mitigauge.plan.checks import Check, choose
+from mitigauge.plan.architectures import suite_units
+from mitigauge.plan.checks import Check, choose, choose_with_files
 from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate, estimate
 from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
 from mitigauge.plan.plan import Plan
@@ -33,7 +34,9 @@ class Campaign:
         return estimate(self.folder.site, self.folder.plan, self.checks, mitigations)
 
     def step(self, round_: int, label: str) -> BootStep:
-        return whole_step(self.folder.plan, self.checks, self.folder.groups, round_, label)
+        units = suite_units(self.folder)
+        checks = [replace(c, units=units) if c.is_ordinary else c for c in self.checks]
+        return whole_step(self.folder.plan, checks, self.folder.groups, round_, label)
 
 
 def begin(
@@ -51,8 +54,8 @@ def begin(
             "--flash after needs the campaign that measured before. Give its folder with --resume."
         )
     checks = catalogue(site, options.check_files)
-    own = [check.name for check in checks if str(check.file) in options.check_files]
-    plan = make_plan(site, options, choose(checks, options.benchmarks or own or site.benchmarks))
+    words = options.benchmarks or (() if options.check_files else site.benchmarks)
+    plan = make_plan(site, options, choose_with_files(checks, words, options.check_files))
     return Campaign(Folder(path, site, plan), plan.site_file, _of(plan, checks), False, side)
 
 
@@ -119,7 +122,11 @@ def resume(
     if again and (
         again.protocol not in (None, plan.protocol)
         or again.rounds not in (None, plan.rounds)
-        or (again.benchmarks and tuple(choose(checks, again.benchmarks)) != plan.benchmarks)
+        or (
+            again.benchmarks
+            and tuple(choose_with_files(checks, again.benchmarks, plan.check_files))
+            != plan.benchmarks
+        )
     ):
         raise InputError(f"{path} was begun with other options: {plan.command}\n  Use the same.")
     return Campaign(folder, site_file, _of(plan, checks), True, side)

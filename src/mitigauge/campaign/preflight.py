@@ -22,6 +22,7 @@ from mitigauge.cluster.workspace import passing_workspace
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.node.schema import State, Values
 from mitigauge.plan import admission
+from mitigauge.plan.architectures import note_architectures
 from mitigauge.plan.estimate import job_seconds
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.planning import RunOptions, why_unsafe
@@ -66,9 +67,8 @@ def preflight(
                 found += _to_attribute(campaign, seen)
             if trial and seen.states:
                 widest = max([2, *(check.nodes for check in campaign.checks)])
-                found += _trial(
-                    catalogue, campaign, site, list(seen.states)[:widest], space.path, observer
-                )
+                some = dict(list(seen.states.items())[:widest])
+                found += _trial(catalogue, campaign, site, some, space.path, observer)
     except MitigaugeError as error:
         found.append(Finding("error", f"No job could be tried: {error}", "Fix the rest first."))
     return found
@@ -154,7 +154,7 @@ def _trial(
     catalogue: Catalogue,
     campaign: Campaign,
     site: Site,
-    nodes: list[str],
+    nodes: dict[str, State],
     scratch: Path,
     observer: Observer,
 ) -> Iterator[Finding]:
@@ -169,6 +169,7 @@ def _trial(
     trial = opening.begin(catalogue, options, scratch / "trial")
     runnable = []
     trial.folder.create()
+    note_architectures(trial.folder, nodes)
     for check in trial.checks:
         try:
             staging.stage_early(trial.folder, check)

@@ -3,13 +3,14 @@
 import math
 import time
 
-from mitigauge.campaign import manual, staging
+from mitigauge.campaign import launch, manual, staging
 from mitigauge.campaign.discovery import discover_switches
 from mitigauge.campaign.opening import Campaign
 from mitigauge.campaign.rounds import Rounds
 from mitigauge.campaign.session import Session
 from mitigauge.cluster.watch import Observer
 from mitigauge.errors import InputError
+from mitigauge.plan.architectures import note_architectures
 
 
 def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None) -> bool:
@@ -27,6 +28,7 @@ def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None)
             staging.stage_early(folder, check)
         try:
             session.take_nodes()
+            _build(session)
             is_finished = _measure(session, deadline)
         except KeyboardInterrupt:
             folder.log("stopped", "The campaign was interrupted.")
@@ -38,6 +40,15 @@ def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None)
             + folder.resume_command.replace("--resume", "--flash after --resume", 1)
         )
     return is_finished and session.has_succeeded
+
+
+def _build(session: Session) -> None:
+    """While the nodes are still in production, so that it takes no reboot."""
+    folder = session.folder
+    note_architectures(folder, session.found.states)
+    for check in session.campaign.checks:
+        staging.stage_early(folder, check)
+    launch.prepare_suite(session)
 
 
 def _measure(session: Session, deadline: float | None) -> bool:

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import hashlib
 import json
-import os
+import platform
 import re
 import shlex
 import shutil
@@ -13,11 +13,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mitigauge import __version__
+from mitigauge.campaign import building
 from mitigauge.cluster.workspace import copy_once
-from mitigauge.errors import InputError
+from mitigauge.errors import InputError, MeasurementError
 from mitigauge.node.files import write_json
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Values
+from mitigauge.plan.architectures import architectures
 from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
 from mitigauge.settings.protocols import Size, size
@@ -32,7 +34,7 @@ def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
 
 
 def stage_early(folder: Folder, check: Check) -> None:
-    """So that a check which cannot be built is found before a node is touched."""
+    """So that a check which cannot be staged or built is found before a node is rebooted."""
     with contextlib.suppress(Skipped):
         stage(folder, check, sizes_of(folder, check))
 
@@ -49,8 +51,13 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
         made.mkdir(parents=True, exist_ok=True)
         inputs = check.inputs(site, first.sizes, made)
         copy_program(check, folder.work)
-        build(check, folder.work, site.modules_of(name))
+        if site.is_local:
+            build(check, folder.work, site.modules_of(name))
         write_json(str(made / "inputs.json"), inputs)
+    for architecture, nodes in _to_build_on(folder, check).items():
+        if not (made / architecture).exists():
+            _build_on_node(folder, check, architecture, nodes)
+            (made / architecture).touch()
     return dict(json.loads((made / "inputs.json").read_bytes()))
 
 
@@ -64,15 +71,24 @@ def require_work(check: Check, variables: Values) -> None:
             )
 
 
-def program(check: Check, work: Path) -> Path:
+def program(check: Check, work: Path, architecture: str = "") -> Path:
     """Where the nodes find it. Checks with one folder of sources share its copy."""
     source = _source(check)
     name = check.program or f"{check.file.stem}_runs.py"
-    return work / f"src-{_digest(source.parent)}" / source.name / name
+    return work / f"src-{_digest(source.parent)}" / architecture / source.name / name
 
 
-def copy_program(check: Check, work: Path) -> Path:
-    source, copy = _source(check), program(check, work)
+def built_programs(folder: Folder, check: Check) -> dict[str, str]:
+    """By node, the copy beside the binaries for its architecture."""
+    return {
+        node: str(program(check, folder.work, architecture))
+        for architecture, nodes in _to_build_on(folder, check).items()
+        for node in nodes
+    }
+
+
+def copy_program(check: Check, work: Path, architecture: str = "") -> Path:
+    source, copy = _source(check), program(check, work, architecture)
     if check.sources:
         copy_once(source, copy.parent)
         # A campaign keeps its binaries, but its Python follows the mitigauge that resumes it.
@@ -111,25 +127,60 @@ def _digest(*values: object) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def build(check: Check, work: Path, loads: Sequence[str] = ()) -> None:
-    folder, target = program(check, work).parent, check.make_target
-    if target is None or not (folder / "Makefile").exists():
-        return
+def _is_compiled(check: Check) -> bool:
+    has_makefile = bool(check.sources) and (_source(check) / "Makefile").exists()
+    return has_makefile and check.make_target is not None
+
+
+def _to_build_on(folder: Folder, check: Check) -> dict[str, list[str]]:
+    is_needed = _is_compiled(check) and not folder.site.is_local
+    return architectures(folder) if is_needed else {}
+
+
+def _make(check: Check, loads: Sequence[str]) -> str:
     # `module` is a shell function, which jobs inherit in the same way.
-    steps = [*(f"module load {shlex.quote(name)}" for name in loads), f"make --silent {target}"]
-    done = subprocess.run(
-        ["bash", "-c", " && ".join(steps)],
-        cwd=folder,
-        env=os.environ | {"LC_ALL": "C"},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        said = "\n  ".join(done.stderr.strip().splitlines()[-20:])
-        raise InputError(
-            f"{check.name} could not be built on this machine:\n  {said}\n  Install what is "
-            f"missing (scripts/setup does), or name its module as {check.name} under "
-            "[modules.load] in the site file."
+    steps = [f"module load {shlex.quote(name)}" for name in loads]
+    return " && ".join([*steps, f"LC_ALL=C make --silent {check.make_target}"])
+
+
+def _build_on_node(folder: Folder, check: Check, architecture: str, nodes: list[str]) -> None:
+    place = copy_program(check, folder.work, architecture).parent
+    log, loads = place / f"{check.name}.log", folder.site.modules_of(check.name)
+    command = f"cd {shlex.quote(str(place))} && {{ {_make(check, loads)}; }} 2>{log.name}"
+    try:
+        (node,) = building.working_nodes(folder, nodes, 1)
+        if building.run_in_production(folder, command, [node], f"building {check.name}"):
+            raise _unbuilt(check, node, log.read_text(errors="replace") if log.exists() else "")
+    except (InputError, MeasurementError) as error:
+        # Many nodes have no compiler, and the shipped Makefiles ask for no particular CPU.
+        if not architecture.startswith(f"{platform.machine()}-"):
+            raise
+        try:
+            build(check, folder.work, loads, architecture)
+        except InputError:
+            raise error from None
+        folder.log("built", f"{check.name} was built on the login node, because: {error}")
+
+
+def build(check: Check, work: Path, loads: Sequence[str] = (), architecture: str = "") -> None:
+    """On this machine."""
+    if _is_compiled(check):
+        done = subprocess.run(
+            ["bash", "-c", _make(check, loads)],
+            cwd=program(check, work, architecture).parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
+        if done.returncode:
+            raise _unbuilt(check, "this machine", done.stderr)
+
+
+def _unbuilt(check: Check, where: str, errors: str) -> InputError:
+    said = "\n  ".join(errors.strip().splitlines()[-20:])
+    return InputError(
+        f"{check.name} could not be built on {where}:\n  {said}\n  Install what is missing "
+        f"(scripts/setup does), or name its module as {check.name} under [modules.load] in the "
+        "site file."
+    )

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_site(parser, "with none, this machine as it is")
     add_plan_options(parser)
-    add("--check", action="append", default=[], metavar="FILE", help="a ReFrame check of your own")
+    add("--check", action="append", default=[], metavar="PATH", help="your own ReFrame checks")
     add("--baseline", metavar="C", help="the configuration to compare with")
     add("--tolerance", type=percentage, metavar="PERCENT", help="the slowdown that is ok (2)")
     add("--seed", type=int, help="for the order of the boots (default: a new one, stored)")

@@ -14,6 +14,7 @@ from mitigauge.campaign.session import Session
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.catalogue import catalogue
+from mitigauge.plan.architectures import note_architectures
 from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
 from mitigauge.plan.step import BootStep, placed
 from mitigauge.report.terminal.progress import Progress
@@ -41,14 +42,16 @@ class BareCommand:
 
     def benchmarks(self, check: Check) -> list[str]:
         """Those of a check that are asked for."""
-        self._offered.setdefault(check.name, check)
+        self._offered.setdefault(check.name, check).variants.update(check.variants)
         if self._words or check.name in self._unnamed:
             return chosen_from(check, self._words or self._folder.site.benchmarks, self._exact)
         return list(check.variants)
 
-    def step(self, check: Check, label: str, group: list[str]) -> BootStep:
+    def step(
+        self, check: Check, label: str, group: list[str], names: list[str] | None = None
+    ) -> BootStep:
         """What one case is to measure."""
-        folder, names = self._folder, self.benchmarks(check)
+        folder, names = self._folder, names or self.benchmarks(check)
         step = BootStep(round=folder.plan.rounds, label=label, units=placed(check, [group]))
         if self._options.dry_run:
             return step.on(group, names)
@@ -69,6 +72,7 @@ class BareCommand:
                 session = Session(Campaign(folder, folder.plan.site_file), progress)
                 self._session = self._held.enter_context(session)
                 session.take_nodes()
+                note_architectures(folder, session.found.states)
             except (MitigaugeError, OSError) as error:
                 self.fail(error)
                 internals.exit_now(self._close())

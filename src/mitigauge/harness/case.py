@@ -9,16 +9,14 @@ import reframe as rfm
 import reframe.utility.sanity as sn
 from reframe.core.builtins import parameter, run_after, run_before
 from reframe.core.exceptions import SanityError
-from reframe.core.runtime import runtime
 
 from mitigauge.campaign import staging
-from mitigauge.errors import InputError, MitigaugeError
+from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals, modules
 from mitigauge.harness.bare import bare_command
 from mitigauge.harness.job import CaseJob
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record, Values
-from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
 from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
@@ -36,8 +34,6 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     make_target: str | None = ""
     #: The least value of a variable, where that is not 1.
     least: dict[str, float] = {}
-    #: Whether the runs are proved on the login node, by the check's sanity function.
-    is_proved_by_sanity = False
     prerun_cmds: list[str]
     descr: str
 
@@ -82,14 +78,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
 
     @run_after("init", always_last=True)  # type: ignore[untyped-decorator]
     def choose_partitions(self) -> None:
-        if context.folder().plan.site_file and runtime().system.name != context.SYSTEM:
-            context.give_up(
-                InputError(
-                    "MITIGAUGE_SITE is set, but ReFrame is not using mitigauge's settings, and "
-                    "would measure this machine.\n  Activate .venv, or add: "
-                    f"-C {shlex.quote(str(DATA / 'reframe_settings.py'))}"
-                )
-            )
+        context.require_own_settings()
         self.valid_systems = ["*"] if self.benchmarks_asked_for() else []
         self.valid_prog_environs = ["*"]
         self.tags.add(self.as_check().suite)
@@ -98,20 +87,18 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
 
     @run_after("setup")  # type: ignore[untyped-decorator]
     def join_campaign(self) -> None:
-        folder, check, labels = context.folder(), self.as_check(), context.partitions()
-        label = labels.get(self.current_partition.name) or next(iter(labels.values()))
+        folder, check = context.folder(), self.as_check()
+        label = context.label_of(self.current_partition.name)
         group, given = folder.groups[self.node_group], context.given_step()
         step = (
             given.on(group, check.variants) if given else bare_command().step(check, label, group)
         )
         self.skip_if(not step.units, f"no node is to be measured in {label}")
         stage, sizes = Path(self.stagedir), self.benchmark_sizes()
-        log, is_held = stage / self.job.stderr, self.is_proved_by_sanity
-        self.job.case = CaseJob(folder, check, self.node_group, step, sizes, stage, log, is_held)
+        log = stage / self.job.stderr
+        self.job.case = CaseJob(folder, check, self.node_group, step, sizes, stage, log)
         if self.job.scheduler.is_local:
             internals.sleep_through(self.job, self._after_local_job)
-        if self.build_job and self.build_job.scheduler.is_local:
-            internals.sleep_through(self.build_job, self._after_build)
 
     def _after_local_job(self, code: int) -> None:
         self.job.case.ending = f"The job exited with {code}."
@@ -119,13 +106,6 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             print("A job has ended.", flush=True)
         else:
             bare_command().session().tell_news()
-
-    def _after_build(self, code: int) -> None:
-        """ReFrame calls no hook after a build that failed."""
-        if code:
-            said = Path(self.stagedir, self.build_job.stderr).read_text(errors="replace")
-            self.job.case.give_up("failed", f"The build exited with {code}: {said.strip()[-2000:]}")
-        self._after_local_job(code)
 
     @run_before("run", always_last=True)  # type: ignore[untyped-decorator]
     def write_job(self) -> None:

@@ -1,14 +1,21 @@
 """The checks that there are, found by importing their files."""
 
 import inspect
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from reframe.utility import import_module_from_file
 
 from mitigauge.errors import InputError
+from mitigauge.harness.suite.forking import forked
+from mitigauge.harness.suite.loading import Suite, load
+from mitigauge.harness.suite.settings import start_reframe
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
+from mitigauge.plan.planning import site_nodes
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 
@@ -18,15 +25,47 @@ _PAPER_ORDER = ("netcat", "netcat_ubf", "dd_local", "dd_lustre", "blur", "mnist"
 def catalogue(site: Site, files: Sequence[str] = ()) -> list[Check]:
     """The shipped checks, the site's applications, and the checks in `files`."""
     checks = [c for file in sorted((DATA / "checks").glob("*.py")) for c in _checks_in(site, file)]
-    for file in map(Path, files):
-        if not (more := _checks_in(site, file)):
-            raise InputError(f"{file} has no check that mixes in mitigauge.harness.Measured.")
-        if taken := {check.name for check in more} & {check.name for check in checks}:
-            raise InputError(f"{file}: there is already a check named {min(taken)}. Rename it.")
-        checks += more
+    for check in _sites_own(site, files) if files else ():
+        if check.name in {other.name for other in checks}:
+            raise InputError(
+                f"{check.file}: there is already a check named {check.name}. Rename it."
+            )
+        checks.append(check)
     for check in checks:
         _check_sizes(site, check)
     return sorted(checks, key=lambda check: (*_PAPER_ORDER, check.name).index(check.name))
+
+
+def _sites_own(site: Site, paths: Sequence[str]) -> list[Check]:
+    """It tells what is left out. Loading changes this process, so that happens in a copy."""
+
+    def listed() -> Suite:
+        start_reframe(site, site_nodes(site))
+        return replace(load(site, paths), cases={})
+
+    for path in paths:
+        if not Path(path).exists():
+            raise InputError(f"There is no {path}. Give --check a file or folder of checks.")
+    suite = forked(listed)
+    checks = [*suite.checks.values(), *(c for f in suite.own_files for c in _checks_in(site, f))]
+    lines = {f"{file}: {why}": file for file, why in suite.left_out}
+    for path in paths:
+        if not any(check.file.is_relative_to(path) for check in checks):
+            why = [line for line, file in lines.items() if file.is_relative_to(path)]
+            tags = f" with the tags {', '.join(site.reframe.tags)}" * bool(site.reframe.tags)
+            first = f"{path} has no ReFrame check{tags} that can be measured."
+            raise InputError("\n  ".join([first, *why]))
+    for key in site.reframe.check:
+        if "*" not in key and (near := get_close_matches(key, suite.checks, 1, 0.8)) not in (
+            [],
+            [key],
+        ):
+            raise InputError(
+                f"Site {site.name}: [reframe.check.{key}] names no check. Did you mean {near[0]}?"
+            )
+    for line in lines:
+        print(f"Left out: {line}", file=sys.stderr)
+    return checks
 
 
 def _check_sizes(site: Site, check: Check) -> None:

@@ -3,14 +3,18 @@
 import contextlib
 import os
 import re
+import shlex
 import sys
 from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
+from reframe.core.runtime import runtime
+
 from mitigauge.campaign import opening
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.harness import internals
+from mitigauge.paths import DATA
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import RunOptions
 from mitigauge.plan.step import BootStep
@@ -64,6 +68,22 @@ def partitions() -> dict[str, str]:
     """The label of the configuration that each partition stands for."""
     labels = [step.label] if (step := given_step()) else folder().plan.labels
     return {re.sub(r"[^\w-]|^(?=\d)", "_", label): label for label in labels}
+
+
+def label_of(partition: str) -> str:
+    """Under another's settings there is one configuration, whatever the partition."""
+    return partitions().get(partition) or next(iter(partitions().values()))
+
+
+def require_own_settings() -> None:
+    if folder().plan.site_file and runtime().system.name != SYSTEM:
+        give_up(
+            InputError(
+                "MITIGAUGE_SITE is set, but ReFrame is not using mitigauge's settings, and "
+                "would measure this machine.\n  Activate .venv, or add: "
+                f"-C {shlex.quote(str(DATA / 'reframe_settings.py'))}"
+            )
+        )
 
 
 def feature_of(label: str) -> str | None:

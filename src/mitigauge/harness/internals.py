@@ -10,10 +10,23 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn, cast
+
+from reframe.core.config import load_config
+from reframe.core.logging import getlogger
+from reframe.core.runtime import init_runtime
+from reframe.frontend import dependencies
+from reframe.frontend.executors import generate_testcases
+from reframe.frontend.loader import RegressionCheckLoader
+from reframe.utility import import_module_from_file
 
 _FRONT_END = "reframe.frontend.cli"
+_SEARCH_PATH = list(sys.path)
+#: The resource by which ReFrame asks a partition for `num_gpus_per_node`.
+GPU_RESOURCE = "_rfm_gpu"
 
 
 def is_reframe() -> bool:
@@ -36,7 +49,8 @@ def options() -> Any:
 
 def started_in() -> str:
     """The user's folder. ReFrame imports a check's file from within that file's folder."""
-    return str(_of_main().get("session_info", {}).get("workdir") or os.getcwd())
+    session = _of_main().get("session_info", {}) if is_reframe() else {}
+    return str(session.get("workdir") or os.getcwd())
 
 
 def exit_now(code: int) -> NoReturn:
@@ -50,11 +64,6 @@ def exit_now(code: int) -> NoReturn:
 def at_end(close: Callable[[], int]) -> None:
     """ReFrame has no hook at its end. A code other than 0 from `close` replaces its own."""
     atexit.register(lambda: (code := close()) and exit_now(code))
-
-
-def sanity_of(check: Any) -> Any:
-    """A check's sanity expression. ReFrame's check_sanity can be called only once."""
-    return check._rfm_sanity() if hasattr(check, "_rfm_sanity") else check.sanity_patterns
 
 
 def mark_submitted(job: Any, number: str) -> None:
@@ -83,3 +92,94 @@ def sleep_through(job: Any, when_ended: Callable[[int], None]) -> None:
 
     job._scheduler = copy.copy(job.scheduler)
     job.scheduler.submit = submit_and_sleep
+
+
+def take_over(job: Any, submit: Callable[[], None]) -> None:
+    """Has `submit` do all of a job's work. ReFrame's back end never hears of the job.
+
+    A check chooses no back end, so there is no public way to run its script elsewhere.
+    """
+    job.submit, job.finished = submit, lambda: True
+    job.wait = job.cancel = lambda: None
+
+
+def mark_ended(job: Any, code: int, nodes: list[str]) -> None:
+    """Checks read these, and ReFrame has no setter. It has no times: they would be invented."""
+    job._exitcode, job._nodelist, job._state = code, nodes, "FAILED" if code else "COMPLETED"
+    job._submit_time = job._completion_time = None
+
+
+def make_dry(check: Any) -> None:
+    """Its performance stage then looks up units and references, and reads no output."""
+    check._rfm_dry_run = True
+
+
+def stages_of_cases() -> list[str]:
+    """Where each unfinished case is. A back end is shown only those that have been submitted."""
+    policy = _of_main()["exec_policy"]
+    return [task.state for task in getattr(policy, "_current_tasks", ())]
+
+
+def restore_search_path() -> None:
+    """After importing a check that puts a folder first, ReFrame takes the wrong one off again."""
+    sys.path.extend([folder for folder in _SEARCH_PATH if folder not in sys.path])
+
+
+# ReFrame as a library. Only its command is public, and that runs fixtures again in every session.
+
+
+def read_settings(file: str | None) -> Any:
+    config = load_config(*filter(None, [file]))
+    # Settings for EESSI's suite have features such as 1_core, which this ReFrame's schema refuses.
+    config.schema["defs"]["alphanum_ext_string"]["pattern"] = r"^[\w-]+$"
+    config.validate()
+    return config
+
+
+def start_runtime(config: Any) -> None:
+    init_runtime(config)
+
+
+def loader(variables: dict[str, str]) -> Any:
+    return RegressionCheckLoader([], external_vars=variables)
+
+
+def import_checks(loader: Any, file: Path) -> ModuleType | None:
+    """None if it holds none. The loader's own way turns some errors into warnings."""
+    if not loader._validate_source(str(file)):
+        return None
+    _SEARCH_PATH[:] = sys.path
+    try:
+        return cast(ModuleType, import_module_from_file(str(file), load_parents=True))
+    finally:
+        restore_search_path()
+
+
+def cases_of(checks: list[Any]) -> dict[str, list[Any]]:
+    """By the unique name of their check. One whose dependency is missing is left out."""
+    graph, _ = dependencies.build_deps(generate_testcases(checks))
+    dependencies.validate_deps(graph)
+    found: dict[str, list[Any]] = {}
+    for case in graph:
+        found.setdefault(case.check.unique_name, []).append(case)
+    return found
+
+
+def copy_of(case: Any) -> Any:
+    """One that has not been set up, with the same dependencies."""
+    other = case.clone()
+    other.deps.extend(case.deps)
+    other.prepare()
+    return other
+
+
+@contextlib.contextmanager
+def warnings_kept() -> Iterator[list[str]]:
+    """ReFrame tells only its log why it leaves a check out."""
+    said: list[str] = []
+    logger = getlogger()
+    logger.warning = lambda message, *_, **__: said.append(str(message))
+    try:
+        yield said
+    finally:
+        del logger.warning

@@ -34,12 +34,14 @@ class CaseJob:
     #: ReFrame's file for the job's standard error.
     log: Path
     #: Whether the record waits in the stage folder, for the login node to prove its runs.
-    is_held: bool
+    is_held: bool = False
     version: int = 1
     inputs: Values = field(default_factory=dict)
     #: Slurm's id for the latest attempt, and how that ended.
     number: str | None = None
     ending: str = ""
+    #: Whether its record was written here, because no job wrote one.
+    is_unrun: bool = False
     _record: Record | None = None
 
     @property
@@ -50,7 +52,7 @@ class CaseJob:
     def prepare(self, step: BootStep) -> list[str]:
         """Writes the JobSpec of an attempt. The command that runs it is the same for each."""
         self.step, self.number, self.ending, self._record = step, None, "", None
-        self._spec = self._job_spec()
+        self._spec, self.is_unrun = self._job_spec(), False
         space, file = (
             Workspace(self.folder.site, self.folder.work),
             self.stage / "mitigauge-job.json",
@@ -80,7 +82,7 @@ class CaseJob:
         spec = self._job_spec()
         record = new_record(spec["heading"])
         give_up(record, spec["benchmarks"], spec["controls"], status, reason)
-        self._write_unrun(record)
+        self._record = self._write_unrun(record)
 
     def why_pointless(self) -> str | None:
         """Why these nodes are too few, or would be the same in another configuration."""
@@ -110,6 +112,7 @@ class CaseJob:
         states = self.folder.production_states(self.step.label).values()
         record["emulated"] = any(state["emulated"] for state in states)
         record["virtual"] = any(state["virtual"] for state in states)
+        self.is_unrun = True
         # Under a name of its own: the job's record may yet appear.
         record.update({"id": f"{record['id']}-unrun", "job": self.number})
         write_json(str(self.folder.path / "records" / f"{record['id']}.json"), record)
@@ -143,6 +146,7 @@ class CaseJob:
                 node: expectations.of_node(planned, boot, production.get(node)) for node in nodes
             },
             "benchmarks": [self._benchmark_spec(name) for name in step.units],
+            "programs": staging.built_programs(folder, self.check),
         }
 
     def _benchmark_spec(self, name: str) -> BenchmarkSpec:

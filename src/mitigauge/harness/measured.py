@@ -1,64 +1,60 @@
-"""The mixin by which any ReFrame check joins a campaign."""
+"""The mixin by which a ReFrame check joins the bare command's campaign, on any system."""
 
-import shutil
-from pathlib import Path
-
+import reframe as rfm
 import reframe.utility.sanity as sn
-from reframe.core.builtins import run_after
-from reframe.core.exceptions import SanityError
-from reframe.utility.osext import change_dir
+from reframe.core.backends import getlauncher
+from reframe.core.builtins import run_after, run_before
+from reframe.core.runtime import valid_sysenv_comb
 
-from mitigauge.harness import internals
-from mitigauge.harness.case import Case
-from mitigauge.node.job.measuring import settle
-from mitigauge.node.schema import Measurement, Values
-from mitigauge.paths import DATA
+from mitigauge.harness import context, internals, launcher
+from mitigauge.harness.bare import bare_command
+from mitigauge.harness.joined import Joined
+from mitigauge.harness.suite.loading import as_check, benchmark_name
 
 
-class Measured(Case):
-    """Times the check's executable on each node. Its own sanity function proves every run."""
+class Measured(rfm.RegressionTestPlugin):  # type: ignore[misc]
+    """`mitigauge run --check` measures a check in the same way with or without it."""
 
-    sources = str(DATA / "checks/src/command")
-    program = "command_runs.py"
-    # Runs share the check's stage folder, so nodes take turns.
-    placement = "turns"
-    is_proved_by_sanity = True
+    takes_turns = True
+    valid_prog_environs: list[str]
+    _joined: Joined | None = None
 
-    def inputs_of_case(self) -> Values:
-        return {
-            "command": ["bash", "-c", " ".join([self.executable, *self.executable_opts])],
-            "ranks": self.num_tasks,
-            "directory": self.stagedir,
-            "keep_output": self.stagedir,
-        }
+    @run_after("init", always_last=True)  # type: ignore[untyped-decorator]
+    def choose_partitions(self) -> None:
+        internals.restore_search_path()
+        self.valid_systems, self.local = ["*"], False
+        self.tags.add("site")
+        own = getattr(self, "valid_prog_environs", [])
+        if not any(valid_sysenv_comb(["*"], own).values()):
+            self.valid_prog_environs = ["*"]
+        if internals.is_reframe():
+            context.require_own_settings()
+            self.local = context.folder().site.is_local
+            check = as_check(self, benchmark_name(self))
+            self.descr = check.description
+            if context.given_step() or not bare_command().benchmarks(check):
+                self.valid_systems = []
+
+    @run_after("setup")  # type: ignore[untyped-decorator]
+    def join_campaign(self) -> None:
+        if internals.is_reframe():
+            if self.local:  # That takes the partition's launcher away.
+                self.job.launcher = getlauncher(launcher.NAME)()
+            if not self.is_dry_run():
+                self._joined = Joined(self)
 
     @run_after("run")  # type: ignore[untyped-decorator]
-    def prove_runs(self) -> None:
-        if self.is_dry_run():
+    def require_good_records(self) -> None:
+        if self._joined:
+            self._joined.require_good_records()
+
+    @run_before("performance", always_last=True)  # type: ignore[untyped-decorator]
+    def report_fastest(self) -> None:
+        """Not beside perf_patterns, which exclude it, nor where each figure needs a reference."""
+        if not self._joined or hasattr(self, "perf_patterns") or self.require_reference:
             return
-        record = self.job.case.record()
-        if record["measurements"]:
-            for measurement in record["measurements"]:
-                self._prove(measurement)
-            settle(record)
-            self.job.case.release(record)
-        self.require_good_record()
-
-    def _prove(self, measurement: Measurement) -> None:
-        for number, run in enumerate(measurement["warmups"] + measurement["runs"], 1):
-            stem = run.pop("output")
-            for stream, name in (("out", self.job.stdout), ("err", self.job.stderr)):
-                shutil.copyfile(f"{stem}.{stream}", Path(self.stagedir, name))
-            if why := self._insanity():
-                reason = f"Run {number} on {measurement['node']} failed the check's sanity: {why}"
-                measurement.update(
-                    {"status": "failed", "reason": reason, "warmups": [], "runs": []}
-                )
-                return
-
-    def _insanity(self) -> str | None:
-        try:
-            with change_dir(self.stagedir):
-                return None if sn.evaluate(internals.sanity_of(self)) else "it gave False"
-        except (SanityError, AttributeError) as error:
-            return str(error)
+        name, records = self._joined.benchmark, self._joined.records.values()
+        own = (m for record in records for m in record["measurements"] if m["benchmark"] == name)
+        fastest = min(run["seconds"] for each in own for run in each["runs"])
+        unit = "s (emulated)" if any(record["emulated"] for record in records) else "s"
+        self.perf_variables[name] = sn.make_performance_function(lambda: fastest, unit)

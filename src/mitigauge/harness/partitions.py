@@ -6,7 +6,8 @@ from functools import cache
 
 from mitigauge.campaign.launch import end_with_parent
 from mitigauge.cluster.slurm import access
-from mitigauge.harness import context, modules, scheduler
+from mitigauge.harness import context, launcher, modules, scheduler
+from mitigauge.harness.suite.settings import COMPILERS, GPUS
 from mitigauge.harness.topology import processor
 
 
@@ -17,6 +18,7 @@ def configuration() -> dict[str, list[dict[str, object]]]:
         end_with_parent(site)
     # For ReFrame's stage, output and logs.
     prefix = context.folder().work / "reframe" / secrets.token_hex(4)
+    cpus = processor(site, context.folder().plan.nodes)
     system: dict[str, object] = {
         "name": context.SYSTEM,
         "descr": site.name or "this machine",
@@ -24,7 +26,9 @@ def configuration() -> dict[str, list[dict[str, object]]]:
         "modules_system": modules.SYSTEMS[site.modules.system],
         "prefix": str(prefix),
         "max_local_jobs": 1,
-        "partitions": [_partition(name, label) for name, label in context.partitions().items()],
+        "partitions": [
+            _partition(*each) | {"processor": cpus} for each in context.partitions().items()
+        ],
     }
     general: dict[str, object] = {
         # The scheduler orders a round's jobs, so it must be handed them all in one pass.
@@ -38,7 +42,12 @@ def configuration() -> dict[str, list[dict[str, object]]]:
         # To look at a partition's processor, ReFrame would reboot a node.
         "remote_detect": False,
     }
-    return {"systems": [system], "general": [general]}
+    builtin: dict[str, object] = {
+        "name": "builtin",
+        "target_systems": [context.SYSTEM],
+        **COMPILERS,
+    }
+    return {"systems": [system], "environments": [builtin], "general": [general]}
 
 
 def _partition(name: str, label: str) -> dict[str, object]:
@@ -47,11 +56,11 @@ def _partition(name: str, label: str) -> dict[str, object]:
         "name": name,
         "descr": context.folder().plan.configuration(label).description,
         "scheduler": "local" if site.is_local else scheduler.NAME,
-        "launcher": "local",
+        "launcher": launcher.NAME,
+        "resources": [GPUS],
         "environs": ["builtin"],
         "prepare_cmds": [modules.BEFORE_LOADING],
         "max_jobs": 1 if site.is_local else 1_000_000,
-        "processor": processor(),
     }
     if site.is_local:
         return partition

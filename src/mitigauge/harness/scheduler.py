@@ -26,12 +26,15 @@ from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.bare import bare_command
 from mitigauge.harness.job import CaseJob
+from mitigauge.harness.joined import Joined
+from mitigauge.harness.suite.boot import Boot
 from mitigauge.plan.layout import Unit
 from mitigauge.plan.step import BootStep
 
 NAME = "mitigauge-slurm"
 #: How long a poll may hold ReFrame, whose own loop is costly, while no job ends.
 _HOLD_SECONDS = 5
+Case = CaseJob | Joined
 
 
 class _Dispatch:
@@ -39,14 +42,19 @@ class _Dispatch:
         self._folder = folder = context.folder()
         self.queue, self._space = queue_of(folder), Workspace(folder.site, folder.work)
         #: ReFrame's job for each case that has not finished.
-        self.jobs: dict[CaseJob, Any] = {}
+        self.jobs: dict[Case, Any] = {}
         #: A case has finished, and ReFrame must see to it first: that may release its record.
         self.has_news = False
         self._progress: Iterator[bool] = iter(())
+        self._stages: list[str] = []
 
-    def advance(self, asked: list[CaseJob]) -> None:
+    def advance(self, asked: list[Case]) -> None:
         # ReFrame asks partition by partition, and one look at Slurm answers for all.
         if next(iter(self.jobs), None) not in asked:
+            return
+        # A case that is still being built would miss its boot, and need one more.
+        earlier, self._stages = self._stages, internals.stages_of_cases()
+        if self._stages != earlier:
             return
         limit = time.monotonic() + _HOLD_SECONDS
         try:
@@ -58,7 +66,7 @@ class _Dispatch:
                 bare_command().fail(error)
             self.finish(list(self.jobs), str(error))
 
-    def finish(self, cases: Iterable[CaseJob], ending: str = "") -> None:
+    def finish(self, cases: Iterable[Case], ending: str = "") -> None:
         for case in cases:
             if self.jobs.pop(case, None) is not None:
                 case.ending, self.has_news = case.ending or ending, True
@@ -80,7 +88,7 @@ class _Dispatch:
         self.finish(cases, "It was not run, because its nodes were left out.")
         yield True
 
-    def _prepared(self, cases: list[CaseJob], attempt: BootStep) -> list[CaseJob]:
+    def _prepared(self, cases: list[Case], attempt: BootStep) -> list[Case]:
         """Those that have a part in the attempt."""
         parts = {c: attempt.on(c.step.nodes, c.step.units) for c in cases if c in self.jobs}
         parts = {case: part for case, part in parts.items() if part.units}
@@ -88,7 +96,18 @@ class _Dispatch:
             case.prepare(part)
         return list(parts)
 
-    def _run(self, cases: list[CaseJob]) -> Iterator[bool]:
+    def _run(self, cases: list[Case]) -> Iterator[bool]:
+        joined = [case for case in cases if isinstance(case, Joined)]
+        boot = Boot(self._folder, joined[0].step) if joined else None
+        yield from self._run_shipped([case for case in cases if isinstance(case, CaseJob)])
+        if boot:
+            boot.bring_up()
+            for case in joined:
+                if case.measure(boot):
+                    self.finish([case])
+                yield True
+
+    def _run_shipped(self, cases: list[CaseJob]) -> Iterator[bool]:
         live = self._submit(cases) if cases else {}
         while live:
             ended = self.queue.poll(live)
@@ -142,7 +161,9 @@ class BootOrderScheduler(SlurmJobScheduler):  # type: ignore[misc]
 
     def submit(self, job: Any) -> None:
         if job.case is None:
-            raise JobError("a check needs mitigauge.harness.Measured to run on these partitions")
+            raise JobError("this check lacks Measured, so give it to: mitigauge run --check")
+        if isinstance(job.case, Joined):
+            job.case.expect()
         internals.mark_submitted(job, "none")
         _dispatch().jobs[job.case] = job
 

@@ -1,28 +1,26 @@
 """The nodes' processor as ReFrame describes one, found without a job."""
 
-from functools import cache
+from collections.abc import Collection
 
 from reframe.utility.cpuinfo import cpuinfo
 
 from mitigauge.errors import InputError
-from mitigauge.harness import context
+from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes
 from mitigauge.slurm.client import Slurm
 
 
-@cache
-def processor() -> object:
-    """Of the campaign's smallest node, so that work sized by it fits all. Empty if unknown."""
-    folder = context.folder()
-    if folder.site.is_local:
+def processor(site: Site, among: Collection[str]) -> object:
+    """Of the smallest of these nodes, so that work sized by it fits all. Empty if unknown."""
+    if site.is_local:
         return dict(cpuinfo())
     try:
-        listed = Slurm(folder.site.slurm.bin).call(
+        listed = Slurm(site.slurm.bin).call(
             "sinfo", "--noheader", "--all", "--exact", "-o%N %X %Y %Z"
         )
     except InputError:  # Listing the checks needs no Slurm, and a run reports this by itself.
         return {}
-    rows, ours = map(str.split, listed.splitlines()), set(folder.plan.nodes)
+    rows, ours = map(str.split, listed.splitlines()), set(among)
     shapes = [
         [int(number) for number in shape]
         for nodes, *shape in (row for row in rows if len(row) == 4)

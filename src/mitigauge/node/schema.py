@@ -239,6 +239,8 @@ class JobSpec(Allocation):
     controls: List[str]
     expectations: Dict[str, Expectation]
     benchmarks: List[BenchmarkSpec]
+    #: By node, where it has binaries of its own: what replaces each benchmark's `program`.
+    programs: Dict[str, str]
 
 
 class RankUsage(TypedDict):

@@ -6,8 +6,13 @@ from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Values
+from mitigauge.plan.layout import Unit
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
+
+
+def _no_inputs(site: Site, sizes: Values, folder: Path) -> Values:
+    return {}
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,11 @@ class Check:
     program: str = ""
     make_target: str | None = ""
     least: dict[str, float] = field(default_factory=dict)
-    inputs: Callable[[Site, Values, Path], Values] = lambda *_: {}
+    inputs: Callable[[Site, Values, Path], Values] = _no_inputs
+    #: Whether it is an ordinary ReFrame check of the site's, which harness/suite measures.
+    is_ordinary: bool = False
+    #: By benchmark. An ordinary check's come from the shape of its job, once that is known.
+    units: dict[str, list[Unit]] | None = None
     #: How many nodes one run spans, unless it is for pairs.
     nodes: int = 1
     #: Of an application. Each is judged as a benchmark, and `wall_time` says whether its time is.
@@ -50,7 +59,10 @@ def chosen_from(check: Check, words: Sequence[str], exact: Sequence[str] = ()) -
     if {"all", check.suite, check.name, *metrics}.intersection(words):
         return list(check.variants)
     prefixes = tuple(word.rstrip("_") + "_" for word in words if word not in exact)
-    return [name for name in check.variants if name in words or name.startswith(prefixes)]
+    prefixes += tuple(word + mark for word in words for mark in "%+")
+    # An ordinary check's performance variables are not known until it has run.
+    named = {*words, *(word.rpartition(".")[0] for word in words if check.is_ordinary)}
+    return [name for name in check.variants if name in named or name.startswith(prefixes)]
 
 
 def whole_names(checks: Sequence[Check]) -> list[str]:
@@ -67,3 +79,15 @@ def choose(checks: Sequence[Check], words: Sequence[str]) -> list[str]:
                 "Single benchmarks: mitigauge list"
             )
     return [name for check in checks for name in chosen_from(check, words, exact)]
+
+
+def choose_with_files(
+    checks: Sequence[Check], words: Sequence[str], paths: Sequence[str]
+) -> list[str]:
+    """Words choose among the checks of a --check. If they name none of them, all are measured."""
+    chosen = set(choose(checks, words))
+    for path in paths:
+        own = {name for c in checks if c.file.is_relative_to(path) for name in c.variants}
+        if chosen.isdisjoint(own):
+            chosen |= own
+    return [name for check in checks for name in check.variants if name in chosen]

@@ -46,6 +46,8 @@ class BootStep(BaseModel, frozen=True):
 
 def placed(check: Check, groups: Iterable[list[str]]) -> dict[str, list[Unit]]:
     """The units of each of a check's benchmarks."""
+    if check.units is not None:
+        return {name: check.units.get(name, []) for name in check.variants}
     units: dict[str, list[Unit]] = {name: [] for name in check.variants}
     for group in groups:
         for name in units:

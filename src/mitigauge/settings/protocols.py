@@ -73,6 +73,8 @@ def size(site: Site, name: str, check: str, benchmark: str = "") -> Size:
         if check in site.applications
         else size_tables().get(check, {})
     )
+    if check not in site.applications and check not in size_tables():
+        values |= site.reframe.of(check).model_dump(include=set(COUNTS), exclude_none=True)
     for table in (tables.get(name, {}), site.sizes.get(check, {})):
         values |= {key: value for key, value in table.items() if not isinstance(value, dict)}
         if isinstance(table.get(benchmark), dict):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from mitigauge.settings.applications import Application, completed, shipped
+from mitigauge.settings.suite import Reframe
 from mitigauge.settings.tables import Table
 from mitigauge.settings.values import (
     Count,
@@ -178,6 +179,7 @@ class Site(Table):
     kernel: dict[KernelName, Kernel] = {}
     configuration: dict[Name, Recipe] = {}
     application: Annotated[dict[Name, Application], BeforeValidator(completed)] = {}
+    reframe: Reframe = Reframe()
     firewall: Firewall = Firewall()
     lustre: Lustre = Lustre()
     sizes: dict[Name, dict[str, Any]] = {}

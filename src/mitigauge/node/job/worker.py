@@ -33,6 +33,9 @@ class _Worker:
         self._node = _node_name(spec)
         self._outcome: Optional["Outcome"] = None
         self._watched: Optional[Callable[[], "Outcome"]] = None
+        if self._node in spec.get("programs", {}):
+            for benchmark in spec["benchmarks"]:
+                benchmark["program"] = spec["programs"][self._node]
 
     def state(self) -> State:
         self._state = read_state()

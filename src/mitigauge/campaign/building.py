@@ -1,0 +1,45 @@
+"""Builds run where their programs will: on a node of each architecture, in its production boot."""
+
+import math
+import secrets
+import shlex
+from collections.abc import Sequence
+
+from mitigauge.campaign.session import queue_of
+from mitigauge.cluster.slurm import access
+from mitigauge.cluster.states import await_file, why_silent
+from mitigauge.errors import MeasurementError
+from mitigauge.plan.folder import Folder
+from mitigauge.slurm.replies import PRODUCTION_FEATURE
+
+
+def working_nodes(folder: Folder, among: Sequence[str], count: int) -> list[str]:
+    lost = queue_of(folder).unusable(among)
+    found = [node for node in among if node not in lost][:count]
+    if len(found) < count:
+        why = "; ".join(f"{name} is {node.condition}" for name, node in lost.items())
+        raise MeasurementError(f"Too few nodes of this architecture are left: {why}.")
+    return found
+
+
+def run_in_production(
+    folder: Folder, command: str, nodes: Sequence[str], purpose: str, options: Sequence[str] = ()
+) -> int:
+    """Runs shell text as a job, and gives its exit code. `options` replace the usual ones."""
+    script = folder.work / "service-jobs" / f"build-{secrets.token_hex(4)}.sh"
+    script.parent.mkdir(exist_ok=True)
+    answer, log = script.with_suffix(".answer"), script.with_suffix(".log")
+    script.write_text(f"#!/bin/bash\n(\n{command}\n)\necho $? >{shlex.quote(str(answer))}\n")
+    queue, minutes = queue_of(folder), math.ceil(folder.site.limits.job_minutes)
+    usual = access(folder.site, production_feature(folder))
+    options = [*(options or usual), f"--time={minutes}", f"--output={log.name}"]
+    number = queue.submit(script, nodes, purpose, options)
+    queue.wait([number])
+    if not (code := await_file([answer], ending := queue.endings[number])):
+        raise MeasurementError(f"The job for {purpose} did not finish. {why_silent(ending, log)}")
+    return int(code)
+
+
+def production_feature(folder: Folder) -> str | None:
+    """Nodes that a person reboots are taken as they are found."""
+    return None if folder.is_manual else PRODUCTION_FEATURE

@@ -1,0 +1,130 @@
+"""What `mitigauge run` starts to prepare or measure a site's checks on one architecture."""
+
+import os
+import secrets
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from mitigauge.campaign.launch import end_with_parent
+from mitigauge.errors import MitigaugeError
+from mitigauge.harness import context
+from mitigauge.harness.suite.boot import Boot, one_by_one
+from mitigauge.harness.suite.launch import Launch, case_job, run_together
+from mitigauge.harness.suite.loading import load
+from mitigauge.harness.suite.once import Once
+from mitigauge.harness.suite.pipeline import Pipeline, outcome_of
+from mitigauge.harness.suite.reading import declared
+from mitigauge.harness.suite.settings import start_reframe
+from mitigauge.node.files import write_json
+from mitigauge.node.job.workload import Skipped
+from mitigauge.plan.architectures import Prepared, alike, architectures, prepared, prepared_file
+from mitigauge.plan.checks import Check
+from mitigauge.plan.step import BootStep
+
+
+class _OnArchitecture:
+    def __init__(self, architecture: str, is_preparing: bool):
+        self.folder = folder = context.folder()
+        self._file, self._earlier = (
+            prepared_file(folder, architecture),
+            prepared(folder, architecture),
+        )
+        self._nodes = architectures(folder)[architecture]
+        start_reframe(folder.site, self._nodes)
+        self._suite = load(folder.site, folder.plan.check_files)
+        self._once = Once(folder, architecture, may_run=is_preparing)
+        self._pipeline = Pipeline(self._once)
+        #: A check finds its dependencies only while its case lives.
+        self._cases: list[object] = []
+
+    def prepare(self, benchmarks: list[str]) -> None:
+        """Runs the builds and fixtures, and learns each job's shape."""
+        self._once.forget_failures()
+        found, cases = Prepared(), self._suite.cases
+        needed = {each for case in cases.values() for each in case.deps}
+        for name in benchmarks:
+            found.nodes[name] = self._earlier.nodes.get(name, 1)
+            # One that others depend on has the usual folder for that part.
+            stage = self._pipeline.stage / ("measured" if cases.get(name) in needed else "")
+            try:
+                launch = self._launch(name, stage)
+            except Exception as error:
+                found.obstacles[name] = outcome_of(error)[1]
+                continue
+            found.nodes[name] = span = launch.shape.nodes
+            if span > self._most_nodes:
+                found.obstacles[name] = str(launch.why_not_on(()))
+            elif not hasattr(launch.test, "takes_turns"):  # Measured joins whatever it reports.
+                variables = declared(launch.test, self.folder.site)
+                if unclear := [key for key, each in variables.items() if not each.better]:
+                    earlier = found.unclear.get(launch.check.name, [])
+                    found.unclear[launch.check.name] = list(dict.fromkeys(earlier + unclear))
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        write_json(str(self._file), found.model_dump())
+
+    def measure(self, step: BootStep) -> None:
+        boot = Boot(self.folder, step)
+        boot.bring_up()
+        for name in step.units:
+            check = self._check_of(name)
+            if check.placement == "turns" or self.folder.site.reframe.of(check.name).take_turns:
+                for part in one_by_one(step, name):
+                    self._measure(boot, name, boot.parts_of(part))
+            else:
+                self._measure(boot, name, boot.parts_of(step))
+            print("A job has ended.", flush=True)  # Any output wakes mitigauge.
+
+    def _measure(self, boot: Boot, name: str, step: BootStep) -> None:
+        parts, stages = [], []
+        for part in one_by_one(step, name):
+            stage = self._pipeline.stage.with_name("runs") / secrets.token_hex(4)
+            try:
+                parts.append((self._launch(name, stage), part))
+                stages.append(stage)
+            except Exception as error:
+                case_job(self.folder, self._check_of(name), part).give_up(*outcome_of(error))
+        run_together(boot.queue, parts)
+        for (launch, _), stage in zip(parts, stages, strict=True):
+            if not launch.has_failed:
+                shutil.rmtree(stage, ignore_errors=True)
+        self._cases.clear()
+
+    @property
+    def _most_nodes(self) -> int:
+        return max(map(len, alike(self.folder, self._nodes)))
+
+    def _check_of(self, name: str) -> Check:
+        found = (check for check in self._suite.checks.values() if name in check.variants)
+        return next(found, None) or Check(name.partition("%")[0], "site", "", "node", {name: {}})
+
+    def _launch(self, name: str, stage: Path) -> Launch:
+        if name not in self._suite.cases:
+            raise Skipped("ReFrame has no such case for the processor of these nodes.")
+        # num_tasks = 0 asks for every node. Their number must not change in a campaign.
+        is_known = name in self._earlier.nodes and name not in self._earlier.obstacles
+        flexible = self._earlier.nodes[name] if is_known else self._most_nodes
+        case = self._pipeline.written(self._suite.cases[name], stage, flexible)
+        self._cases.append(case)
+        return Launch(self.folder, self._check_of(name), name, case.check)
+
+
+def main(action: str, architecture: str) -> int:
+    end_with_parent(context.folder().site)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    step = context.given_step()
+    assert step
+    try:
+        suite = _OnArchitecture(architecture, action == "prepare")
+        if action == "prepare":
+            suite.prepare(list(step.units))
+        else:
+            suite.measure(step)
+    except (MitigaugeError, OSError) as error:
+        return context.complain(error)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(os.environ["MITIGAUGE_ACTION"], os.environ["MITIGAUGE_ARCHITECTURE"]))

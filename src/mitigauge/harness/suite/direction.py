@@ -1,0 +1,33 @@
+"""Whether more of a performance variable is better: by its reference, or else by its unit."""
+
+import math
+import re
+
+_TIME = r"([nuµμm]|nano|micro|milli)?(s|secs?|seconds?)|mins?|minutes?|h|hours?|days?|cycles?"
+#: Simulated time over real time, and the reverse, look alike.
+_KNOWN = {"ns/day": "higher", "ns/d": "higher", "hour/ns": "lower", "hours/ns": "lower"}
+_RATE = r"[kmgtpe]?(flops|iops|ops|lups|ups|teps)|[kmgt]?i?bps|fps"
+
+
+def by_unit(unit: str) -> str | None:
+    text = re.sub(r"\s+per\s+|\s*/\s*", "/", unit.strip().lower())
+    if text in _KNOWN:
+        return _KNOWN[text]
+    first, *rest = (bool(re.fullmatch(_TIME, part)) for part in text.split("/"))
+    if first != any(rest):
+        return "lower" if first else "higher"
+    return "higher" if re.fullmatch(_RATE, text) else None
+
+
+def by_reference(value: float | None, lower: float | None, upper: float | None) -> str | None:
+    """A reference with a bound on one side only says which side is bad."""
+    has_lower, has_upper = (b is not None and math.isfinite(b) for b in (lower, upper))
+    if not value or has_lower == has_upper:
+        return None
+    return "higher" if has_lower else "lower"
+
+
+def direction(unit: str, *reference: float | None) -> str | None:
+    """None if neither tells, or if they disagree."""
+    said = {by_unit(unit), by_reference(*reference)} - {None}
+    return said.pop() if len(said) == 1 else None

@@ -1,0 +1,112 @@
+"""Proves each run by the check's own sanity function, and reads its performance variables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mitigauge.campaign.launch import asking_for_direction
+from mitigauge.harness.suite.reading import Reading, read
+from mitigauge.node.job import folders, metrics
+from mitigauge.node.schema import Measurement, Metric
+from mitigauge.settings.schema import Site
+
+NOT_OF_THIS_JOB = (
+    "It has the same value before the job has run, so it cannot show what a configuration costs. "
+    "A fixture or dependency runs only once, in production."
+)
+
+
+class NeedsFreshStart(Exception):
+    """A performance variable is not in what one run printed, so the runs cannot be told apart."""
+
+
+@dataclass
+class Proof:
+    test: Any
+    site: Site
+    measurement: Measurement
+    #: What the node kept of each run: see checks/src/launch.
+    keep: Path
+    #: The stage folder as it was before the job.
+    unused_stage: Path
+    is_fresh: bool
+
+    def measurements(self) -> list[Measurement]:
+        """The wall time's, and each variable's. The stage folder is left as the last run had it."""
+        whole, readings = self.measurement, []
+        runs = whole["warmups"] + whole["runs"]
+        for number, run in enumerate(runs, 1):
+            self._code = run.pop("script_exit")
+            if self.is_fresh:
+                folders.move(self.keep / f"run-{number}", self.test.stagedir)
+            else:
+                self._show(f"run-{number}", "after")
+            readings.append(reading := self._read())
+            if reading.status != "ok":
+                return [self._unmeasured(reading.status, self._why_insane(number, reading))]
+        constant = self._constants(readings[-1], len(runs))
+        variables = {name: each for r in readings for name, each in r.variables.items()}
+        if constant and constant == variables.keys():
+            return [self._unmeasured("skipped", f"{min(constant)}: {NOT_OF_THIS_JOB}")]
+        judged: dict[str, Metric] = {}
+        skipped = []
+        for name, variable in variables.items():
+            if name in constant:
+                skipped.append(self._unmeasured("skipped", NOT_OF_THIS_JOB, name))
+            elif variable.better:
+                judged[name] = {"unit": variable.unit, "better": variable.better}
+            else:
+                skipped.append(self._unmeasured("skipped", self._why_unclear(name), name))
+        for run, reading in zip(runs, readings, strict=True):
+            run["metrics"] = {name: reading.value(name) for name in judged}
+        return metrics.split(whole, judged) + skipped
+
+    def _constants(self, last: Reading, runs: int) -> set[str]:
+        """The variables that owe nothing to the job. It learns by showing parts of the output."""
+        if not last.variables:
+            return set()
+
+        def same() -> set[str]:
+            now = self._read()
+            return {name for name in found if now.value(name) == last.value(name)}
+
+        found = {name for name in last.variables if last.value(name) is not None}
+        stage, shares_files = self.test.stagedir, not self.is_fresh and runs > 1
+        folders.move(stage, self.keep / "last")
+        folders.fill(stage, self.unused_stage)
+        self._show()
+        constant = same()
+        self._show(f"run-{runs}")
+        by_run_alone = same() if shares_files else found
+        folders.move(self.keep / "last", stage)
+        if shares_files:
+            self._show("before", "after")
+            without_run = same()
+            self._show(f"run-{runs}", "after")
+            if ((found - by_run_alone) | without_run) - constant:
+                raise NeedsFreshStart
+        return constant
+
+    def _show(self, *parts: str) -> None:
+        for end, name in (("out", self.test.job.stdout), ("err", self.test.job.stderr)):
+            text = b"".join((self.keep / f"{part}.{end}").read_bytes() for part in parts)
+            Path(self.test.stagedir, name).write_bytes(text)
+
+    def _read(self) -> Reading:
+        return read(self.test, self.site, self._code, self.measurement["nodes"])
+
+    def _why_insane(self, number: int, reading: Reading) -> str:
+        if reading.status == "skipped":
+            return reading.reason
+        node = self.measurement["node"]
+        return f"Run {number} on {node} failed the check's sanity: {reading.reason}"
+
+    def _why_unclear(self, name: str) -> str:
+        lines = asking_for_direction(type(self.test).__name__, [name])
+        return f'Is more of it better? Put "higher", "lower" or "ignore" in the site file:\n{lines}'
+
+    def _unmeasured(self, status: str, reason: str, variable: str = "") -> Measurement:
+        part = self.measurement.copy()
+        part.update({"status": status, "reason": reason, "warmups": [], "runs": []})
+        part["benchmark"] += f".{variable}" * bool(variable)
+        return part

@@ -1,0 +1,27 @@
+"""Exchanges what a folder holds. The folder stays, since a process may be standing in it."""
+
+import os
+import shutil
+import subprocess
+from typing import Optional, Union
+
+Place = Union[str, "os.PathLike[str]"]
+
+
+def fill(folder: Place, source: Optional[Place] = None) -> None:
+    """Makes a folder a copy of another, or empty."""
+    os.makedirs(folder, exist_ok=True)
+    for entry in list(os.scandir(folder)):
+        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
+    if source:
+        command = ["cp", "-a", "--reflink=auto", os.path.join(source, "."), os.fspath(folder)]
+        done = subprocess.run(command, stderr=subprocess.PIPE)
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip()[-500:])
+
+
+def move(source: Place, folder: Place) -> None:
+    """What `folder` held is lost."""
+    fill(folder)
+    for name in os.listdir(source):
+        os.rename(os.path.join(source, name), os.path.join(folder, name))

@@ -1,0 +1,3 @@
+program greet
+  print *, "rate 7"
+end program
