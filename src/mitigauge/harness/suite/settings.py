@@ -70,6 +70,9 @@ def _adapt(config: Any, site: Site, nodes: Sequence[str]) -> None:
             partition["launcher"] = launcher.NAME
     elif partition["scheduler"] not in ("slurm", "squeue"):
         partition |= {"scheduler": "slurm", "access": []}
+    # Jobs inherit the system's other variables, but these are kept from sbatch.
+    slurms = [each for each in system.get("env_vars", []) if each[0].startswith(("SLURM", "SRUN"))]
+    partition["env_vars"] = slurms + partition.get("env_vars", [])
     if not partition.get("processor"):
         prefix = os.path.expandvars(config.get("general/0/topology_prefix"))
         saved = Path(prefix, f"{system['name']}-{partition['name']}", "processor.json")
