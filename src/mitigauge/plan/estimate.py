@@ -48,7 +48,7 @@ def estimate(
     steps = each * plan.rounds
     return Estimate(
         steps_a_round=each,
-        jobs=steps * len(groups) * len(chosen),
+        jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),
         reboots_a_node=(steps + 1) * reboots,
         boot_seconds=boot,
         round_seconds=each * (boot + work),
@@ -56,6 +56,12 @@ def estimate(
         discovery_seconds=discovery,
         is_manual=not site.reboots,
     )
+
+
+def _jobs(plan: Plan, check: Check, groups: int) -> int:
+    """In one boot. For an ordinary check it is the most, since its shape is not known yet."""
+    cases = len(check.variants.keys() & plan.benchmarks)
+    return cases * len(plan.nodes) if check.is_ordinary else groups
 
 
 def job_seconds(site: Site, plan: Plan, check: Check) -> float:
