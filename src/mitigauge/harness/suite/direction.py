@@ -3,7 +3,7 @@
 import math
 import re
 
-_TIME = r"([nuµμm]|nano|micro|milli)?(s|secs?|seconds?)|mins?|minutes?|h|hours?|days?|cycles?"
+_TIME = r"([fpnuµμm]|nano|micro|milli)?(s|secs?|seconds?)|mins?|minutes?|h|hours?|days?|cycles?"
 #: Simulated time over real time, and the reverse, look alike.
 _KNOWN = {"ns/day": "higher", "ns/d": "higher", "hour/ns": "lower", "hours/ns": "lower"}
 _RATE = r"[kmgtpe]?(flops|iops|ops|lups|ups|teps)|[kmgt]?i?bps|fps"
