@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Read by the batch script before it starts mitigauge's job.
 # The check's script gets the job's environment whole. The workers' step must not take its shape.
 (umask 077 && env -0 >environment)

@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2154
 # Read by a check's job script in place of its launch line, which is in $mitigauge_line.
 # launch_runs.py holds the clock, at the other end of the two pipes.
 
