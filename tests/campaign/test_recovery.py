@@ -4,7 +4,8 @@ import pytest
 
 from ..lab.conftest import BARE, TOP, running_lab, shared_campaign_on  # noqa: F401
 
-pytestmark = [pytest.mark.lab, pytest.mark.parametrize("command", ["run", "reframe"])]
+pytestmark = pytest.mark.lab
+both_commands = pytest.mark.parametrize("command", ["run", "reframe"])
 
 #: Its first job leaves its id in a file, and waits to be cancelled.
 CHECK = """
@@ -43,16 +44,17 @@ def boots(lab):
     return len((lab.folder / "logs/n1.boots").read_text().splitlines())
 
 
-def start(command, campaign, configurations, benchmarks, check=None):
+def start(command, campaign, configurations, benchmarks, check=None, more=()):
     if command == "run":
         options = ["--configuration", configurations, "--benchmark", benchmarks, "--boots", 1]
         return campaign.running(*options, *(["--check", check] if check else []))
     environment = campaign._environment(
         {"configurations": configurations, "benchmarks": benchmarks}
     )
-    return campaign._started([*BARE, *(["-c", check] if check else [])], environment)
+    return campaign._started([*BARE, *more, *(["-c", check] if check else [])], environment)
 
 
+@both_commands
 def test_a_wrongly_booted_node_is_left_out_and_the_other_is_not_rebooted(lab, campaign, command):
     lab.do("fault", "n2", "wrong-boot")
     with start(command, campaign, "pti", "dd_local,netcat") as process:
@@ -63,6 +65,7 @@ def test_a_wrongly_booted_node_is_left_out_and_the_other_is_not_rebooted(lab, ca
     assert campaign.reboots() == 1 + 1
 
 
+@both_commands
 def test_a_cancelled_job_is_tried_again_in_the_same_boot(lab, campaign, command):
     mark, check = campaign.path.with_suffix(".mark"), campaign.path.with_suffix(".py")
     check.write_text(CHECK.replace("MARK", str(mark)))
@@ -79,3 +82,12 @@ def test_a_cancelled_job_is_tried_again_in_the_same_boot(lab, campaign, command)
     ]
     assert [record["check"] for record in campaign.records("failed")] == ["stuck_once"]
     assert campaign.reboots() == 2 + 1
+
+
+def test_reframes_own_repeats_are_all_measured_in_one_boot(campaign):
+    with start(
+        "reframe", campaign, "pti", "dd_local", more=["--repeat=2", "--reruns=1"]
+    ) as process:
+        assert process.wait(600) == 0, campaign.said()
+    assert campaign.measured() == [(1, "pti", "dd_local", node) for node in ["n1"] * 4 + ["n2"] * 4]
+    assert campaign.reboots() == 1 + 1

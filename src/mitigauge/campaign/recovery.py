@@ -15,10 +15,9 @@ def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
     Work that fails would fail again, so it is not retried.
     """
     folder, retries = session.folder, 1
-    step = session.begin(step)
-    if step.units:
-        _leave_out(session, step, session.found.silent)
-        step = _leave_out(session, step, _lost(session, step))
+    seen = {record.id for record in folder.records()}
+    _leave_out(session, step, session.found.silent)
+    step = _leave_out(session, step, _lost(session, step))
     while step.units:
         folder.require_space()
         session.require_not_stopped()
@@ -31,11 +30,10 @@ def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
                 failures = session.boot(feature, step.nodes)
                 step = _leave_out(session, step, _lost(session, step) | failures)
                 continue
-        known = {record.id for record in folder.records()}
         yield step
-        records = folder.records_of(step.round, step.label)
-        new = [record for record in records if record.id not in known]
-        step = step.without(cells(records, "ok", "skipped") | cells(new, "failed"))
+        new = [r for r in folder.records_of(step.round, step.label) if r.id not in seen]
+        seen.update(record.id for record in new)
+        step = step.without(cells(new, "ok", "skipped", "failed"))
         if absent := _wrongly_booted(new) | _lost(session, step):
             step = _leave_out(session, step, absent)
         elif (retries := retries - 1) < 0:

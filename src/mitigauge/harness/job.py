@@ -63,14 +63,16 @@ class CaseJob:
         """The job's own word, never Slurm's: it calls a job complete on a wrongly booted node."""
         if self._record is None:
             path = Path(self._spec["record"])
-            if data := await_file([path, self.folder.path / "records" / path.name], self.ending):
-                self._record = cast(Record, parsed(data))
-                if self.is_held and not self._record["measurements"]:
-                    self.release(self._record)
-            else:
+            data = await_file([path, self.folder.path / "records" / path.name], self.ending)
+            try:
+                self._record = cast(Record, parsed(data or b""))
+            except ValueError:
                 # With no measurements, it is tried again.
                 lost = new_record(self._spec["heading"]) | {"reason": self._why_lost()}
                 self._record = self._write_unrun(lost)
+            else:
+                if self.is_held and not self._record["measurements"]:
+                    self.release(self._record)
         return self._record
 
     def release(self, record: Record) -> None:

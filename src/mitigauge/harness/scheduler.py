@@ -90,11 +90,12 @@ class _Dispatch:
 
     def _prepared(self, cases: list[Case], attempt: BootStep) -> list[Case]:
         """Those that have a part in the attempt."""
-        parts = {c: attempt.on(c.step.nodes, c.step.units) for c in cases if c in self.jobs}
-        parts = {case: part for case, part in parts.items() if part.units}
-        for case, part in parts.items():
-            case.prepare(part)
-        return list(parts)
+        wanted, ready = attempt.cells, []
+        for case in (case for case in cases if case in self.jobs):
+            if (part := case.step.without(case.step.cells - wanted)).units:
+                case.prepare(part.model_copy(update={"feature": attempt.feature}))
+                ready.append(case)
+        return ready
 
     def _run(self, cases: list[Case]) -> Iterator[bool]:
         joined = [case for case in cases if isinstance(case, Joined)]

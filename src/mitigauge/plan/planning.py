@@ -91,10 +91,10 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
     )
 
 
-def booted(site: Site, each: PlannedConfiguration) -> Configuration:
-    if site.boot.attribute and each.boots in switched_boots():
-        return switched(each.boots)
-    return resolve(site, [f"{each.kernel}/{each.boots}" if each.kernel else each.boots])[0]
+def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
+    if site.boot.attribute and planned.boots in switched_boots():
+        return switched(planned.boots)
+    return resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
 
 
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
