@@ -3,7 +3,7 @@ from dataclasses import replace
 import reframe as rfm
 from reframe.core.builtins import parameter, run_before
 
-from mitigauge.harness import Benchmark, context
+from mitigauge.harness import Benchmark, Measured, context
 from mitigauge.harness.case import Case
 from mitigauge.harness.internals import is_reframe
 from mitigauge.node.schema import Values
@@ -45,6 +45,13 @@ class application(Benchmark):
         if inputs["nodes"] > 1 and not inputs["scratch"]:  # Every rank must see the run's folder.
             inputs["scratch"] = str(work)
         return inputs
+
+    @run_before("setup")  # type: ignore[untyped-decorator]
+    def yield_to_a_check_of_the_same_name(self) -> None:
+        kinds, name = Measured.__subclasses__(), self.application_name
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        self.skip_if(name in {kind.__name__ for kind in kinds}, f"{name} is a check of your own")
 
     @run_before("run")  # type: ignore[untyped-decorator]
     def ask_for_gpus(self) -> None:

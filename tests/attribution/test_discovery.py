@@ -25,6 +25,7 @@ def cluster(site, site_file, node, tmp_path, monkeypatch):
     known = Node("n1", frozenset(["IDLE"]), available=set(features(site)))
     session = Mock(folder=folder, stale=set(), booted=[], available=known.available)
     session.tell = folder.log
+    session.boot.return_value = {}
     session.queue.nodes = lambda names: dict.fromkeys(names, known)
 
     def read_states(queue, space, nodes, feature):

@@ -287,3 +287,10 @@ def test_the_boot_command_gets_the_same_json(run, inputs, monkeypatch):
         "microcode_image": None,
     }
     assert released.items() <= sent.items()
+
+
+def test_a_check_keeps_a_name_that_a_shipped_application_has_too(run, inputs):
+    (inputs / "mine.py").write_text((inputs / "joined.py").read_text().replace("joined", "hpcg"))
+    assert run("run --protocol smoke --check mine.py --output mine")[0] == 0
+    (record,) = (json.loads(path.read_text()) for path in inputs.glob("mine/records/*.json"))
+    assert (record["check"], record["status"]) == ("hpcg", "ok")

@@ -55,7 +55,7 @@ def test_resuming_refuses_an_outsize_file_unread(mitigauge, tmp_path):
         plan.truncate(2**30)
     done = mitigauge("run", "--resume", copy, "--dry-run")
     assert done.returncode == 2
-    assert "campaign.json is larger than the limit" in done.stderr
+    assert "campaign.json is damaged (it is larger than the limit" in done.stderr
 
 
 def test_the_bare_command_can_add_a_round_to_the_campaign(tmp_path):

@@ -19,6 +19,7 @@ from mitigauge.errors import InputError, MeasurementError
 from mitigauge.node.files import write_json
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Values
+from mitigauge.paths import DATA
 from mitigauge.plan.architectures import architectures
 from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
@@ -30,7 +31,8 @@ _LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
 def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
     """By benchmark, from the protocol and the site file."""
     site, protocol = folder.site, folder.plan.protocol
-    return {name: size(site, protocol, check.name, name) for name in check.variants}
+    is_own = check.file.parent != DATA / "checks"
+    return {name: size(site, protocol, check.name, name, is_own) for name in check.variants}
 
 
 def stage_early(folder: Folder, check: Check) -> None:

@@ -42,8 +42,9 @@ class BareCommand:
 
     def benchmarks(self, check: Check) -> list[str]:
         """Those of a check that are asked for."""
-        self._offered.setdefault(check.name, check).variants.update(check.variants)
-        if self._words or check.name in self._unnamed:
+        offered = self._offered.setdefault(check.name, check)
+        offered.variants.update(check.variants)
+        if self._words or (check.name in self._unnamed and check.file.name == offered.file.name):
             return chosen_from(check, self._words or self._folder.site.benchmarks, self._exact)
         return list(check.variants)
 

@@ -63,14 +63,17 @@ def size_tables() -> dict[str, dict[str, Any]]:
     }
 
 
-def size(site: Site, name: str, check: str, benchmark: str = "") -> Size:
-    """Later wins: the protocol, the check's table, its table for the benchmark, the site."""
+def size(site: Site, name: str, check: str, benchmark: str = "", is_own: bool = False) -> Size:
+    """Later wins: the protocol, the check's table, its table for the benchmark, the site.
+
+    A check of the site's own takes nothing from a shipped application of its name.
+    """
     defaults = protocol(name)
     values: dict[str, Any] = {"runs": defaults.runs, "warmups": defaults.warmups}
     application = site.application.get(check)
     tables: dict[str, Any] = (
         site.applications[check].sizes
-        if check in site.applications
+        if check in site.applications and not is_own
         else size_tables().get(check, {})
     )
     if check not in site.applications and check not in size_tables():
