@@ -63,12 +63,12 @@ def test_a_wrong_boot_fails_the_job_and_no_timing_of_it_reaches_the_table(lab, c
     done = campaign.reframe(benchmarks="dd_local,netcat", configurations="pti")
     (record,) = campaign.records("wrong_state")
     assert done.returncode == 1
-    assert campaign.measured() == []
+    assert campaign.measured() == [(1, "pti", "dd_local", "n1")]
     assert "It was not run" in campaign.records("failed")[0]["reason"]
     assert (record["status"], record["measurements"]) == ("wrong_state", [])
     assert "n2 is not in configuration pti: PTI is off" in done.stderr
     assert record["nodes"]["n1"]["faults"] == []
-    assert "Fastest of N" not in done.stdout
+    assert [event["node"] for event in campaign.events("left_out")] == ["n2"]
 
 
 def test_the_driver_leaves_a_wrongly_booted_node_out_and_goes_on(lab, campaign_on):

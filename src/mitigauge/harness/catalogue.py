@@ -26,10 +26,7 @@ def catalogue(site: Site, files: Sequence[str] = ()) -> list[Check]:
     """The shipped checks, the site's applications, and the checks in `files`."""
     checks = [c for file in sorted((DATA / "checks").glob("*.py")) for c in _checks_in(site, file)]
     for check in _sites_own(site, files) if files else ():
-        if (
-            check.name in site.applications.keys() - site.application.keys()
-            and not check.is_ordinary
-        ):
+        if check.name in site.applications.keys() - site.application.keys():
             # The check may be older than the shipped application of its name.
             checks = [c for c in checks if c.name != check.name or c.file.parent != DATA / "checks"]
         if check.name in {other.name for other in checks}:

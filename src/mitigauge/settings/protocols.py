@@ -76,7 +76,7 @@ def size(site: Site, name: str, check: str, benchmark: str = "", is_own: bool = 
         if check in site.applications and not is_own
         else size_tables().get(check, {})
     )
-    if check not in site.applications and check not in size_tables():
+    if is_own or not (check in site.applications or check in size_tables()):
         values |= site.reframe.of(check).model_dump(include=set(COUNTS), exclude_none=True)
     for table in (tables.get(name, {}), site.sizes.get(check, {})):
         values |= {key: value for key, value in table.items() if not isinstance(value, dict)}
