@@ -84,6 +84,7 @@ def test_a_cancelled_job_is_tried_again_in_the_same_boot(lab, campaign, command)
     assert campaign.reboots() == 2 + 1
 
 
+@pytest.mark.slow
 def test_reframes_own_repeats_are_all_measured_in_one_boot(campaign):
     with start(
         "reframe", campaign, "pti", "dd_local", more=["--repeat=2", "--reruns=1"]

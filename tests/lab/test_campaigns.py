@@ -1,4 +1,4 @@
-"""The main path, on one lab: the bare command and the driver, with real reboots."""
+"""The main path, on one lab: the bare command and `mitigauge run`, with real reboots."""
 
 import pytest
 
@@ -57,6 +57,7 @@ def test_the_bare_command_boots_each_of_the_five_configurations_once(lab, campai
     assert "Back in production and verified: n[1-2]" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_wrong_boot_fails_the_job_and_no_timing_of_it_reaches_the_table(lab, campaign_on):
     lab.do("fault", "n2", "wrong-boot")
     campaign = campaign_on(lab)
@@ -71,7 +72,8 @@ def test_a_wrong_boot_fails_the_job_and_no_timing_of_it_reaches_the_table(lab, c
     assert [event["node"] for event in campaign.events("left_out")] == ["n2"]
 
 
-def test_the_driver_leaves_a_wrongly_booted_node_out_and_goes_on(lab, campaign_on):
+@pytest.mark.slow
+def test_run_leaves_a_wrongly_booted_node_out_and_goes_on(lab, campaign_on):
     lab.do("fault", "n2", "wrong-boot")
     campaign, before = campaign_on(lab), starts(lab, "n1")
     done = campaign.run(
@@ -88,10 +90,10 @@ def test_the_driver_leaves_a_wrongly_booted_node_out_and_goes_on(lab, campaign_o
 def test_a_killed_campaign_is_resumed_with_nothing_lost_or_measured_twice(lab, campaign_on):
     campaign, before = campaign_on(lab), starts(lab, "n1")
     options = ["--configuration", "pti", "--benchmark", "dd_local,netcat", "--boots", 2]
-    with campaign.running(*options) as driver:
-        campaign.wait_for(driver, "booting for")
+    with campaign.running(*options) as process:
+        campaign.wait_for(process, "booting for")
         second = campaign.resume()
-        driver.kill()
+        process.kill()
     assert second.returncode == 2
     assert "is in use by mitigauge" in second.stderr
     lab.do("restart-controller")
