@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from mitigauge.report.published import paper
+from mitigauge.settings import applications
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,12 @@ _PREFIXED = (
         "Ping-pong and allreduce. Shared memory and RDMA bypass the kernel; TCP does not.",
     ),
 )
-FAMILIES = (PAPER, *_PREFIXED, OTHER)
+HPC = Family(
+    "hpc",
+    "HPC applications",
+    "Well-known codes, most of them judged by their own figure of merit.",
+)
+FAMILIES = (PAPER, *_PREFIXED, HPC, OTHER)
 
 
 #: What follows a family's name in its benchmarks'. A site's own `mpi_lammps` is in no family.
@@ -106,5 +112,7 @@ _REST = {
 def family_of(benchmark: str) -> Family:
     if benchmark in paper().benchmarks:
         return PAPER
+    if benchmark.partition(".")[0] in applications.shipped():
+        return HPC
     named = (f for f in _PREFIXED if re.fullmatch(f.name + _REST.get(f.name, "(_.*)?"), benchmark))
     return next(named, OTHER)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mitigauge.report import wording
-from mitigauge.report.families import OTHER, family_of
+from mitigauge.report.families import HPC, OTHER, family_of
 from mitigauge.report.table import Column, Row, Table
 from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.result import Comparison, Verdict
@@ -56,7 +56,7 @@ def _chosen(view: View, cells: dict[_Key, dict[_Key, list[Comparison]]]) -> list
     weighed = {each.benchmark for each in view.site.workload} if view.site else set()
 
     def is_ours(key: _Key) -> bool:
-        return key[0] not in weighed and family_of(key[0]) is not OTHER
+        return key[0] not in weighed and family_of(key[0]) not in (HPC, OTHER)
 
     def urgency(key: _Key) -> tuple[int, float]:
         own = (row for found in cells[key].values() for row in found)
