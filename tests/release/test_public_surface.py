@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -167,10 +168,14 @@ def run(inputs, monkeypatch, capfd):
     monkeypatch.setenv("MITIGAUGE_LAB", "/tmp/mitigauge-no-such-lab")
 
     def run(line):
+        # `profile` blocks signals, and every later test's programs would inherit that.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         try:
             code = main(line.split())
         except SystemExit as stop:
             code = stop.code
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         return code, capfd.readouterr().out
 
     return run
