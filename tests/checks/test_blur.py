@@ -21,7 +21,7 @@ def test_the_workers_blocks_make_up_the_serial_blur_of_the_whole_image(altered, 
     end = 'blur_mpi("finalize");'
     result = measure(altered("blur/blur.m", end, keep + end), workers=4, runs=2)
     assert (result["status"], result["reason"], len(result["runs"])) == ("ok", None, 2)
-    assert set(result["runs"][0]) == {"seconds", "user_seconds", "system_seconds"}
+    assert set(result["runs"][0]) == {"started", "seconds", "user_seconds", "system_seconds"}
     assert result["work"]["threads_per_worker"] == 1
     assert result["facts"]["blas"].startswith(result["work"]["blas"])
 
