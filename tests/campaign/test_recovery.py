@@ -66,6 +66,7 @@ def test_a_wrongly_booted_node_is_left_out_and_the_other_is_not_rebooted(lab, ca
 
 
 @both_commands
+@pytest.mark.slow
 def test_a_cancelled_job_is_tried_again_in_the_same_boot(lab, campaign, command):
     mark, check = campaign.path.with_suffix(".mark"), campaign.path.with_suffix(".py")
     check.write_text(CHECK.replace("MARK", str(mark)))

@@ -87,6 +87,7 @@ def test_run_leaves_a_wrongly_booted_node_out_and_goes_on(lab, campaign_on):
         assert starts(lab, "n1") - before == 1 + 1
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_is_resumed_with_nothing_lost_or_measured_twice(lab, campaign_on):
     campaign, before = campaign_on(lab), starts(lab, "n1")
     options = ["--configuration", "pti", "--benchmark", "dd_local,netcat", "--boots", 2]
