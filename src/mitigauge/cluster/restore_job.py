@@ -126,7 +126,7 @@ class RestoreJob:
 
     def _renew(self) -> None:
         seconds = self.order.restore_seconds
-        if self.folder.order() is None:
+        if self.folder.seconds_until_due() is None:
             # A `mitigauge restore` that began before this campaign was resumed has closed it.
             self.folder.open(self.order)
         queued = self._slurm.own_jobs(self._name).values()
