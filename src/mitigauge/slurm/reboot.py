@@ -60,3 +60,10 @@ def alike(commands: Dict[str, List[Command]]) -> Dict[Tuple[Command, ...], List[
         if own:
             groups.setdefault(tuple(own), []).append(name)
     return groups
+
+
+def run_all(slurm: Slurm, commands: Dict[str, List[Command]]) -> None:
+    """Each node's commands in their order, with one call for the nodes that need the same."""
+    for own, names in alike(commands).items():
+        for command in own:
+            run(slurm, command, names)

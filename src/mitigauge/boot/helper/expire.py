@@ -31,9 +31,7 @@ def main(folder: str, arguments: List[str]) -> int:
         slurm = Slurm(daemon.commands_folder(boots.load(folder).slurm_bin, daemon.program()))
         nodes = _left_behind(slurm, arguments[0])
         wanted = {node.name: reboot.into_production(foreign_drain(node)) for node in nodes}
-        for commands, names in reboot.alike(wanted).items():
-            for command in commands:
-                reboot.run(slurm, command, names)
+        reboot.run_all(slurm, wanted)
     finally:
         code = chain.run_sites_own(folder, "expire", arguments)
     return code

@@ -16,7 +16,7 @@ from mitigauge.errors import MitigaugeError
 from mitigauge.slurm import names
 from mitigauge.slurm.client import Slurm
 from mitigauge.slurm.drains import foreign_drain
-from mitigauge.slurm.reboot import into_production, run
+from mitigauge.slurm.reboot import into_production, run_all
 
 from . import boots, daemon, label, machine, reboot
 from .boots import Bundle
@@ -75,8 +75,7 @@ class LastResort:
                 reboot.main(self._bundle.folder, [])
         elif not node.is_busy and (node.is_in_test_boot or not node.is_rebooting):
             syslog.syslog(syslog.LOG_DAEMON, "mitigauge: this test boot is abandoned. Rebooting.")
-            for command in into_production(foreign_drain(node)):
-                run(self._slurm, command, [name])
+            run_all(self._slurm, {name: into_production(foreign_drain(node))})
 
     def _restore_jobs(self, node: str) -> Signs:
         """Only of those who may boot the node, or any user could keep it weakened."""

@@ -69,14 +69,10 @@ class Reboot:
             self._begun[name].drain = foreign_drain(node) or self._begun[name].drain
         return nodes
 
-    def _run(self, commands: dict[str, list[reboot.Command]]) -> None:
-        for each, names in reboot.alike(commands).items():
-            for command in each:
-                reboot.run(self._slurm, command, names)
-
     def _drain(self, names: Sequence[str]) -> None:
-        self._run(
-            {n: [reboot.set_drain(self._begun[n].drain or self._own)] for n in self._look(names)}
+        reboot.run_all(
+            self._slurm,
+            {n: [reboot.set_drain(self._begun[n].drain or self._own)] for n in self._look(names)},
         )
 
     def _advance(self) -> None:
@@ -103,7 +99,10 @@ class Reboot:
         self._drain(names)
         drained = self._slurm.nodes(names)
         if self._by_slurm:
-            self._run({n: [reboot.under_drain(self._begun[n].drain or self._own)] for n in names})
+            reboot.run_all(
+                self._slurm,
+                {n: [reboot.under_drain(self._begun[n].drain or self._own)] for n in names},
+            )
         elif names:
             failed |= adaptor.reboot(boot, names)
         for name in set(names) - failed.keys():
@@ -137,7 +136,7 @@ class Reboot:
         )
         commands = [reboot.RESUME] * must_resume + ([reboot.set_drain(drain)] if drain else [])
         try:
-            self._run({node.name: commands})
+            reboot.run_all(self._slurm, {node.name: commands})
         except SlurmSilent:
             raise
         except SlurmRefused:
