@@ -8,7 +8,7 @@ from mitigauge.errors import InputError
 from mitigauge.stats.baseline import UnknownBaseline
 from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Caveat, Kind, Remedy, Result, Verdict
-from mitigauge.store.failures import untried
+from mitigauge.store.failures import Gap, exported_gaps, untried
 from mitigauge.store.study import Study
 
 _COMMANDS = {
@@ -37,16 +37,19 @@ def compare_study(
     lacking: dict[str, list[str]] = {}
     for kernel, name, benchmark in untried(study, timed):
         lacking.setdefault(f"{kernel}/{name}".lstrip("/"), []).append(benchmark)
-    if not (lacking and result.comparisons):
-        return result
-    more = (
-        Caveat(
-            Kind.NOT_MEASURED,
-            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
-            "Finish the campaign with mitigauge run --resume.",
-        )
+    texts = [
+        f"The plan has {', '.join(names)} in {label}, which no job has tried. "
+        "Finish the campaign with mitigauge run --resume."
         for label, names in lacking.items()
-    )
+    ]
+    if Gap.UNTRIED in exported_gaps(study):
+        texts.append(
+            "An exported campaign had not tried all that it planned. Finish it with "
+            "mitigauge run --resume, and export it again."
+        )
+    if not (texts and result.comparisons):
+        return result
+    more = (Caveat(Kind.NOT_MEASURED, text) for text in texts)
     verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
     return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
 

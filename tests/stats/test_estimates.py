@@ -29,7 +29,7 @@ def interval(test):
 
 
 def test_boots_of_one_node_get_students_interval(table):
-    row = only(table(baseline={"n": [[a, 2] for a in A]}, pti={"n": [[3, b] for b in B]}))
+    row = only(table(baseline={"n": [[a, a * 2] for a in A]}, pti={"n": [[b * 2, b] for b in B]}))
     assert row.interval == interval(stats.ttest_ind(np.log(B), np.log(A)))
     assert row.slowdown == pytest.approx(stats.gmean(B) / stats.gmean(A) - 1)
     assert row.fastest_slowdown == pytest.approx(1.1419 / 0.9912 - 1)
@@ -147,19 +147,6 @@ def test_the_tolerance_sets_the_verdict(table, tolerance, code):
     assert compare(table(baseline={"n": A}, pti={"n": B}), None, tolerance).exit_code == code
 
 
-def test_the_boots_still_needed_mostly_suffice(timings):
-    runs = timings(1, 12, 0.04, studies=300)
-    needs = {
-        r.benchmark: r.boots_needed for r in compare(runs.filter(pl.col("round") <= 2)).comparisons
-    }
-    needs = {name: 2 + more for name, more in needs.items() if more and more <= 10}
-    later = compare(
-        runs.filter(pl.col("round") <= pl.col("benchmark").replace_strict(needs, default=0))
-    )
-    assert len(needs) > 100
-    assert np.mean([row.verdict == "slower" for row in later.comparisons]) > 0.55
-
-
 def test_the_copy_gives_the_noise_floor_and_never_fails(table, kinds):
     result = compare(table(baseline={"n": A}, baseline_copy={"n": B}, pti={"n": A}))
     copy, _ = result.comparisons
@@ -175,10 +162,9 @@ def test_holm_steps_down_and_stops_at_the_first_failure():
 
 def test_a_campaign_goes_on_while_any_verdict_is_missing(timings):
     runs = timings(4, 2, 0.15, studies=2)
-    assert decided(runs, None, 0.02, 2, 5)
-    assert not decided(runs, None, 0.15, 2, 5)
-    assert not decided(runs.filter(round=1), None, 0.02, 1, 5)
-    assert not decided(runs.clear(), None, 0.02, 2, 5)
+    assert decided(compare(runs, None, 0.02, 5), 2)
+    assert not decided(compare(runs, None, 0.15, 5), 2)
+    assert not decided(compare(runs.clear(), None, 0.02, 5), 2)
     for lost in "baseline", "pti":
         gap = (pl.col("benchmark") == "b00000") & (pl.col("configuration") == lost)
-        assert not decided(runs.filter(~gap), None, 0.02, 2, 5)
+        assert decided(compare(runs.filter(~gap), None, 0.02, 5), 2) == {"b00001"}

@@ -85,8 +85,8 @@ def test_stopping_early_saves_boots_at_no_higher_error(timings, effect, truth):
         study = runs.filter(pl.col("benchmark") == name)
         looks = (
             look
-            for look in range(1, 5)
-            if decided(study.filter(pl.col("round") <= look), None, 0.02, look, 5)
+            for look in range(FIRST_LOOK, 5)
+            if decided(compare(study.filter(pl.col("round") <= look), looks=5), 2)
         )
         assert next(looks, 5) == stopped[name][1]
 
@@ -143,3 +143,28 @@ def test_noise_shared_by_all_nodes_is_not_averaged_away(timings, nodes, boots, n
     runs = runs.with_columns(pl.col("seconds") * pl.lit(load).gather(moment))
     rows = compare(runs).comparisons
     assert rate(f"{nodes}x{boots} shared noise", (covers(row, 0) for row in rows)) >= 0.89
+
+
+def test_controls_cover_a_drift_that_differs_from_node_to_node(timings):
+    runs = timings(5, 5, studies=600, seed=SEED, runs=3, names=("before", "after"))
+    own = pl.struct("benchmark", "configuration", "node").rank("dense") - 1
+    drift = pl.Series(np.random.default_rng(SEED).lognormal(0, 0.01, runs.height))
+    runs = runs.with_columns(
+        pl.col("seconds") * pl.lit(drift).gather(own), control=pl.col("node") > "n3"
+    )
+    assert rate("drift", (covers(row, 0) for row in compare(runs).comparisons)) >= 0.93
+
+
+def test_the_boots_that_a_row_asks_for_decide_four_rows_in_five(timings):
+    outcomes = []
+    for effect in (0, 0.01, 0.03):
+        runs = timings(2, 52, effect, studies=300, seed=SEED, runs=3)
+        rows = compare(runs.filter(pl.col("round") <= 2)).comparisons
+        last = {row.benchmark: 2 + row.boots_needed for row in rows if row.boots_needed}
+        more = pl.col("round") <= pl.col("benchmark").replace_strict(last, default=0)
+        outcomes += [
+            row.is_settled or row.verdict == "slower"
+            for row in compare(runs.filter(more)).comparisons
+        ]
+    assert len(outcomes) > 150
+    assert rate("decided as promised", outcomes) >= 0.8

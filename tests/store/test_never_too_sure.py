@@ -3,9 +3,11 @@
 import json
 import uuid
 
+import polars as pl
 import pytest
 
 from mitigauge.compare import compare_study
+from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.sources import load
 
 HEADER = "configuration,benchmark,node,boot,seconds"
@@ -34,7 +36,7 @@ def test_a_planned_configuration_with_no_record_is_not_ok(campaign, mitigauge):
     done = mitigauge("compare", "--json", campaign("part", configurations=sides, **plan))
     found = json.loads(done.stdout)
     assert (done.returncode, found["verdict"]) == (3, "inconclusive")
-    assert ["mainline/pti" in warning["text"] for warning in found["warnings"]] == [True]
+    assert [w["kind"] for w in found["warnings"] if "mainline/pti" in w["text"]] == ["not_measured"]
 
 
 def test_a_benchmark_that_one_side_lacks_is_not_ok(judged):
@@ -73,3 +75,79 @@ def test_one_round_says_what_it_cannot_show(judged, rounds, warnings):
         for number in range(1, rounds + 1)
     ]
     assert [w.kind for w in judged(rows, header=f"{HEADER},round").warnings] == warnings
+
+
+@pytest.mark.parametrize("written", ["{:.10g}", "{:.4f}", "{:.3g}", "{:.0f}"])
+@pytest.mark.parametrize("labels", ["same", "other"])
+def test_a_rounded_copy_counts_once(judged, written, labels):
+    times = (9.85953484934848, 9.863165530665212, 10.08065983141558, 10.11762431695351)
+    rows = [
+        (name, "dd", "n1", boot, time * factor)
+        for name, factor in (("before", 1), ("after", 1.03))
+        for boot, time in enumerate(times)
+    ]
+    copy = [(*row[:3], row[3] + 10 * (labels == "other"), written.format(row[4])) for row in rows]
+    assert judged(rows, copy).as_json() == judged(rows).as_json()
+    assert judged(copy, rows).comparisons[0].boots == 4
+
+
+def test_new_runs_under_the_same_labels_are_no_copy(judged):
+    first = boots("baseline") + boots("pti")
+    again = [(*row[:4], round(row[4] + 0.0003, 4)) for row in first]
+    assert judged(first, again).comparisons[0].boots == 8
+
+
+@pytest.mark.parametrize("gap", ["none", "untried", "failed", "unreadable"])
+def test_an_export_gives_the_verdict_of_its_folder(campaign, mitigauge, edit, tmp_path, gap):
+    names = ["baseline", "fast", *["pti"] * (gap == "untried")]
+    sides = [{"name": name, "kernel": "mainline"} for name in names]
+    folder = campaign(
+        factors={"baseline": 1, "fast": 0.5}, benchmarks=["dd_local"], configurations=sides
+    )
+    if gap == "failed":
+        edit(folder / "records/3-1.json", lambda r: r.update(status="failed", measurements=[]))
+    if gap == "unreadable":
+        (folder / "records/3-1.json").write_text("{")
+    first, second = tmp_path / "first.csv", tmp_path / "second.csv"
+    first.write_text(mitigauge("export", folder).stdout)
+    second.write_text(mitigauge("export", first).stdout)
+    own, exported = (mitigauge("compare", "--json", source) for source in (folder, second))
+    codes = {"none": 0, "failed": 1, "unreadable": 2, "untried": 3}
+    assert own.returncode == exported.returncode == codes[gap]
+    assert json.loads(own.stdout)["verdict"] == json.loads(exported.stdout)["verdict"]
+
+
+def test_a_finished_folder_outweighs_its_earlier_export(campaign, tmp_path):
+    folder, export = campaign(factors={"baseline": 1, "fast": 0.5}), tmp_path / "early.csv"
+    early = load([folder]).runs.filter(round=1).with_columns(campaign_gaps=pl.lit("untried"))
+    export.write_bytes(b"".join(csv_chunks(early)))
+    assert compare_study(load([export])).verdict == "inconclusive"
+    assert compare_study(load([export, folder])).verdict == "ok"
+
+
+def test_campaigns_with_different_tolerances_say_so(campaign):
+    study = load([campaign("strict", tolerance=0.01), campaign("lax", tolerance=0.05)])
+    result = compare_study(study)
+    assert (result.tolerance, [w.kind for w in result.warnings]) == (0.01, ["plans_disagree"])
+    assert "1%, 5%" in result.warnings[0].text
+    assert compare_study(study, tolerance=0.03).warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("change", "is_same"),
+    [
+        ({"cmdline": "mitigauge=mg_new_a"}, True),
+        ({"cmdline": "transparent_hugepage=never"}, False),
+        ({"bios": {"version": "2.1"}}, False),
+        ({"settings": {"smt": False}}, False),
+    ],
+)
+def test_sides_in_one_state_are_told_in_a_folder_and_its_export(
+    campaign, edit, tmp_path, change, is_same
+):
+    folder, export = campaign(factors={"baseline": 1, "new": 1}), tmp_path / "runs.csv"
+    for path in folder.glob("records/*-1.json"):
+        edit(path, lambda r: [node["before"].update(change) for node in r["nodes"].values()])
+    export.write_bytes(b"".join(csv_chunks(load([folder]).runs)))
+    for source in (folder, export):
+        assert compare_study(load([source])).warns("same_state") == is_same

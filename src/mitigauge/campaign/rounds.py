@@ -4,10 +4,15 @@ import statistics
 import subprocess
 import time
 
+import polars as pl
+
 from mitigauge.campaign.launch import measure
 from mitigauge.campaign.session import Session
 from mitigauge.plan.outline import Outline, cells
+from mitigauge.stats.boundary import FIRST_LOOK
+from mitigauge.stats.compare import compare
 from mitigauge.stats.sequential import decided
+from mitigauge.store.records import by_asked_name
 from mitigauge.store.sources import load
 
 
@@ -18,10 +23,13 @@ class Rounds:
         # The nodes must be back in production by the deadline too.
         self._until = None if deadline is None else deadline - self._planned.boot_seconds
         self._step_seconds: list[float] = []
+        #: Whether each benchmark that has runs is decided. Empty unless the plan may stop early.
+        self._is_decided: dict[str, bool] = {}
 
     def run(self) -> bool:
         """False if it stopped before the first round, or in the middle of one."""
         for number in range(1, self._plan.rounds + 1):
+            self._look(number)
             if why := self._reason_to_stop(number):
                 self._session.tell("stopped", why)
                 return number > 1
@@ -40,7 +48,9 @@ class Rounds:
     def _round(self, number: int) -> None:
         session, labels = self._session, self._labels(number)
         for index, label in enumerate(labels):
-            step = session.begin(session.campaign.step(number, label).on(session.nodes_for(label)))
+            step = session.campaign.step(number, label)
+            wanted = [name for name in step.units if not self._is_decided.get(name)]
+            step = session.begin(step.on(session.nodes_for(label), wanted))
             if step.units:
                 left = (self._plan.rounds - number + 1) * len(labels) - index
                 seconds = left * self._seconds_a_step() + self._planned.boot_seconds
@@ -48,6 +58,22 @@ class Rounds:
                 began = time.monotonic()
                 measure(session, step, self._until)
                 self._step_seconds.append(time.monotonic() - began)
+
+    def _look(self, number: int) -> None:
+        """At the rounds before this one alone, so that a resumed campaign decides as it did."""
+        plan, side = self._plan, self._session.campaign.side
+        if not plan.until_decided or number <= FIRST_LOOK:
+            return
+        study = load([self._folder.path])
+        other_side = pl.col("configuration") != side if side else False
+        earlier = study.runs.filter((pl.col("round") < number) | other_side)
+        result = compare(earlier, plan.baseline, plan.tolerance, plan.rounds)
+        before = self._is_decided
+        self._is_decided = by_asked_name(study.records, decided(result, len(plan.labels)))
+        new = [name for name, is_in in self._is_decided.items() if is_in and not before.get(name)]
+        if new and not all(self._is_decided.values()) and not self._records(number):
+            text = f"Decided after round {number - 1}, and not run again: {', '.join(new)}."
+            self._session.tell("decided", text)
 
     def _seconds_a_step(self) -> float:
         planned = self._planned.round_seconds / self._planned.steps_a_round
@@ -63,10 +89,8 @@ class Rounds:
             return None
         if done and not cells(self._records(done), "ok"):
             return f"Round {done} measured nothing, so the others were not tried."
-        if plan.until_decided and done:
-            runs = load([self._folder.path]).runs
-            if decided(runs, plan.baseline, plan.tolerance, done, plan.rounds):
-                return f"Every verdict was in after round {done} of {plan.rounds}."
+        if self._is_decided and all(self._is_decided.values()):
+            return f"Every verdict was in after round {done} of {plan.rounds}."
         # A tenth to spare, so that a round which is begun also ends.
         needed = 1.1 * self._seconds_a_step() * self._planned.steps_a_round
         if self._until is not None and time.time() + needed > self._until:

@@ -5,6 +5,7 @@ import sys
 
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
 from mitigauge.store.csv.writer import csv_chunks
+from mitigauge.store.failures import with_gaps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     study = read_sources(arguments)
     gaps = warn_of_gaps(study)
-    sys.stdout.buffer.writelines(csv_chunks(study.runs))
+    sys.stdout.buffer.writelines(csv_chunks(with_gaps(study)))
     return gaps

@@ -5,11 +5,15 @@ import gc
 import sys
 
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.store.failures import failures
+from mitigauge.store.failures import Gap, exported_gaps, failures
 from mitigauge.store.sources import load
 from mitigauge.store.study import Study
 
 _FAILURES_SHOWN = 20
+_EXPORTED = {
+    Gap.FAILED: "had jobs that failed. Its folder says which.",
+    Gap.UNREADABLE: "had files that could not be read. Its folder says which.",
+}
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
@@ -38,10 +42,12 @@ def warn_of_gaps(study: Study) -> int:
     lines = [*map(str, study.problems), *failed[:_FAILURES_SHOWN]]
     if len(failed) > _FAILURES_SHOWN:
         lines.append(f"{len(failed) - _FAILURES_SHOWN:,} more jobs failed; the report lists them")
+    exported = exported_gaps(study)
+    lines += (f"an exported campaign {text}" for gap, text in _EXPORTED.items() if gap in exported)
     for note in study.notes:
         print(f"mitigauge: {note}", file=sys.stderr)
     for line in lines:
         print(f"mitigauge: warning: {line}", file=sys.stderr)
-    if any(problem.affects_runs for problem in study.problems):
+    if Gap.UNREADABLE in exported or any(problem.affects_runs for problem in study.problems):
         return InputError.exit_code
-    return MeasurementError.exit_code if failed else 0
+    return MeasurementError.exit_code if failed or Gap.FAILED in exported else 0

@@ -147,7 +147,7 @@ def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
 
 def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterator[Note]:
     for caveat in result.warnings:
-        if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED):
+        if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED, Kind.NODES_MISSING, Kind.SAME_STATE):
             yield Note("campaign", caveat.text)
     if result.baseline.rpartition("/")[2].lower() not in ("production", "before"):
         text = f"The cost assumes that the jobs ran under {result.baseline}."

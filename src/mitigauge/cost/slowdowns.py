@@ -6,13 +6,17 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from mitigauge.cost.result import Note
+from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
 from mitigauge.stats.result import Comparison, Kind, Verdict
 
 #: The rows for a benchmark and a node type. There are several where sizes or states differed.
 Found = dict[tuple[str, str], list[Comparison]]
 
-_DOUBTS = (Kind.ONE_ROUND, Kind.SAME_BOOT, Kind.NO_CONTROLS, Kind.UNPAIRED, Kind.NODES_DISAGREE)
+_DOUBTS = (
+    *(Kind.ONE_ROUND, Kind.SAME_BOOT, Kind.NO_CONTROLS, Kind.FEW_CONTROLS, Kind.UNPAIRED),
+    *(Kind.NODES_DISAGREE, Kind.TYPICAL_RUN_MOVED, Kind.CHECK_UNITS),
+)
 
 
 def find(rows: Sequence[Comparison], site: Site) -> Found:
@@ -21,8 +25,15 @@ def find(rows: Sequence[Comparison], site: Site) -> Found:
     for row in rows:
         for name, kind in site.node_type.items():
             if row.benchmark in wanted and kind.has_cpu(row.cpu):
+                _require_sound(row)
                 found.setdefault((row.benchmark, name), []).append(row)
     return found
+
+
+def _require_sound(row: Comparison) -> None:
+    for caveat in row.warnings:
+        if caveat.kind in (Kind.ABORTED_RUNS, Kind.CHECK_UNITS) and not row.interval:
+            raise InputError(f"The slowdown of {row.benchmark} cannot be priced. {caveat.text}")
 
 
 def table(found: Found) -> pl.DataFrame:

@@ -33,6 +33,8 @@ class Cell:
     microcode: str
     control: bool
     fastest: float
+    #: The longest median of any boot.
+    slowest: float
     runs: int
     nodes: int
     boots: int
@@ -47,6 +49,7 @@ class Cell:
 class Boots:
     cells: tuple[Cell, ...]
     #: One row a boot: cell, node, boot, control, seconds, runs, round, reused (by a later round).
+    #: Where the runs can tell: their median and mean, and the day on which the first one started.
     frame: pl.DataFrame
     _runs: pl.DataFrame
     _keys: pl.DataFrame
@@ -64,6 +67,21 @@ class Boots:
             .collect()
         )
 
+    def count_nodes(self, cells: list[Cell]) -> int:
+        if len(cells) == 1:
+            return cells[0].nodes
+        return self.frame.filter(pl.col("cell").is_in([c.cell for c in cells]))["node"].n_unique()
+
+    def rest_of_states(self) -> dict[int, set[tuple[str, str]]]:
+        """For each cell, what its runs record of a state beyond STATE."""
+        keys = [name for name in self._keys.columns if name != "cell"]
+        seen = self._runs.lazy().select(*keys, "bios", "state_id").unique()
+        found: dict[int, set[tuple[str, str]]] = {}
+        rows = seen.join(self._keys.lazy(), on=keys).select("cell", "bios", "state_id")
+        for cell, bios, state_id in rows.collect(engine="streaming").iter_rows():
+            found.setdefault(cell, set()).add((bios, state_id))
+        return found
+
 
 def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     # Grouping is most of the cost of a large study, so leave out the columns that never vary.
@@ -75,6 +93,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
         boots.group_by(keys)
         .agg(
             fastest=pl.col("seconds").min(),
+            slowest=pl.col("median" if "median" in boots.columns else "seconds").max(),
             runs=pl.col("runs").sum(),
             nodes=pl.col("node").n_unique(),
             boots=pl.len(),
@@ -94,7 +113,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     rows = cells.with_columns(**constants).iter_rows(named=True)
     return Boots(
         tuple(Cell(**row, unit=units.get(row["benchmark"], SECONDS)) for row in rows),
-        frame.select("cell", "node", "boot", "control", "seconds", "runs", "round", "reused")
+        frame.drop(name for name in keys if name != "control")
         # A fixed order makes every later sum, and so the result, the same to the last digit.
         .sort("cell", "node", "boot"),
         runs,
@@ -103,11 +122,30 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
 
 
 def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    by_boot = runs.lazy().group_by(*keys, "node", "boot")
-    fastest = pl.col("seconds").min(), pl.len().cast(pl.Int64).alias("runs")
-    if runs.select(pl.col("round").is_null().all()).item():
-        boots = by_boot.agg(fastest).with_columns(round=pl.lit(None, pl.Int64), reused=False)
-    else:
-        boots = by_boot.agg(*fastest, pl.col("round").min(), last=pl.col("round").max())
-        boots = boots.with_columns(reused=pl.col("round").ne_missing(pl.col("last")))
-    return boots.collect(engine="streaming")
+    seconds = pl.col("seconds")
+    wanted = {"seconds": seconds.min(), "runs": pl.len().cast(pl.Int64)}
+    added = {"round": pl.lit(None, pl.Int64), "reused": pl.lit(False)}
+    if not runs.select(pl.col("round").is_null().all()).item():
+        wanted |= {"round": pl.col("round").min(), "last": pl.col("round").max()}
+        added = {"reused": pl.col("round").ne_missing(pl.col("last"))}
+    if varies(runs, "started"):
+        wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
+    if _has_several_runs_a_boot(runs, keys):
+        wanted |= {"median": seconds.median(), "mean": seconds.mean()}
+    boots = runs.lazy().group_by(*keys, "node", "boot").agg(**wanted).with_columns(**added)
+    return boots.drop("last", "started", strict=False).collect(engine="streaming")
+
+
+def _has_several_runs_a_boot(runs: pl.DataFrame, keys: list[str]) -> bool:
+    """Most studies show it in their first rows."""
+    boot = pl.struct(*keys, "node", "boot").hash()
+    return any(part.select(boot.n_unique() < pl.len()).item() for part in (runs.head(1000), runs))
+
+
+def _day(started: pl.Expr) -> pl.Expr:
+    """Days since 1970, or null. A time with no zone counts as UTC."""
+    text = started.str.replace(" ", "T", literal=True)
+    bare = (text.str.head(19) + pl.lit("T00:00:00").str.slice(text.str.len_bytes() - 10)).str
+    zoned = text.str.to_datetime("%+", strict=False, cache=False)
+    plain = bare.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, cache=False)
+    return pl.coalesce(zoned.dt.epoch("s"), plain.dt.epoch("s")) / 86400

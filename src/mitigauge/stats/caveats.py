@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mitigauge.stats.drift import DRIFT_DAYS
 from mitigauge.stats.matching import Match
 from mitigauge.stats.result import Caveat, Kind, Remedy
 from mitigauge.stats.table import Row
@@ -24,9 +25,49 @@ def has_one_boot(row: Row) -> bool:
 
 
 def caveats(match: Match, row: Row) -> tuple[Caveat, ...]:
-    found = (*_boots(row), *_nodes(match, row), *_runs(row), *_verdict(row))
+    found = (
+        *_unsound(row),
+        *_boots(row),
+        *_nodes(row),
+        *_drift(match, row),
+        *_runs(row),
+        *_verdict(row),
+    )
     emulated = [EMULATED] if match.cell.emulated else []
     return (*emulated, *match.warnings, *found)
+
+
+def _unsound(row: Row) -> Iterator[Caveat]:
+    for cell, short in row.short_runs:
+        unit = cell.unit
+        named = "; ".join(
+            f"{run.node} in boot {run.boot}: {unit.value(run.seconds):.4g} {unit.name}, "
+            f"usually {unit.value(run.usual_seconds):.4g}"
+            for run in short.named
+        )
+        more = short.total - len(short.named)
+        yield Caveat(
+            Kind.ABORTED_RUNS,
+            f"Under {cell.configuration}, {short.total:,} of {cell.runs:,} runs were so fast that "
+            f"they may have been aborted, so there is no interval ({named}"
+            f"{f'; and {more:,} more' if more else ''}). Check them, and remove those that failed.",
+        )
+    if row.units_differ and not row.short_runs:
+        factor = max(1 + row.slowdown, row.fastest_a / row.fastest_b)
+        yield Caveat(
+            Kind.CHECK_UNITS,
+            f"One side takes {factor:,.0f} times as long as the other. Are both in the same units, "
+            "and did the faster runs finish their work? If so, say it in a column called work "
+            "that has one value on both sides.",
+        )
+    moved = {"median": row.moved_median, "mean": row.moved_mean}
+    if name := next((name for name, slowdown in moved.items() if slowdown is not None), None):
+        yield Caveat(
+            Kind.TYPICAL_RUN_MOVED,
+            f"The typical run moved by {moved[name]:+.1%} (each boot's {name}), and the fastest by "
+            f"{row.slowdown:+.1%}, so the interval spans both. Look for why the runs of one boot "
+            "differ.",
+        )
 
 
 def _boots(row: Row) -> Iterator[Caveat]:
@@ -59,7 +100,7 @@ def _boots(row: Row) -> Iterator[Caveat]:
         )
 
 
-def _nodes(match: Match, row: Row) -> Iterator[Caveat]:
+def _nodes(row: Row) -> Iterator[Caveat]:
     if not row.paired:
         alone = " With one node each there is no interval." * (row.nodes_a + row.nodes_b == 2)
         yield Caveat(
@@ -82,13 +123,35 @@ def _nodes(match: Match, row: Row) -> Iterator[Caveat]:
             "The nodes disagree about the slowdown, so the interval allows for the spread between "
             f"nodes. Furthest from the rest: {names}. Check their hardware and firmware.",
         )
+
+
+def _drift(match: Match, row: Row) -> Iterator[Caveat]:
+    days = row.days_apart
+    if row.control_nodes:
+        if row.control_nodes + row.nodes_b == 2:
+            result = "there is no interval" if row.low is None else "the interval leaves that out"
+            yield Caveat(
+                Kind.FEW_CONTROLS,
+                "One flashed node and one control cannot show how much each node drifts by itself, "
+                f"so {result}. Use at least three flashed nodes and two controls.",
+            )
+        return
     names_a_flash = {match.baseline.configuration, match.cell.configuration} == {"before", "after"}
-    if not row.control_nodes and (names_a_flash or match.controls or match.baseline_controls):
+    is_flash = names_a_flash or match.controls or match.baseline_controls
+    # In a single round, one side always follows the other.
+    is_apart = days and (days >= DRIFT_DAYS or row.boots_b > row.nodes_b)
+    if is_apart or (is_flash and days != 0):
+        when = f"The two sides were measured {_span(days)} apart, with" if days else "There are"
         yield Caveat(
             Kind.NO_CONTROLS,
-            "No control nodes were measured both times, so anything else that changed in "
-            "between counts as the update's cost. Leave some nodes unflashed, as controls.",
+            f"{when} no control nodes, so time and the update cannot be told apart: anything else "
+            "that changed in between counts as its cost. Leave some nodes unflashed, as controls.",
         )
+
+
+def _span(days: float) -> str:
+    """Coarse, so that one footnote serves every row of a table."""
+    return f"{days:,.0f} days" if days >= 1.5 else "a day" if days >= DRIFT_DAYS else "under a day"
 
 
 def _runs(row: Row) -> Iterator[Caveat]:

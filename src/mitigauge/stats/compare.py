@@ -5,7 +5,7 @@ import math
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.stats import boundary
+from mitigauge.stats import boundary, whole
 from mitigauge.stats.baseline import Baseline, choose_baseline
 from mitigauge.stats.boots import Cell, reduce_to_boots
 from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
@@ -35,7 +35,7 @@ def compare(
     `looks` is the most rounds of a campaign that may stop after any of them.
     """
     runs = complete(runs)
-    tolerance = planned_tolerance(runs) if tolerance is None else tolerance
+    asked, tolerance = tolerance, planned_tolerance(runs) if tolerance is None else tolerance
     if not 0 <= tolerance < math.inf:
         raise InputError(f"The tolerance is {tolerance:.1%}. Give a percentage of 0 or more.")
     if runs.is_empty():
@@ -50,6 +50,9 @@ def compare(
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
+    missing = list(whole.most_nodes_missing(boots, chosen, matching.matches, rows))
+    warnings += [*missing, *whole.same_state(boots, matching.matches, rows)]
+    warnings += whole.plans_disagree(runs, asked, chosen)
     if not rows and not matching.has_uncompared:
         warnings.append(_only_one(chosen))
     if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs):
@@ -57,7 +60,9 @@ def compare(
     return Result(
         baseline=chosen.name,
         tolerance=tolerance,
-        verdict=_overall([row for row in rows if not row.is_copy], matching.has_uncompared),
+        verdict=_overall(
+            [row for row in rows if not row.is_copy], matching.has_uncompared or bool(missing)
+        ),
         noise_floor=max((abs(row.slowdown) for row in rows if row.is_copy), default=None),
         emulated=emulated,
         comparisons=tuple(
@@ -137,6 +142,7 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         control_slowdown=row.control_slowdown,
         design=_design(row),
         slowdown=row.slowdown,
+        typical_slowdown=row.typical_slowdown,
         interval=None if row.low is None or row.high is None else (row.low, row.high),
         verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
         p_value=row.p_value,
@@ -144,6 +150,7 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         boots_needed=_boots_needed(row),
         odd_nodes=row.odd_nodes,
         is_copy=row.is_copy,
+        is_too_near=row.is_too_near,
         shares_a_boot=row.shared_boot,
         emulated=match.cell.emulated,
         warnings=caveats(match, row),

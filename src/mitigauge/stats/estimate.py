@@ -35,11 +35,15 @@ class Estimates:
     no_spread: Array
     nodes_disagree: Array
     rounds_disagree: Array
+    #: The error lies between nodes, so that more boots cannot shrink it.
+    needs_nodes: Array
     #: One row a node seen on both sides: comparison, node, control, effect, odd, distance.
     node_effects: pl.DataFrame
 
 
-def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Array]) -> Estimates:
+def estimate(
+    pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Array], has_drift: Array
+) -> Estimates:
     size, paired = len(steps[0]), counts["paired"] > 0
     used = pairing.nodes.filter("used")
     effects = used.filter("paired").with_columns(
@@ -64,7 +68,10 @@ def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Arr
     shared = rounds.boot._replace(variance=rounds.boot.variance * sum(s.weight for s in sides))
     spread = difference(*sides).widened(across_nodes, nodes_disagree)
     spread = spread.widened(shared, shares_noise).widened(rounds.spread, rounds_disagree)
-    spread = spread.where(repeated, across_nodes)
+    # Between the sides of a flash each node drifts in its own way, which its boots cannot show.
+    drifts = has_drift | ~np.isnan(control_effect)
+    by_drift = drifts & (across_nodes.half_width() > spread.half_width())
+    spread = spread.where(repeated & ~by_drift, across_nodes)
 
     mean_a, nodes_a = _sample(used.filter(~pl.col("paired")), "mean_a", size)
     mean_b, nodes_b = _sample(used.filter(~pl.col("paired")), "mean_b", size)
@@ -73,6 +80,7 @@ def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Arr
     one_time = np.where(repeated, boot.variance, pooled_variance(subjects, controls) / 2)
     margin = rounding_margin(steps, np.where(paired, one_time, pooled_variance(nodes_a, nodes_b)))
     enough = (np.minimum(counts["boots_a"], counts["boots_b"]) > 1) & (spread.dof > 0)
+    enough &= ~(has_drift & ~np.isnan(control_effect) & (across_nodes.dof == 0))
     no_spread = enough & (spread.variance < NO_VARIANCE)
     known = enough & (~no_spread | (margin > 0))
     variance = np.where(known, np.maximum(spread.variance, NO_VARIANCE), np.nan)
@@ -86,6 +94,7 @@ def estimate(pairing: Pairing, counts: dict[str, Array], steps: tuple[Array, Arr
         no_spread=no_spread,
         nodes_disagree=nodes_disagree,
         rounds_disagree=rounds_disagree,
+        needs_nodes=~paired | nodes_disagree | by_drift | (drifts & ~repeated),
         node_effects=effects.select("comparison", "node", "control", "effect", "odd", "distance"),
     )
 

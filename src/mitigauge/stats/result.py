@@ -50,6 +50,14 @@ class Kind(StrEnum):
     NOT_MEASURED = "not_measured"
     NOT_AFTER_CORRECTION = "not_after_correction"
     COPY_DIFFERS = "copy_differs"
+    TYPICAL_RUN_MOVED = "typical_run_moved"
+    ABORTED_RUNS = "aborted_runs"
+    CHECK_UNITS = "check_units"
+    SAME_STATE = "same_state"
+    NODES_MISSING = "nodes_missing"
+    FEW_CONTROLS = "few_controls"
+    PLANS_DISAGREE = "plans_disagree"
+    STATE_NOT_PROVED = "state_not_proved"
 
 
 class Remedy(Enum):
@@ -131,6 +139,8 @@ class Comparison:
     control_slowdown: float | None
     design: Design
     slowdown: float
+    #: The same from each boot's median run. None where every boot has a single run.
+    typical_slowdown: float | None
     #: 95%, for this row alone. None when the data cannot give one; a warning says why.
     interval: Interval | None
     verdict: Verdict
@@ -145,6 +155,8 @@ class Comparison:
     odd_nodes: tuple[OddNode, ...]
     #: The A/A copy of the baseline. It gives the noise floor, and never fails the result.
     is_copy: bool
+    #: Inconclusive only because the slowdown is too near the tolerance for this noise.
+    is_too_near: bool = field(compare=False)
     #: A node has one boot id on both sides. In the JSON, a warning says so.
     shares_a_boot: bool = field(compare=False)
     emulated: bool

@@ -1,21 +1,26 @@
-"""When a campaign that looks at its data after every round may stop."""
+"""Which benchmarks a campaign that looks at its data after every round may stop running."""
 
-import polars as pl
+from collections import defaultdict
 
-from mitigauge.stats.boundary import FIRST_LOOK
-from mitigauge.stats.compare import compare
-from mitigauge.stats.result import Kind
+from mitigauge.stats.result import Kind, Result
 
 
-def decided(
-    runs: pl.DataFrame, baseline: str | None, tolerance: float, look: int, looks: int
-) -> bool:
-    """Whether every verdict is in after round `look` of at most `looks`."""
-    if look < min(FIRST_LOOK, looks):
-        return False
-    result = compare(runs, baseline, tolerance, looks)
-    # A baseline whose job failed may yet be measured in the next round, and so may the others.
-    if result.warns(Kind.NO_BASELINE, Kind.NOT_MEASURED):
-        return False
-    rows = [comparison for comparison in result.comparisons if not comparison.is_copy]
-    return bool(rows) and all(row.is_settled for row in rows)
+def decided(result: Result, configurations: int) -> set[str]:
+    """Those with a verdict that stands, in each of the plan's configurations."""
+    if result.warns(Kind.NODES_MISSING):
+        return set()
+    measured, compared = defaultdict(set), defaultdict(set)
+    for timing in result.timings:
+        measured[timing.benchmark].add((timing.kernel, timing.configuration))
+    waiting = {
+        (timing.benchmark, timing.kernel, timing.configuration, timing.group)
+        for timing in result.timings
+        if not (timing.is_baseline or timing.is_control)
+    }
+    for row in result.comparisons:
+        waiting.discard((row.benchmark, row.kernel, row.configuration, row.timing_group))
+        if not row.is_copy:
+            compared[row.benchmark].add(row.is_settled)
+    # A job that failed may yet be measured in the next round.
+    whole = {name for name, own in measured.items() if len(own) >= configurations}
+    return {name for name in whole if compared[name] == {True}} - {name for name, *_ in waiting}

@@ -1,12 +1,14 @@
 """Runs the statistics for all comparisons at once, and hands back one row for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from mitigauge.stats.boots import Boots
+from mitigauge.stats.aborted import ShortRuns, short_runs
+from mitigauge.stats.boots import Boots, Cell
+from mitigauge.stats.drift import separation
 from mitigauge.stats.estimate import Estimates, estimate
 from mitigauge.stats.fastest import fastest_of_n
 from mitigauge.stats.matching import Match
@@ -14,11 +16,14 @@ from mitigauge.stats.pairing import Pairing, pair
 from mitigauge.stats.result import OddNode
 from mitigauge.stats.rounding import relative_steps
 from mitigauge.stats.spread import Array, arrays, per_row
+from mitigauge.stats.typical import shifts
 from mitigauge.stats.verdicts import decide
 from mitigauge.store.study import BOOT_ID
 
 #: How many nodes a warning names.
 _NAMED = 10
+#: Times that differ by this factor may be in different units.
+UNITS_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,14 @@ class Row:
     no_spread: bool
     nodes_disagree: bool
     rounds_disagree: bool
+    #: As in Separation.
+    days_apart: float | None
+    short_runs: list[tuple[Cell, ShortRuns]]
+    units_differ: bool
     slowdown: float
+    typical_slowdown: float | None
+    moved_median: float | None
+    moved_mean: float | None
     control_slowdown: float | None
     low: float | None
     high: float | None
@@ -57,6 +69,7 @@ class Row:
     confirmed_ok: bool
     copy_differs: bool
     boots_needed: float | None
+    is_too_near: bool
     odd_nodes: tuple[OddNode, ...]
     dots: pl.DataFrame
     node_effects: pl.DataFrame
@@ -69,14 +82,23 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     pairing = pair(boots, matches)
     table = _counts(pairing).join(fastest_of_n(pairing.boots, boots), on="comparison")
     counts = arrays(table.drop("left_out_names"), size)
+    apart, short = separation(pairing.boots, size), _short_runs(boots, matches)
     # 0/0 is how a design that cannot give some spread says so.
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"], is_rate)
-        estimates = estimate(pairing, counts, steps)
-        verdicts = decide(
-            estimates, is_copy, counts["boots_b"] / counts["nodes_b"], tolerance, level
-        )
+        estimates = estimate(pairing, counts, steps, apart.has_drift)
+        # mitigauge's own runs say what work they did, and are in seconds.
+        units_differ = np.abs(estimates.effect) > np.log(UNITS_FACTOR)
+        units_differ &= np.array([not match.cell.work for match in matches])
+        unsound = np.array(list(map(bool, short))) | (units_differ & (estimates.effect < 0))
+        estimates = _without_interval(estimates, unsound)
+        typical, each = shifts(pairing.boots, estimates.repeated), counts["nodes_b"]
+        verdicts = decide(estimates, typical, is_copy, counts["boots_b"] / each, tolerance, level)
     columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy}
+    columns |= {"days_apart": apart.days, "units_differ": units_differ}
+    columns["typical_slowdown"] = np.expm1(
+        estimates.effect + (typical[0].size if typical else np.nan)
+    )
     columns["shared_boot"] = _shared_boots(pairing.boots, size)
     table = table.sort("comparison").drop("comparison")
     table = table.hstack(pl.DataFrame(columns, nan_to_null=True))
@@ -85,9 +107,26 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     dots = _split(_dots(pairing), size)
     node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
     return [
-        Row(**row, odd_nodes=odd.get(n, ()), dots=dots[n], node_effects=node_effects[n])
+        Row(
+            **row,
+            short_runs=short[n],
+            odd_nodes=odd.get(n, ()),
+            dots=dots[n],
+            node_effects=node_effects[n],
+        )
         for n, row in enumerate(table.iter_rows(named=True))
     ]
+
+
+def _short_runs(boots: Boots, matches: Sequence[Match]) -> list[list[tuple[Cell, ShortRuns]]]:
+    found = short_runs(boots)
+    members = ((m.baseline, m.cell, *m.baseline_controls, *m.controls) for m in matches)
+    return [[(cell, found[cell.cell]) for cell in own if cell.cell in found] for own in members]
+
+
+def _without_interval(estimates: Estimates, rows: Array) -> Estimates:
+    variance = np.where(rows, np.nan, estimates.spread.variance)
+    return replace(estimates, spread=estimates.spread._replace(variance=variance))
 
 
 def _is_copy(match: Match) -> bool:

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtr
+from scipy.special import chdtri, ndtr, stdtr
 
 from mitigauge.stats.estimate import Estimates
 from mitigauge.stats.spread import TAIL, Array, critical
+from mitigauge.stats.typical import Shift
 
-_MORE_BOOTS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
+_MORE_BOOTS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
 #: The estimate of boots still needed aims at this chance of a verdict.
 _POWER = 0.8
+_QUANTILES = (np.arange(10)[:, None] + 0.5) / 10
+#: The typical run's change is told if it differs by this much, even where the verdict stands.
+_LARGE_SHIFT = np.log1p(0.1)
 #: Far beyond any real ratio, and short of overflow.
 _LARGEST_LOG = 700
 
@@ -28,23 +32,34 @@ class Verdicts:
     confirmed_slower: Array
     confirmed_ok: Array
     copy_differs: Array
+    #: The median's or the mean's slowdown, where that moved the interval.
+    moved_median: Array
+    moved_mean: Array
     boots_needed: Array
+    is_too_near: Array
 
 
 def decide(
-    estimates: Estimates, is_copy: Array, boots_a_node: Array, tolerance: float, level: float
+    estimates: Estimates,
+    typical: list[Shift],
+    is_copy: Array,
+    boots_a_node: Array,
+    tolerance: float,
+    level: float,
 ) -> Verdicts:
     effect, margin, spread = estimates.effect, estimates.margin, estimates.spread
     limit, error = np.log1p(tolerance), np.sqrt(spread.variance)
     reach = spread.half_width() + margin
-    slower, ok = effect - reach > limit, effect + reach < limit
+    low, high, moved = _with_typical_runs(effect, reach, typical, limit)
+    slower, ok = low > limit, high < limit
     p_slower = stdtr(spread.dof, (limit - effect + margin) / error)
     p_ok = stdtr(spread.dof, (effect + margin - limit) / error)
     p_changed = stdtr(spread.dof, (margin - np.abs(effect)) / error)
-    needed = _boots_needed(estimates, np.abs(effect - limit) - margin, boots_a_node, ~slower & ~ok)
+    boots_help = ~slower & ~ok & (error > 0) & ~estimates.needs_nodes & np.isnan(moved).all(axis=0)
+    needed = _boots_needed(estimates, np.abs(effect - limit) - margin, boots_a_node, boots_help)
     return Verdicts(
-        low=np.expm1(effect - reach),
-        high=np.expm1(np.minimum(effect + reach, _LARGEST_LOG)),
+        low=np.expm1(low),
+        high=np.expm1(np.minimum(high, _LARGEST_LOG)),
         slower=slower,
         ok=ok,
         p_value=p_slower,
@@ -52,8 +67,30 @@ def decide(
         # All rows must be ok for the whole to be, so the number of rows adds no error here.
         confirmed_ok=ok & (p_ok <= level),
         copy_differs=holm(p_changed, is_copy, TAIL) & (np.abs(effect) > limit),
+        moved_median=np.expm1(moved[0]),
+        moved_mean=np.expm1(moved[1]),
         boots_needed=needed,
+        is_too_near=boots_help & np.isnan(needed),
     )
+
+
+def _with_typical_runs(
+    effect: Array, reach: Array, typical: list[Shift], limit: float
+) -> tuple[Array, Array, Array]:
+    """The interval, stretched over the typical run's where that plainly says otherwise."""
+    low, high = effect - reach, effect + reach
+    slower, ok, moved = low > limit, high < limit, np.full((2, len(effect)), np.nan)
+    for number, shift in enumerate(typical):
+        own, both = effect + shift.size, np.hypot(reach, shift.reach)
+        differs = (
+            (ok & (own - both > limit))
+            | (slower & (own + both < limit))
+            | (np.abs(shift.size) - both > _LARGE_SHIFT)
+        )
+        moved[number, differs] = own[differs]
+        low = np.where(differs, np.minimum(low, own - both), low)
+        high = np.where(differs, np.maximum(high, own + both), high)
+    return low, high, moved
 
 
 def holm(p_values: Array, family: Array, level: float) -> Array:
@@ -66,15 +103,17 @@ def holm(p_values: Array, family: Array, level: float) -> Array:
     return rejected
 
 
-def _boots_needed(estimates: Estimates, gap: Array, boots: Array, undecided: Array) -> Array:
-    """Assumes that the effect and the spread stay as they are. Boots cannot shrink a spread
-    that lies between nodes."""
-    variance, dof = estimates.spread
+def _boots_needed(estimates: Estimates, gap: Array, boots: Array, wanted: Array) -> Array:
+    """The effect and the spread so far are only estimates, so the chance of a verdict is averaged
+    over what they may truly be."""
+    rows = np.flatnonzero(wanted)
+    variance, dof = (each[rows] for each in estimates.spread)
+    # One degree of freedom less, since a few boots of real noise tend to understate its spread.
+    errors_away = gap[rows] / np.sqrt(variance * dof / chdtri(np.maximum(dof - 1, 1), _QUANTILES))
     needed = np.full(len(gap), np.nan)
-    boots_help = undecided & estimates.paired & ~estimates.nodes_disagree & (variance > 0)
-    for more in _MORE_BOOTS:
-        rows = np.flatnonzero(boots_help & np.isnan(needed))
+    for more in reversed(_MORE_BOOTS):
         growth = 1 + more / boots[rows]
-        reach = critical(dof[rows] * growth, TAIL) + ndtri(_POWER)
-        needed[rows[reach * np.sqrt(variance[rows] / growth) < gap[rows]]] = more
+        reach = critical(dof * growth, TAIL) / np.sqrt(growth)
+        chance = ndtr((errors_away - reach) / np.sqrt(1 - 1 / growth)).mean(axis=0)
+        needed[rows[chance >= _POWER]] = more
     return needed

@@ -1,13 +1,42 @@
 """Finds the measurements that failed and were never made good by a later job, or never tried."""
 
 from collections.abc import Sequence
+from enum import StrEnum
+
+import polars as pl
 
 from mitigauge.node.schema import Record
-from mitigauge.store.study import Study
+from mitigauge.store.study import Study, distinct
 
 #: A kernel, a configuration and a benchmark.
 Cell = tuple[str, str, str]
 _JOB = ("campaign", "kernel", "configuration", "round", "check", "group")
+
+
+class Gap(StrEnum):
+    """What keeps a campaign from passing. An export has no records, so it names these."""
+
+    FAILED = "failed"
+    UNREADABLE = "unreadable"
+    UNTRIED = "untried"
+
+
+def exported_gaps(study: Study) -> set[Gap]:
+    words = " ".join(distinct(study.runs, "campaign_gaps")).lower().split()
+    return {gap for gap in Gap if gap in words}
+
+
+def with_gaps(study: Study) -> pl.DataFrame:
+    """The runs, each saying what the study lacks."""
+    timed = study.runs.select("kernel", "configuration", "benchmark")
+    found = {
+        Gap.FAILED: bool(failures(study.records)),
+        Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
+        Gap.UNTRIED: bool(study.plans and untried(study, set(timed.unique().rows()))),
+    }
+    earlier = exported_gaps(study)
+    words = " ".join(gap for gap in Gap if found[gap] or gap in earlier)
+    return study.runs.with_columns(campaign_gaps=pl.lit(words))
 
 
 def failures(records: Sequence[Record]) -> list[str]:

@@ -1,13 +1,14 @@
 """Turns records into the table of runs, refusing any record that is not whole."""
 
 import json
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from mitigauge.node.job.metrics import LARGEST, SMALLEST, as_seconds
+from mitigauge.node.job.metrics import LARGEST, SMALLEST, as_seconds, asked_as
 from mitigauge.node.schema import Measurement, Platform, Record, State, Values
 from mitigauge.parsing import parse
 from mitigauge.store.study import (
@@ -26,10 +27,11 @@ _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
 _OF_MEASUREMENT = (
     *_NAMES,
     *("round", "control", "emulated", "work", "cpu", "release", "mitigations", "microcode"),
-    *("bios", "unit", "better", "started"),
+    *("bios", "state_id", "unit", "better", "started"),
 )
 _OF_RUN = ("seconds", "user_seconds", "system_seconds", "value", "started")
 _NUMBER = (float, int)
+_OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
 
 
 class RunTable:
@@ -40,6 +42,7 @@ class RunTable:
         self._counts: list[int] = []
         self._runs: list[Values] = []
         self._work: dict[str, str] = {}
+        self._last_states: dict[str, tuple[dict[str, object], int]] = {}
 
     def add(self, record: Record) -> None:
         """Adds all of the record's runs, or raises ValueError and adds none."""
@@ -80,11 +83,34 @@ class RunTable:
                 raise ValueError("a measurement has no benchmark, node, boot or runs")
             (_check_values if each["unit"] or each["better"] else _check_times)(each)
             if node not in states:
-                states[node] = _identity(record, nodes_of(each))
+                states[node] = self._identity(record, nodes_of(each))
             names = record["kernel"], record["configuration"], benchmark, node, boot
             setting = each["control"], record["emulated"], self._work_text(each["work"])
             rest = each["unit"] or "", each["better"] or "", record["started"]
             yield (*names, record["round"], *setting, *states[node], *rest), each["runs"]
+
+    def _identity(self, record: Record, nodes: list[str]) -> tuple[str, ...]:
+        """The columns from `cpu` to `state_id`; each value, where the nodes differ."""
+        each = [
+            (*describe_state(s), s["bios"]["version"] or "", self._state_id(record, s))
+            if (s := state_of(record, node))
+            else ("",) * 6
+            for node in nodes
+        ]
+        if len(each) == 1:
+            return each[0]
+        return tuple(" + ".join(sorted(set(values))) for values in zip(*each, strict=True))
+
+    def _state_id(self, record: Record, state: State) -> str:
+        # Nearly every state is like the last one of its configuration, and need not be hashed.
+        shared: dict[str, object] = {**state, **_OWN_TO_A_BOOT}
+        last = self._last_states.get(record["configuration"])
+        if not last or last[0] != shared:
+            last = shared, zlib.crc32(json.dumps(shared, sort_keys=True).encode())
+            self._last_states[record["configuration"]] = last
+        # The label that names the configuration is on the command line, and changes nothing.
+        words = [word for word in (state["cmdline"] or "").split() if "mitigauge=" not in word]
+        return f"s{zlib.crc32(ascii(words).encode(), last[1]):08x}"
 
     def _work_text(self, work: Values) -> str:
         key = repr(work)
@@ -98,6 +124,14 @@ def counted(record: Record) -> list[Measurement]:
     if record["status"] == "wrong_state":
         return []
     return [each for each in record["measurements"] if each["status"] == "ok"]
+
+
+def by_asked_name(records: Iterable[Record], benchmarks: set[str]) -> dict[str, bool]:
+    """For each name of a plan that has runs: whether all that it measures is among these."""
+    found: dict[str, bool] = {}
+    for each in (measurement for record in records for measurement in counted(record)):
+        found[asked_as(each)] = found.get(asked_as(each), True) and each["benchmark"] in benchmarks
+    return found
 
 
 def nodes_of(measurement: Measurement) -> list[str]:
@@ -156,12 +190,3 @@ def _check_values(measurement: Measurement) -> None:
 
 def _named(measurement: Measurement) -> str:
     return f"{measurement['benchmark'] or 'no benchmark'} on {measurement['node'] or 'no node'}"
-
-
-def _identity(record: Record, nodes: list[str]) -> tuple[str, ...]:
-    """The CPU, kernel release, mitigations, microcode and BIOS; each one, where nodes differ."""
-    states = [state_of(record, node) for node in nodes]
-    each = [(*describe_state(s), (s and s["bios"]["version"]) or "") for s in states]
-    if len(each) == 1:
-        return each[0]
-    return tuple(" + ".join(sorted(set(values))) for values in zip(*each, strict=True))

@@ -14,12 +14,10 @@ from mitigauge.node.schema import Record
 from mitigauge.store.campaigns import read_campaign
 from mitigauge.store.csv.reader import read_csv
 from mitigauge.store.labels import relabel, split_label
-from mitigauge.store.study import BOOT_ID, COLUMNS, DEFAULT_BASELINES, UNNAMED, Problem, Study
+from mitigauge.store.merging import merge_runs
+from mitigauge.store.study import COLUMNS, DEFAULT_BASELINES, Problem, Study
 
 __all__ = ["COLUMNS", "Problem", "Study", "load"]
-
-_BOOT = ("kernel", "configuration", "benchmark", "node", "boot")
-_RUN = (*_BOOT, "seconds")
 
 
 def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
@@ -65,40 +63,12 @@ def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
     plans = {plan["id"] or id(plan): plan for study in studies for plan in study.plans}
     events = {repr(event): event for study in studies for event in study.events}
     records = (record for study in studies for record in study.records)
+    runs, notes = merge_runs([study.runs for study in studies], own_boots)
     return Study(
-        runs=_merge_runs([study.runs for study in studies], own_boots),
+        runs=runs,
         records=tuple(sorted(records, key=lambda record: record["started"])),
         plans=tuple(plans.values()),
         events=tuple(events.values()),
         problems=tuple(problem for study in studies for problem in study.problems),
-        notes=tuple(note for study in studies for note in study.notes),
+        notes=(*(note for study in studies for note in study.notes), *notes),
     )
-
-
-def _merge_runs(frames: list[pl.DataFrame], own_boots: list[bool]) -> pl.DataFrame:
-    """Counts a copy or an export of another source once, and keeps apart boots that only share a
-    label: boot "1" of one CSV file is not boot "1" of the next."""
-    boot = pl.col("boot")
-    is_real = boot.str.contains(BOOT_ID)
-    kept: list[pl.DataFrame] = []
-    real = frames[0].select(_RUN).clear()
-    seen = pl.Series(dtype=pl.UInt64)
-    for frame, has_own_boots in zip(frames, own_boots, strict=True):
-        # Boots with the very same names and times as earlier ones are copies. One may be chance.
-        prints = frame.select(pl.struct(_RUN).hash().sum().over(_BOOT)).to_series()
-        is_copy = prints.is_in(seen.implode())
-        if is_copy.all() or prints.filter(is_copy).n_unique() > 1:
-            frame = frame.filter(~is_copy)
-        seen = pl.concat([seen, prints.unique()])
-        if not real.is_empty():
-            frame = frame.join(real, on=_RUN, how="anti", maintain_order="left")
-        real = pl.concat([real, frame.select(_RUN).filter(is_real)])
-        if has_own_boots and kept:
-            marked = boot + f" (source {len(kept) + 1})"
-            frame = frame.with_columns(
-                pl.when(is_real | (boot == UNNAMED)).then(boot).otherwise(marked)
-            )
-        # Round 1 of one source is not round 1 of the next either.
-        earlier = max((part.select(pl.max("round")).item() or 0 for part in kept), default=0)
-        kept.append(frame.with_columns(pl.col("round") + earlier) if earlier else frame)
-    return pl.concat(kept)

@@ -37,9 +37,11 @@ COLUMNS: dict[str, type[pl.DataType]] = {
     "value": pl.Float64,
     "unit": pl.String,
     "better": pl.String,  # "higher" or "lower"
-    # No verdict rests on these.
     "started": pl.String,  # ISO 8601
     "bios": pl.String,  # its version
+    "state_id": pl.String,  # equal where all that was recorded of two states is equal
+    # What the sources of an export lacked: some of failures.Gap, with spaces between.
+    "campaign_gaps": pl.String,
 }
 DIRECTIONS = ("higher", "lower")
 #: Spellings of the unit of a plain time.

@@ -7,6 +7,7 @@ from mitigauge.report.content import attribution, gaps, journal
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Verdict
+from mitigauge.store.failures import exported_gaps
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ def answer(view: View, found: list[gaps.Gap]) -> Answer:
         is_ok_so_far = clause == _ok(view, rows)
         clause += f"; {'but ' * is_ok_so_far}{lacking}"
         if is_ok_so_far:
-            tone, label = Verdict.INCONCLUSIVE.value, "Ok, but incomplete"
+            tone = Verdict.INCONCLUSIVE.value
+            label = label if view.result.warns(Kind.NODES_MISSING) else "Ok, but incomplete"
+    if view.result.warns(Kind.SAME_STATE):
+        clause += "; note that the two sides of a comparison showed the same state"
     if view.result.emulated:
         return Answer(tone, label, f"On emulated timings, {clause}.")
     return Answer(tone, label, f"{clause[0].upper()}{clause[1:]}.")
@@ -103,24 +107,30 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
     if len(benchmarks) > 3:
         what = f"any of {len(benchmarks)} benchmarks"
     worst = max(unsettled, key=lambda row: row.slowdown)
-    so_far = f"so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)}"
-    return f"the data cannot yet tell whether {what} is {claim} ({so_far}): {_advice(unsettled)}"
+    so_far = f" (so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)})"
+    if worst.warns(Kind.ABORTED_RUNS, Kind.CHECK_UNITS, Kind.TYPICAL_RUN_MOVED):
+        so_far = ""
+    return f"the data cannot yet tell whether {what} is {claim}{so_far}: {_advice(unsettled)}"
 
 
 def _advice(rows: list[Comparison]) -> str:
-    if needed := [row.boots_needed for row in rows if row.boots_needed]:
+    if needed := [row.boots_needed for row in rows if row.boots_needed and row.interval]:
         times = wording.count(max(needed), "more time")
         if min(needed) < max(needed):
             times = f"{min(needed)} to {times}"
         rest = "" if len(needed) == len(rows) else f" to decide {len(needed)} of {len(rows)} rows"
         return f"boot each node about {times} in each configuration{rest}"
+    if first := max(row.boots_needed or 0 for row in rows):
+        return f"one boot gives no interval, so start with {first} more in each configuration"
+    if any(row.warns(Kind.TYPICAL_RUN_MOVED) for row in rows):
+        return "the typical run and the fastest moved differently, so see the notes"
     if any(row.warns(Kind.NOT_AFTER_CORRECTION) for row in rows):
         return "what was seen could still be chance, so run at least one more round"
     if any(row.interval is None for row in rows):
-        return "these timings give no interval, and the notes say what to measure"
-    if any(row.warns(Kind.UNPAIRED, Kind.NODES_DISAGREE) for row in rows):
-        return "the nodes differ too much for more boots to decide it, so see the notes"
-    return "at this noise, more boots are unlikely to decide a slowdown so near the tolerance"
+        return "these timings give no interval, and the notes say what to do"
+    if any(row.is_too_near for row in rows):
+        return "that is too near the tolerance, for this noise, to say how many boots would decide"
+    return "the nodes differ too much for more boots to decide it, so measure more nodes"
 
 
 def _lacking(view: View, found: list[gaps.Gap]) -> str:
@@ -136,6 +146,10 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
             said.update(names)
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
             clauses.append(f"{what} {one if len(names) == 1 else several}")
+    if view.result.warns(Kind.NODES_MISSING):
+        clauses.append("most nodes ran only one side")
+    if exported_gaps(view.study):
+        clauses.append("an exported campaign was incomplete")
     uncompared = (Kind.NO_BASELINE, Kind.NOT_MEASURED, Kind.KEPT_APART)
     if view.comparisons and not clauses and view.result.warns(*uncompared):
         clauses.append("not everything could be compared (see the warnings)")

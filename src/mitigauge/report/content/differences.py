@@ -1,11 +1,10 @@
 """What differed between the two sides of each comparison, node by node."""
 
-import itertools
 from collections.abc import Callable, Iterator
 
 from mitigauge.node.schema import State
 from mitigauge.report import wording
-from mitigauge.report.content.states import microcode, switch
+from mitigauge.report.content.states import switch
 from mitigauge.report.table import Row, Table, make_table
 from mitigauge.report.view import Boots, View, baseline_of, configuration_of
 
@@ -23,7 +22,6 @@ _SETTINGS = {
     "c_states": "C-states",
 }
 _MOST_CHANGES = 5
-_OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
 
 
 def _machine(state: State) -> dict[str, object]:
@@ -66,33 +64,6 @@ def unchanged(view: View, differed: Table) -> str:
     unknown = [key for key in _machine(states[0]) if key not in known]
     parts = (("The same on both sides", same), ("Not reported by the nodes", unknown))
     return " ".join(f"{words}: {'; '.join(keys)}." for words, keys in parts if keys)
-
-
-def same_state(view: View) -> list[str]:
-    """Warns of a side that looks just like its baseline, as when a flash did not take."""
-    pairs = {configuration_of(c): baseline_of(c) for c in view.comparisons if not c.is_copy}
-    looks = {config: _looks(boots) for config, boots in view.states.items()}
-    same = [view.label(s) for s in looks if s in pairs and looks[s] == looks.get(pairs[s])]
-    if not same:
-        return []
-    return [
-        f"Under {wording.listing(same)}, the nodes showed the same kernel, mitigations, microcode "
-        f"and BIOS as under {view.result.baseline}. Check that the change was really made."
-    ]
-
-
-def _looks(boots: Boots) -> set[tuple[str, ...]]:
-    looks: set[tuple[str, ...]] = set()
-    # Nearly every state is like the one before it, and need not be described again.
-    for _, alike in itertools.groupby(boots.values(), lambda state: {**state, **_OWN_TO_A_BOOT}):
-        states = list(alike)
-        first = states[0]
-        mitigations = first["pti"], first["retpoline"], microcode(first)
-        look = repr((_machine(first), _reported(first), mitigations))
-        for line in {state["cmdline"] or "" for state in states}:
-            # The label that names the configuration is on the command line, and changes nothing.
-            looks.add((look, *(word for word in line.split() if "mitigauge=" not in word)))
-    return looks
 
 
 def _table(view: View, title: str, read: _Reader) -> Table:

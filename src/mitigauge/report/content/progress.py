@@ -2,8 +2,9 @@
 
 from mitigauge.report import wording
 from mitigauge.report.view import View, configuration_of
+from mitigauge.stats.sequential import decided
 from mitigauge.store.documents import Planned
-from mitigauge.store.records import counted
+from mitigauge.store.records import by_asked_name, counted
 
 
 def unfinished(view: View) -> list[str]:
@@ -37,7 +38,11 @@ def _progress(view: View, plan: Planned) -> tuple[int, int]:
         boot = record["round"] or 0, configuration_of(record)
         done |= {(*boot, name) for name in names.intersection(plan["benchmarks"])}
     boots = list(map(len, plan["order"])) or [len(plan["configurations"])] * (plan["rounds"] or 1)
-    rows = [row for row in view.comparisons if not row.is_copy]
-    if plan["until_decided"] and rows and all(row.is_settled for row in rows):
-        boots = boots[: max((number for number, *_ in done), default=1)]
-    return len(done), sum(boots) * len(plan["benchmarks"])
+    last = dict.fromkeys(plan["benchmarks"], len(boots))
+    if plan["until_decided"]:
+        is_in = by_asked_name(view.study.records, decided(view.result, len(plan["configurations"])))
+        reached = {name: number for number, _, name in sorted(done)}
+        # A benchmark that is always skipped ends with the others.
+        is_over = bool(is_in) and all(is_in.values())
+        last |= {name: number for name, number in reached.items() if is_in.get(name, is_over)}
+    return len(done), sum(sum(boots[:number]) for number in last.values())

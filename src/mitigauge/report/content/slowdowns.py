@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import replace
 
 from mitigauge.report import wording
-from mitigauge.report.content.differences import same_state
 from mitigauge.report.content.states import brief
 from mitigauge.report.published import paper
 from mitigauge.report.table import Row, Table, make_table
@@ -140,11 +139,7 @@ def _verdict_row(view: View, row: Comparison) -> Row:
     if row.is_copy:
         notes.append(f"A copy of {row.baseline}: it shows the noise, and never fails the result.")
     elif row.verdict == Verdict.INCONCLUSIVE and row.interval:
-        notes.append(
-            f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
-            if row.boots_needed
-            else "More boots of these nodes are unlikely to decide it."
-        )
+        notes.append(_outlook(row))
     cells = (
         view.subject(row, with_kernel=True),
         row.configuration,
@@ -154,6 +149,18 @@ def _verdict_row(view: View, row: Comparison) -> Row:
         row.verdict.value,
     )
     return Row(cells, row.verdict.value, tuple(notes))
+
+
+def _outlook(row: Comparison) -> str:
+    if row.boots_needed:
+        return (
+            f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
+        )
+    if row.is_too_near:
+        return (
+            "It is too near the tolerance, for this noise, to say how many boots would decide it."
+        )
+    return "More boots of these nodes are unlikely to decide it."
 
 
 def doubts(view: View) -> list[str]:
@@ -169,7 +176,7 @@ def doubts(view: View) -> list[str]:
 
 def general_warnings(view: View) -> list[str]:
     said = (Kind.EMULATED,) if view.timings else (Kind.EMULATED, Kind.NOTHING_TO_COMPARE)
-    return [w.text for w in view.result.warnings if w.kind not in said] + same_state(view)
+    return [w.text for w in view.result.warnings if w.kind not in said]
 
 
 def published_table(view: View) -> Table:
