@@ -76,22 +76,32 @@ def test_gpus_are_asked_of_slurm(start):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not all(map(shutil.which, ["lmp", "hpcc"])), reason="needs lmp and hpcc")
-def test_one_campaign_gives_verdicts_for_two_node_lammps_and_hpl(start):
+def test_one_campaign_gives_verdicts_for_two_node_lammps_hpl_and_an_unedited_check(start):
     campaign = start(
         """
-        application.lammps = { nodes = 2, ranks_per_node = 1, runs = 1 }
-        application.hpcc = { ranks_per_node = 1, runs = 1 }
         sizes = { lammps.warmups = 0, hpcc.warmups = 0, lammps.steps = 20 }
+        application.hpcc = { ranks_per_node = 1, runs = 1 }
+        reframe.check."*" = { runs = 1, warmups = 0 }
+        [application.lammps]
+        nodes = 2
+        ranks_per_node = 1
+        runs = 1
+        # These nodes share their cores, so a rank that waits must let the other run.
+        environment = { OMP_NUM_THREADS = "1", OMPI_MCA_mpi_yield_when_idle = "1" }
         """
     )
     sides = ["--configuration", "baseline", "--configuration", "pti", "--boots", 2]
-    done = campaign.run(*sides, "--benchmark", "lammps", "--benchmark", "hpcc")
+    check = ["--check", Path(__file__).with_name("copy_check.py")]
+    done = campaign.run(*sides, "--benchmark", "lammps", "--benchmark", "hpcc", *check)
+    print(done.stdout)
     assert [m["reason"] for m in measurements(campaign) if m["reason"]] == [], done.stderr
     rows = {row["benchmark"]: row for row in campaign.comparisons().values()}
     assert {name: (row["unit"], row["nodes"], row["boots"]) for name, row in rows.items()} == {
         "lammps.timesteps": ("timesteps/s", 1, 2),
         "hpcc.hpl": ("GFLOP/s", 2, 4),
         "hpcc.stream_triad": ("GB/s per rank", 2, 4),
+        "copy": ("s", 2, 4),
+        "copy.rate": ("MB/s", 2, 4),
     }
     assert all(row["interval"] for row in rows.values())
     assert campaign.lab.is_back()
