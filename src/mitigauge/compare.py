@@ -15,6 +15,11 @@ _COMMANDS = {
     Remedy.MORE_BOOTS: "mitigauge run --boots 5",
     Remedy.NAME_SOURCES: "mitigauge compare before=SOURCE after=SOURCE",
 }
+_NOT_PROVED = Caveat(
+    Kind.STATE_NOT_PROVED,
+    "Some runs come from another tool, so the state of their nodes is not proved. Each such file "
+    "counts as one boot, unless it names its boots.",
+)
 
 
 def compare_runs(
@@ -33,6 +38,8 @@ def compare_study(
 ) -> Result:
     """Nothing is ok while a planned benchmark has not been tried."""
     result = compare_runs(study.runs, baseline, tolerance)
+    if study.imported:
+        result = replace(result, warnings=(_NOT_PROVED, *result.warnings))
     timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
     lacking: dict[str, list[str]] = {}
     for kernel, name, benchmark in untried(study, timed):
@@ -42,12 +49,13 @@ def compare_study(
         "Finish the campaign with mitigauge run --resume."
         for label, names in lacking.items()
     ]
+    texts += study.lost
     if Gap.UNTRIED in exported_gaps(study):
         texts.append(
-            "An exported campaign had not tried all that it planned. Finish it with "
+            "The source of an export lacked some of its measurements. Finish it, as with "
             "mitigauge run --resume, and export it again."
         )
-    if not (texts and result.comparisons):
+    if not (texts and (result.comparisons or study.lost)):
         return result
     more = (Caveat(Kind.NOT_MEASURED, text) for text in texts)
     verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict

@@ -18,7 +18,7 @@ command = ["bash", "-c", "echo rate=1000.$RANDOM"]
 {RATE}
 [application.noisy]
 # A node's rate alternates between 100 and 200 from round to round.
-command = ["bash", "-c", "echo rate=$(($(cat {SEEN} | wc -l) / 2 % 2 + 1))00.$RANDOM; echo >>{SEEN}"]
+command = ["bash", "-c", "echo rate=$(($(cat {SEEN} | wc -l) / 2 % 2 + 1))00.$RANDOM;echo>>{SEEN}"]
 {RATE}
 """
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from mitigauge.errors import InputError
 from mitigauge.store.csv import header, reader
-from mitigauge.store.csv.reader import read_csv
 from mitigauge.store.csv.writer import csv_chunks
+from mitigauge.store.files import read_file
 from mitigauge.store.study import complete
 
 HEADER = "configuration,benchmark,node,boot,seconds\n"
@@ -33,7 +33,7 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_csv(path)
+        return read_file(path).runs
 
     return read
 

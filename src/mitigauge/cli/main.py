@@ -7,6 +7,7 @@ import os
 import sys
 
 from mitigauge import __version__
+from mitigauge.cli import memory_cap
 from mitigauge.cli.parser import Parser
 from mitigauge.errors import InputError, MitigaugeError
 
@@ -18,7 +19,7 @@ COMMANDS = {
     "cost": "give the node-hours that an update would cost, from Slurm's accounting",
     "export": "print every run as CSV",
     "profile": "count what an application asks of the kernel",
-    "predict": "give an application's slowdown from its profile and a campaign",
+    "predict": "experimental: estimate an application's slowdown from its profile",
     "state": "read the mitigations of this node, or of text saved from one",
     "audit": "group a fleet's nodes by kernel, microcode, BIOS and mitigations",
     "list": "list benchmarks, configurations and protocols",
@@ -29,6 +30,8 @@ COMMANDS = {
     "lab": "start, use and stop the virtual cluster",
     "completion": "print the code that makes Tab complete these commands in a shell",
 }
+#: These load the numerical libraries, and start no job that could inherit their settings.
+_ANALYSES = ("compare", "report", "cost", "export", "predict")
 
 
 class _PrintDataFolder(argparse.Action):
@@ -75,7 +78,14 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show gets its escape, not a crash.
         sys.stdout.reconfigure(errors="backslashreplace")
+    code = _run(argv)
+    return memory_cap.code_for_watcher(code) if memory_cap.is_watched() else code
+
+
+def _run(argv: list[str]) -> int:
     try:
+        if argv[0] in _ANALYSES and memory_cap.cap() and not memory_cap.is_watched():
+            return memory_cap.run_watched(argv)
         arguments = _parser(argv[0]).parse_args(argv)
         code: int = arguments.run_command(arguments)
         sys.stdout.flush()
@@ -97,4 +107,22 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("mitigauge: interrupted", file=sys.stderr)
         return 130
+    except SystemExit as stop:
+        if memory_cap.is_watched() and isinstance(stop.code, int):
+            return stop.code
+        raise
+    except BaseException as error:
+        return _crashed(error)
     return code
+
+
+def _crashed(error: BaseException) -> int:
+    """Never 1, which would read as "slower"."""
+    # Under a cap, a library that cannot be mapped or cannot start a thread has run out too.
+    is_starved = type(error).__name__ in ("ImportError", "PanicException", "RuntimeError")
+    if isinstance(error, MemoryError) or (is_starved and memory_cap.cap()):
+        print(f"mitigauge: {memory_cap.out_of_memory()} ({error!r:.200})", file=sys.stderr)
+    else:
+        sys.excepthook(type(error), error, error.__traceback__)
+        print("mitigauge: this is a fault in mitigauge. Please report it.", file=sys.stderr)
+    return InputError.exit_code

@@ -21,7 +21,8 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="+",
         metavar="SOURCE",
-        help="a campaign folder or a CSV file; LABEL=SOURCE renames its one configuration, "
+        help="a campaign folder, a CSV file, or the JSON of hyperfine, pyperf or ReFrame; "
+        "LABEL=SOURCE renames its one configuration, "
         "as in before=reports/may after=reports/june",
     )
 

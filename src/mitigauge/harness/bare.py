@@ -95,7 +95,7 @@ class BareCommand:
             return 130
         except Exception:
             traceback.print_exc()
-            return 1
+            return InputError.exit_code
 
     def _conclude(self) -> int:
         if self.exit_code and not (self._session and self._session.has_begun):

@@ -56,4 +56,5 @@ class Forecast:
         return 0 if all(each.interval for each in self.predictions) else 3
 
     def as_json(self) -> dict[str, object]:
-        return {"format": FORMAT, "kind": "mitigauge-prediction", **asdict(self)}
+        heading = {"format": FORMAT, "kind": "mitigauge-prediction", "experimental": True}
+        return heading | asdict(self)

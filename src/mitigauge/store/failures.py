@@ -18,6 +18,7 @@ class Gap(StrEnum):
 
     FAILED = "failed"
     UNREADABLE = "unreadable"
+    #: Also for another tool's results that were left out.
     UNTRIED = "untried"
 
 
@@ -28,11 +29,12 @@ def exported_gaps(study: Study) -> set[Gap]:
 
 def with_gaps(study: Study) -> pl.DataFrame:
     """The runs, each saying what the study lacks."""
-    timed = study.runs.select("kernel", "configuration", "benchmark")
+    timed = study.runs.lazy().select("kernel", "configuration", "benchmark").unique()
+    lacking = study.plans and untried(study, set(timed.collect().rows()))
     found = {
         Gap.FAILED: bool(failures(study.records)),
         Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
-        Gap.UNTRIED: bool(study.plans and untried(study, set(timed.unique().rows()))),
+        Gap.UNTRIED: bool(study.lost or lacking),
     }
     earlier = exported_gaps(study)
     words = " ".join(gap for gap in Gap if found[gap] or gap in earlier)

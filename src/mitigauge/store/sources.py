@@ -1,4 +1,4 @@
-"""Reads campaigns and CSV files into one Study. study.py documents the columns of its runs."""
+"""Reads campaigns and files into one Study. study.py documents the columns of its runs."""
 
 import gc
 import os
@@ -12,7 +12,7 @@ import polars as pl
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
 from mitigauge.store.campaigns import read_campaign
-from mitigauge.store.csv.reader import read_csv
+from mitigauge.store.files import read_file
 from mitigauge.store.labels import relabel, split_label
 from mitigauge.store.merging import merge_runs
 from mitigauge.store.study import COLUMNS, DEFAULT_BASELINES, Problem, Study
@@ -21,7 +21,7 @@ __all__ = ["COLUMNS", "Problem", "Study", "load"]
 
 
 def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
-    """Each path is a campaign folder or a CSV file, or LABEL=either to rename its configuration."""
+    """Each path is a campaign folder or a file, or LABEL=either to rename its configuration."""
     sources = dict.fromkeys(split_label(os.fspath(path)) for path in paths)
     studies: list[Study] = []
     own_boots: list[bool] = []
@@ -34,7 +34,7 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
             continue
         seen_paths[path.resolve()] = label
         with _no_collection():
-            study = read_campaign(path, seen_records) if path.is_dir() else Study(read_csv(path))
+            study = read_campaign(path, seen_records) if path.is_dir() else read_file(path)
         studies.append(relabel(study, label, path) if label else study)
         own_boots.append(not path.is_dir())
     if not studies:
@@ -71,4 +71,6 @@ def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
         events=tuple(events.values()),
         problems=tuple(problem for study in studies for problem in study.problems),
         notes=(*(note for study in studies for note in study.notes), *notes),
+        lost=tuple(text for study in studies for text in study.lost),
+        imported=any(study.imported for study in studies),
     )

@@ -120,6 +120,10 @@ class Study:
     problems: tuple[Problem, ...] = ()
     #: What a reader should know of where the records were found.
     notes: tuple[str, ...] = ()
+    #: A sentence on each result of another tool that failed or cannot be used.
+    lost: tuple[str, ...] = ()
+    #: Some runs are another tool's, which proves no state.
+    imported: bool = False
 
     @property
     def baseline(self) -> str | None:

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 from reframe.core.schedulers import Job
 
-from mitigauge.harness.suite.direction import direction
 from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job.workload import Skipped
 from mitigauge.plan import architectures
 from mitigauge.settings.site import Site
+from mitigauge.store.direction import direction
 
 SITE = Site(slurm={"nodes": "n[1-8]", "partition": "test", "options": ["--constraint=ib"]})
 PROCESSOR = SimpleNamespace(num_cpus=16, num_cores=8, num_sockets=2)

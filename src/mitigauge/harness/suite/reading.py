@@ -13,9 +13,9 @@ from reframe.core.exceptions import (
 )
 
 from mitigauge.harness import internals
-from mitigauge.harness.suite.direction import direction
 from mitigauge.harness.suite.forking import forked
 from mitigauge.settings.schema import Site
+from mitigauge.store.direction import direction
 
 #: Measured's hooks, which report on the proof and so have no part in it.
 _OUR_HOOKS = ("require_good_records", "report_fastest")

@@ -51,7 +51,7 @@ def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
             "The mitigations and the microcode were verified before and after each job. PTI is "
             "page-table isolation."
             if states
-            else "A CSV file holds no proof of the mitigations.",
+            else "These sources hold no proof of the mitigations.",
             "Paper: the slowdown published by Prout et al. 2018, on their hardware."
             if any(row.cells[-1] for row in rows)
             else "",

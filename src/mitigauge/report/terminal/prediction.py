@@ -42,11 +42,12 @@ def _slowdowns(forecast: Forecast) -> Table:
     program = os.path.basename(forecast.command[0])
     baseline = wording.listing(each.baseline for each in forecast.predictions)
     return make_table(
-        f"Predicted slowdown of {program} against {baseline}{_mark(forecast)}",
+        f"Predicted slowdown of {program} against {baseline}, experimental{_mark(forecast)}",
         ["Configuration", ">Slowdown", ">Interval", ">Worst case"],
         rows,
         [
-            "A model gave these; the application was not timed in these boots. The interval covers "
+            "An experimental model gave these; the application was not timed in these boots. It "
+            "tends to predict too little, and is unchecked on real hardware. The interval covers "
             "the noise between boots and the model's uncertainty. Worst case: for random memory "
             "access, as in a large hash table."
         ],

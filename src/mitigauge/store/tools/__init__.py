@@ -1,0 +1,1 @@
+"""Reads the results of hyperfine, pyperf and ReFrame."""

@@ -1,0 +1,138 @@
+"""Results of hyperfine, pyperf and ReFrame, written by the real programs."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mitigauge.compare import compare_study
+from mitigauge.errors import InputError
+from mitigauge.store import files
+from mitigauge.store.sources import load
+
+CHECK = """
+import reframe as rfm
+import reframe.utility.sanity as sn
+
+@rfm.simple_test
+class told(rfm.RunOnlyRegressionTest):
+    valid_systems = valid_prog_environs = ["*"]
+    word = parameter(["done", "broken"])
+    executable = "true"
+    reference = {"*": {"score": (200, -0.1, None, "points")}}
+
+    @sanity_function
+    def is_done(self):
+        return self.word == "done"
+
+    @performance_function("points")
+    def score(self):
+        return 80
+
+    @performance_function("points")
+    def unclear(self):
+        return 3
+"""
+
+
+def saved(path, document):
+    path.write_text(json.dumps(document))
+    return path
+
+
+@pytest.fixture
+def hyperfine(tmp_path):
+    def run(name, *commands):
+        path = tmp_path / name
+        options = ["-N", "-i", "--runs", "3", "--time-unit", "millisecond", "--export-json", path]
+        subprocess.run(["hyperfine", *options, *commands], check=True, capture_output=True)
+        return path
+
+    return run
+
+
+def test_a_file_of_hyperfine_is_one_boot_in_an_unproved_state(hyperfine, mitigauge):
+    sources = [f"{side}={hyperfine(side + str(n), 'sleep 0.01')}" for n in (1, 2) for side in "ab"]
+    found = json.loads(mitigauge("compare", "--json", *sources[:2]).stdout)
+    (row,) = found["comparisons"]
+    assert (row["benchmark"], row["runs"], row["boots"], row["interval"]) == (
+        "sleep 0.01",
+        3,
+        1,
+        None,
+    )
+    assert 0.01 < row["fastest_seconds"] < 5
+    assert [warning["kind"] for warning in found["warnings"]] == ["state_not_proved"]
+    assert compare_study(load(sources)).comparisons[0].boots == 2
+
+
+def test_runs_that_failed_under_hyperfine_do_not_count(hyperfine):
+    study = load([hyperfine("before.json", "true", "false")])
+    assert study.runs.select("configuration", "benchmark").unique().rows() == [("before", "true")]
+    assert "3 of 3 runs of false failed" in compare_study(study).warnings[-1].text
+
+
+def test_pyperf_names_its_boot_and_its_calibration_does_not_count(tmp_path):
+    path = tmp_path / "before.json.gz"
+    options = ["-p", "2", "-n", "2", "--min-time", "0.001", "--name", "add", "-o", path]
+    subprocess.run([sys.executable, "-m", "pyperf", "timeit", "-q", *options, "1+1"], check=True)
+    runs = load([path]).runs
+    assert (runs.height, runs["boot"].n_unique(), runs["benchmark"][0]) == (4, 1, "add")
+    document = json.loads(gzip.decompress(path.read_bytes()))
+    _, first, second = document["benchmarks"][0]["runs"]
+    first["values"] = [2 * value for value in first["values"]]
+    second["metadata"]["boot_time"] = "2020-01-01 08:00:00"
+    (row,) = compare_study(load([path, saved(tmp_path / "after.json", document)])).comparisons
+    assert (row.baseline_boots, row.boots, row.shares_a_boot) == (1, 2, True)
+    document["benchmarks"][0]["metadata"] = {"unit": "byte"}
+    assert load([saved(tmp_path / "size.json", document)]).runs["unit"][0] == "bytes"
+    document["benchmarks"][0]["metadata"] = {"unit": "integer"}
+    with pytest.raises(InputError, match="add has the unit integer"):
+        load([saved(tmp_path / "count.json", document)])
+
+
+def test_a_reframe_case_that_missed_its_reference_counts(tmp_path):
+    (tmp_path / "check.py").write_text(CHECK)
+    reframe = [Path(sys.executable).with_name("reframe"), "-c", "check.py", "-r"]
+    subprocess.run([*reframe, "--report-file", "after.json"], cwd=tmp_path, capture_output=True)
+    variable = {"name": "score", "value": 100, "reference": 100, "thres_lower": -0.1}
+    case = {"name": "told %word=done", "system": "generic:default", "result": "success"}
+    old = {"runs": [{"testcases": [case | {"perfvars": [variable | {"unit": "points"}]}]}]}
+    study = load([saved(tmp_path / "before.json", old), tmp_path / "after.json"])
+    (row,) = compare_study(study).comparisons
+    assert (row.benchmark, row.value, row.better) == ("told %word=done.score", 80, "higher")
+    assert row.slowdown == pytest.approx(0.25)
+    unclear, broken = study.lost
+    assert "told %word=done.unclear (points)" in unclear
+    assert "told %word=broken failed in its sanity phase" in broken
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b'{"results": [{"command": "x", "times": [0]}]}', "x has a time of 0 seconds.* -N"),
+        (b'{"results": [{"command": "x", "times": ["a"]}]}', "results.0.times.0: .* hyperfine"),
+        (b'{"results": [', "truncated"),
+        (b'{"results": []}', "no run"),
+        (b'{"runs": []}', "performance variable"),
+        (b'{"kind": "mitigauge-record", "runs": []}', "campaign's folder"),
+        (gzip.compress(b"configuration,benchmark,seconds\na,b,1\n")[:-9], "cut short"),
+        (gzip.compress(b"a,b,1\n" * 2**20), "larger than the limit"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_is_refused_with_its_name(tmp_path, monkeypatch, content, said):
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 2**20)
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(InputError, match=f"bad.*{said}"):
+        load([tmp_path / "bad"])
+
+
+def test_gzipped_csv_reads_like_the_plain_file(campaign, mitigauge, tmp_path):
+    text = mitigauge("export", campaign()).stdout
+    (tmp_path / "runs.csv").write_text(text)
+    (tmp_path / "runs.csv.gz").write_bytes(gzip.compress(text.encode("utf-16")))
+    assert load([tmp_path / "runs.csv.gz"]).runs.equals(load([tmp_path / "runs.csv"]).runs)
