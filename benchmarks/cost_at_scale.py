@@ -42,10 +42,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--steps", action="store_true", help="two for each job, as sacct has them")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         jobs, runs = Path(scratch, "jobs.txt"), synthetic_runs(Path(scratch, "runs.csv"))
-        subprocess.run([sys.executable, HERE / "cost_jobs.py", str(given.jobs), jobs], check=True)
+        write = [sys.executable, HERE / "cost_jobs.py", str(given.jobs), jobs]
+        subprocess.run([*write, *["--steps"] * given.steps], check=True)
         print(f"{given.jobs:,} jobs, {jobs.stat().st_size / 1e6:.0f} MB")
         commands: dict[str, list[object]] = {
             "floor": [sys.executable, HERE / "cost_floor.py", jobs]

@@ -1,4 +1,4 @@
-"""Writes made-up accounting, as `sacct --parsable2` prints it: cost_jobs.py JOBS FILE"""
+"""Writes made-up accounting, as `sacct --parsable2` prints it: cost_jobs.py JOBS FILE [--steps]"""
 
 import sys
 
@@ -62,8 +62,20 @@ def jobs(first: int, count: int) -> pl.DataFrame:
     )
 
 
+def with_steps(allocations: pl.DataFrame) -> pl.DataFrame:
+    """Without --allocations, sacct follows each job with its batch step and its extern step."""
+    blank = dict.fromkeys(("User", "Partition", "Timelimit"), pl.lit(None, pl.String))
+    own = allocations.with_row_index().with_columns(pl.col("JobID").cast(pl.String))
+    steps = (
+        own.with_columns(JobID=pl.col("JobID") + f".{name}", JobName=pl.lit(name), **blank)
+        for name in ("batch", "extern")
+    )
+    return pl.concat([own, *steps]).sort("index", maintain_order=True).drop("index")
+
+
 total = int(sys.argv[1])
 with open(sys.argv[2], "wb") as file:
     for first in range(0, total, 500_000):
         part = jobs(first, min(500_000, total - first))
+        part = with_steps(part) if "--steps" in sys.argv else part
         part.write_csv(file, separator="|", quote_style="never", include_header=not first)

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 
@@ -38,8 +39,11 @@ def test_ok_says_what_it_covers(campaign):
 
 def test_inconclusive_says_how_many_more_boots(campaign):
     made = campaign(HARMLESS, nodes=1, noise=0.02)
-    (row,) = made.analyse()[1].comparisons
-    assert f"boot each node about {row.boots_needed} more time" in answer_to(made).sentence
+    assert "too near the tolerance" in answer_to(made).sentence
+    study, result = made.analyse()
+    rows = tuple(replace(row, boots_needed=7) for row in result.comparisons)
+    found = answer(View(study, replace(result, comparisons=rows)), [])
+    assert "boot each node about 7 more times" in found.sentence
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_the_table_gives_time_slowdown_n_state_and_the_published_figure(campaign
     assert row[-8:] == ["1.500", "s", "+50.0%", "2", "PTI,", "retpolines", "0x3c", "+50%"]
     assert line_of(text, "pti")[-4:] == ["+30.0%", "2", "PTI", "0x2e"]
     assert "Verdicts" not in text
-    assert "boot each node about 4 more times" in prose(text)
+    assert "one boot gives no interval, so start with 4 more" in prose(text)
 
 
 def test_each_flavour_has_its_own_published_figure_and_all_fits_80_columns(campaign, printed):
