@@ -52,8 +52,8 @@ def compare_study(
     texts += study.lost
     if Gap.UNTRIED in exported_gaps(study):
         texts.append(
-            "The source of an export lacked some of its measurements. Finish it, as with "
-            "mitigauge run --resume, and export it again."
+            "The source of an export lacked some of its measurements. To see which, give that "
+            "source to mitigauge compare."
         )
     if not (texts and (result.comparisons or study.lost)):
         return result

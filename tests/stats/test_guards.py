@@ -9,6 +9,7 @@ from mitigauge.stats.compare import compare
 from mitigauge.stats.sequential import decided
 
 RUN = pl.int_range(pl.len()) % 10
+NODE = pl.col("node")
 PTI = pl.col("configuration") == "pti"
 
 
@@ -40,6 +41,14 @@ def test_a_row_is_not_ok_when_the_typical_run_has_moved(
     assert row.interval[0] < row.slowdown < 0.02 < row.interval[1]
 
 
+def test_an_uneven_change_of_the_typical_run_is_not_ok_either(table, kinds):
+    factors = {"n1": 1.1, "n2": 1.3, "n3": 1.5}
+    before = {node: [[10.001 + n / 100] * 10] for n, node in enumerate(factors)}
+    after = {node: [[10.012] + [10 * factor] * 9] for node, factor in factors.items()}
+    (row,) = compare(table(baseline=before, pti=after)).comparisons
+    assert (row.verdict, kinds(row)) == ("inconclusive", {"typical_run_moved"})
+
+
 def test_a_lucky_baseline_run_does_not_make_a_row_slower(timings, kinds):
     (row,) = compare(scaled(timings(4, 5), ~PTI & (RUN == 0), 0.8)).comparisons
     assert (row.verdict, kinds(row)) == ("inconclusive", {"typical_run_moved"})
@@ -49,8 +58,8 @@ def test_a_lucky_baseline_run_does_not_make_a_row_slower(timings, kinds):
 @pytest.mark.parametrize("side", ["baseline", "pti"])
 @pytest.mark.parametrize(
     "where",
-    [RUN == 3, (pl.col("node") == "n1") & (pl.col("boot") == "1"), pl.col("node") == "n1"],
-    ids=["runs", "boot", "node"],
+    [RUN == 3, RUN < 7, (NODE == "n1") & (pl.col("boot") == "1"), NODE == "n1", NODE < "n4"],
+    ids=["runs", "most runs", "boot", "node", "most nodes"],
 )
 def test_aborted_runs_are_named_and_give_no_verdict(timings, side, where):
     runs = scaled(timings(4, 3, 0.1), (pl.col("configuration") == side) & where, 0.002)
@@ -103,7 +112,9 @@ def dated(runs, days, form="%Y-%m-%dT%H:%M:%S+00:00"):
 
 
 @pytest.mark.parametrize("names", [("before", "after"), ("baseline", "pti")])
-@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S%.6fZ", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%dT%H:%M:%S%.6fZ", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%MZ", "%Y-%m-%d"]
+)
 def test_sides_a_month_apart_cannot_tell_time_from_the_update(timings, names, form):
     (row,) = compare(dated(timings(4, 3, 0.1, names=names), 30, form)).comparisons
     (warning,) = row.warnings
@@ -114,7 +125,9 @@ def test_sides_a_month_apart_cannot_tell_time_from_the_update(timings, names, fo
 def test_sides_that_took_turns_need_no_controls(timings):
     runs = timings(4, 3, 0.1, names=("before", "after"))
     assert compare(dated(runs, 0)).comparisons[0].warnings == ()
-    assert compare(dated(runs, 0, "%d/%m %H h")).comparisons[0].warns("no_controls")
+    unread = compare(dated(runs, 0, "%d/%m %H h"))
+    assert unread.warns("times_not_read")
+    assert unread.comparisons[0].warns("no_controls")
 
 
 def test_one_flashed_node_and_one_control_give_no_interval_a_month_apart(timings, kinds):

@@ -88,7 +88,24 @@ def test_a_rounded_copy_counts_once(judged, written, labels):
     ]
     copy = [(*row[:3], row[3] + 10 * (labels == "other"), written.format(row[4])) for row in rows]
     assert judged(rows, copy).as_json() == judged(rows).as_json()
-    assert judged(copy, rows).comparisons[0].boots == 4
+    assert judged(copy, rows).as_json() == judged(rows).as_json()
+
+
+def test_whole_seconds_from_other_nodes_are_no_copy(judged):
+    def node(name):
+        return [
+            (side, "dd", name, n, 120 + n % 2) for side in ("before", "after") for n in range(4)
+        ]
+
+    assert judged(*map(node, range(6))).comparisons[0].nodes == 6
+
+
+def test_an_export_of_several_files_counts_once_beside_them(judged, tmp_path):
+    files = [[(*row[:3], 1, row[4])] for row in boots("before") + boots("after")]
+    alone, paths = judged(*files), sorted(tmp_path.glob("*.csv"))
+    (tmp_path / "all").write_bytes(b"".join(csv_chunks(load(paths).runs)))
+    for sources in ([*paths, tmp_path / "all"], [tmp_path / "all", *paths]):
+        assert compare_study(load(sources)).comparisons[0].boots == alone.comparisons[0].boots == 4
 
 
 def test_new_runs_under_the_same_labels_are_no_copy(judged):

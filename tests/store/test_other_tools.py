@@ -94,17 +94,22 @@ def test_pyperf_names_its_boot_and_its_calibration_does_not_count(tmp_path):
         load([saved(tmp_path / "count.json", document)])
 
 
-def test_a_reframe_case_that_missed_its_reference_counts(tmp_path):
+def test_a_reframe_case_that_missed_its_reference_counts(tmp_path, monkeypatch):
+    monkeypatch.delenv("RFM_CONFIG_FILES", raising=False)
     (tmp_path / "check.py").write_text(CHECK)
     reframe = [Path(sys.executable).with_name("reframe"), "-c", "check.py", "-r"]
     subprocess.run([*reframe, "--report-file", "after.json"], cwd=tmp_path, capture_output=True)
     variable = {"name": "score", "value": 100, "reference": 100, "thres_lower": -0.1}
     case = {"name": "told %word=done", "system": "generic:default", "result": "success"}
+    case["environment"] = "builtin"
     old = {"runs": [{"testcases": [case | {"perfvars": [variable | {"unit": "points"}]}]}]}
     study = load([saved(tmp_path / "before.json", old), tmp_path / "after.json"])
     (row,) = compare_study(study).comparisons
     assert (row.benchmark, row.value, row.better) == ("told %word=done.score", 80, "higher")
     assert row.slowdown == pytest.approx(0.25)
+    old["runs"][0]["testcases"][0]["environment"] = "intel"
+    other = load([saved(tmp_path / "before.json", old), tmp_path / "after.json"])
+    assert compare_study(other).warns("kept_apart")
     unclear, broken = study.lost
     assert "told %word=done.unclear (points)" in unclear
     assert "told %word=broken failed in its sanity phase" in broken

@@ -15,5 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     study = read_sources(arguments)
     gaps = warn_of_gaps(study)
+    for text in study.lost:
+        print(f"mitigauge: warning: {text}", file=sys.stderr)
     sys.stdout.buffer.writelines(csv_chunks(with_gaps(study)))
     return gaps

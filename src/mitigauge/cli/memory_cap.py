@@ -6,6 +6,7 @@ it runs out they abort, or exit 1. So the command gets one thread, and a process
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 
@@ -44,6 +45,8 @@ def run_watched(argv: list[str]) -> int:
     if any(size < least for _, size, least in _caps()):
         raise out_of_memory()
     command = [sys.executable, "-P", "-m", "mitigauge", *argv]
+    # On any exception, the call ends its child.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # A source may be a pipe that the shell has opened.
     code = subprocess.call(command, env=os.environ | _LEAN | {_MARK: "1"}, close_fds=False)
     if code - _OFFSET in (0, 1, 2, 3, 130, 141):

@@ -9,6 +9,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mitigauge.node import process_table
+
 
 def host_boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -22,11 +24,9 @@ class Process:
 
     @classmethod
     def find(cls, pid: int) -> "Process | None":
-        try:
-            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:
-            return None
-        return None if state in b"ZX" else cls(pid, fields[18].decode(), host_boot_id())
+        found = process_table.find(pid)
+        is_alive = found and not found.has_ended
+        return cls(pid, str(found.started), host_boot_id()) if found and is_alive else None
 
     @property
     def alive(self) -> bool:
@@ -34,10 +34,8 @@ class Process:
 
     @property
     def name(self) -> str | None:
-        try:
-            return os.fsdecode(Path(f"/proc/{self.pid}/comm").read_bytes()).strip()
-        except OSError:
-            return None
+        found = process_table.find(self.pid)
+        return found.name if found else None
 
     @property
     def network(self) -> str | None:
@@ -49,7 +47,7 @@ class Process:
 
 
 def in_network(network: str) -> list[Process]:
-    everyone = (Process.find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    everyone = map(Process.find, process_table.read_table())
     return [process for process in everyone if process and process.network == network]
 
 

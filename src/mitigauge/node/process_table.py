@@ -1,7 +1,7 @@
 """The one reader of the processes in /proc."""
 
 import os
-from typing import Dict, Iterable, List, NamedTuple, Set
+from typing import Dict, Iterable, List, NamedTuple, Optional, Set
 
 _PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
 _PAGE, _TICKS = os.sysconf("SC_PAGESIZE"), os.sysconf("SC_CLK_TCK")
@@ -15,6 +15,8 @@ class Process(NamedTuple):
     #: Tells it from an earlier process with the same id.
     started: int
     is_running: bool
+    #: It only waits for its parent to collect it.
+    has_ended: bool
     is_before_exec: bool
     resident_bytes: int
     #: CPU time: its own, and that of the children that it has waited for.
@@ -32,6 +34,10 @@ Table = Dict[int, Process]
 def read_table() -> Table:
     """Every process that this user may see, without the kernel's threads."""
     return {each.pid: each for each in _read(filter(str.isdigit, os.listdir("/proc")))}
+
+
+def find(pid: int) -> Optional[Process]:
+    return next(iter(_read([str(pid)])), None)
 
 
 def ancestors(table: Table, pid: int) -> Set[int]:
@@ -89,6 +95,7 @@ def _read(pids: Iterable[str]) -> List[Process]:
                     group=field[5],
                     started=field[22],
                     is_running=tail.startswith("R"),
+                    has_ended=tail.startswith(("Z", "X")),
                     is_before_exec=bool(field[9] & _PF_FORKNOEXEC),
                     resident_bytes=field[24] * _PAGE,
                     seconds=(field[14] + field[15]) / _TICKS,

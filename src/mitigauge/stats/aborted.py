@@ -26,19 +26,23 @@ class ShortRuns(NamedTuple):
 
 def short_runs(boots: Boots) -> dict[int, ShortRuns]:
     """By the number of the cell."""
-    suspects = [cell.cell for cell in boots.cells if cell.fastest < SHORTEST_SHARE * cell.slowest]
+    suspects = {cell.cell for cell in boots.cells if cell.fastest < SHORTEST_SHARE * cell.slowest}
     if not suspects:
         return {}
-    runs = boots.runs_of(boots.frame.filter(pl.col("cell").is_in(suspects)))
-    seconds = pl.col("run_seconds")
-    # A node with one or two runs cannot show what is usual for it.
-    usual = (
-        pl.when(pl.len().over("cell", "node") > 2)
-        .then(seconds.median().over("cell", "node"))
-        .otherwise(seconds.median().over("cell"))
+    names = {cell.benchmark for cell in boots.cells if cell.cell in suspects}
+    benchmarks = {cell.cell: cell.benchmark for cell in boots.cells if cell.benchmark in names}
+    runs = boots.runs_of(boots.frame.filter(pl.col("cell").is_in(benchmarks)))
+    seconds, own = pl.col("run_seconds"), pl.col("own")
+    runs = runs.with_columns(
+        own=seconds.median().over("cell", "node"),
+        benchmark=pl.col("cell").replace_strict(benchmarks),
     )
-    # Nor can a node whose runs were all cut short.
-    usual = pl.max_horizontal(usual, seconds.median().over("cell") * SHORTEST_SHARE)
+    # A node with one or two runs cannot show what is usual for it.
+    usual = pl.when(pl.len().over("cell", "node") > 2).then(own)
+    usual = usual.otherwise(seconds.median().over("cell"))
+    # Where most runs were cut short, the rest still take as long as in another configuration.
+    elsewhere = own.max().over("benchmark", "node")
+    usual = pl.max_horizontal(usual, elsewhere.clip(None, seconds.quantile(0.9).over("cell")))
     short = (
         runs.select("cell", "node", "boot", seconds, usual=usual)
         .filter(seconds < SHORTEST_SHARE * pl.col("usual"))

@@ -33,7 +33,6 @@ class Cell:
     microcode: str
     control: bool
     fastest: float
-    #: The longest median of any boot.
     slowest: float
     runs: int
     nodes: int
@@ -93,7 +92,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
         boots.group_by(keys)
         .agg(
             fastest=pl.col("seconds").min(),
-            slowest=pl.col("median" if "median" in boots.columns else "seconds").max(),
+            slowest=pl.col("slowest" if "slowest" in boots.columns else "seconds").max(),
             runs=pl.col("runs").sum(),
             nodes=pl.col("node").n_unique(),
             boots=pl.len(),
@@ -113,7 +112,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     rows = cells.with_columns(**constants).iter_rows(named=True)
     return Boots(
         tuple(Cell(**row, unit=units.get(row["benchmark"], SECONDS)) for row in rows),
-        frame.drop(name for name in keys if name != "control")
+        frame.drop({*keys, "slowest"} - {"control"}, strict=False)
         # A fixed order makes every later sum, and so the result, the same to the last digit.
         .sort("cell", "node", "boot"),
         runs,
@@ -131,7 +130,7 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     if varies(runs, "started"):
         wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
     if _has_several_runs_a_boot(runs, keys):
-        wanted |= {"median": seconds.median(), "mean": seconds.mean()}
+        wanted |= {"median": seconds.median(), "mean": seconds.mean(), "slowest": seconds.max()}
     boots = runs.lazy().group_by(*keys, "node", "boot").agg(**wanted).with_columns(**added)
     return boots.drop("last", "started", strict=False).collect(engine="streaming")
 
@@ -145,6 +144,7 @@ def _has_several_runs_a_boot(runs: pl.DataFrame, keys: list[str]) -> bool:
 def _day(started: pl.Expr) -> pl.Expr:
     """Days since 1970, or null. A time with no zone counts as UTC."""
     text = started.str.replace(" ", "T", literal=True)
+    text = text.str.replace(r"(T\d\d:\d\d)($|[Z+-])", "${1}:00${2}")
     bare = (text.str.head(19) + pl.lit("T00:00:00").str.slice(text.str.len_bytes() - 10)).str
     zoned = text.str.to_datetime("%+", strict=False, cache=False)
     plain = bare.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, cache=False)

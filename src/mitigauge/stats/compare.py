@@ -52,7 +52,7 @@ def compare(
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
     missing = list(whole.most_nodes_missing(boots, chosen, matching.matches, rows))
     warnings += [*missing, *whole.same_state(boots, matching.matches, rows)]
-    warnings += whole.plans_disagree(runs, asked, chosen)
+    warnings += [*whole.times_not_read(boots), *whole.plans_disagree(runs, asked, chosen)]
     if not rows and not matching.has_uncompared:
         warnings.append(_only_one(chosen))
     if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs):

@@ -55,6 +55,7 @@ class Kind(StrEnum):
     CHECK_UNITS = "check_units"
     SAME_STATE = "same_state"
     NODES_MISSING = "nodes_missing"
+    TIMES_NOT_READ = "times_not_read"
     FEW_CONTROLS = "few_controls"
     PLANS_DISAGREE = "plans_disagree"
     STATE_NOT_PROVED = "state_not_proved"

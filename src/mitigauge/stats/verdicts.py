@@ -15,6 +15,8 @@ _POWER = 0.8
 _QUANTILES = (np.arange(10)[:, None] + 0.5) / 10
 #: The typical run's change is told if it differs by this much, even where the verdict stands.
 _LARGE_SHIFT = np.log1p(0.1)
+#: Real noise moves the median against the fastest run by less than this.
+_SMALL_SHIFT = np.log1p(0.015)
 #: Far beyond any real ratio, and short of overflow.
 _LARGEST_LOG = 700
 
@@ -87,6 +89,10 @@ def _with_typical_runs(
             | (slower & (own + both < limit))
             | (np.abs(shift.size) - both > _LARGE_SHIFT)
         )
+        if not number:
+            # An uneven change of the median has a wide interval, and still rules out an ok.
+            is_shifted = (shift.size > _LARGE_SHIFT) | (shift.size - shift.reach > _SMALL_SHIFT)
+            differs |= ok & (own > limit) & is_shifted
         moved[number, differs] = own[differs]
         low = np.where(differs, np.minimum(low, own - both), low)
         high = np.where(differs, np.maximum(high, own + both), high)

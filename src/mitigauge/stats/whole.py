@@ -32,6 +32,15 @@ def plans_disagree(runs: pl.DataFrame, tolerance: float | None, baseline: Baseli
     return [Caveat(Kind.PLANS_DISAGREE, text) for text in found]
 
 
+def times_not_read(boots: Boots) -> Iterator[Caveat]:
+    if "day" in boots.frame.columns and boots.frame["day"].is_null().all():
+        yield Caveat(
+            Kind.TIMES_NOT_READ,
+            "The runs' start times cannot be read, so drift between the sides would go unnoticed. "
+            "Write the column started as in 2026-06-01T08:00:00Z.",
+        )
+
+
 def same_state(boots: Boots, matches: Sequence[Match], rows: Sequence[Row]) -> Iterator[Caveat]:
     """Warns of a side that looks just like its baseline, as when a flash did not take."""
     alike = [

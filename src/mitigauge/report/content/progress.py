@@ -2,6 +2,7 @@
 
 from mitigauge.report import wording
 from mitigauge.report.view import View, configuration_of
+from mitigauge.stats.compare import compare
 from mitigauge.stats.sequential import decided
 from mitigauge.store.documents import Planned
 from mitigauge.store.records import by_asked_name, counted
@@ -40,7 +41,10 @@ def _progress(view: View, plan: Planned) -> tuple[int, int]:
     boots = list(map(len, plan["order"])) or [len(plan["configurations"])] * (plan["rounds"] or 1)
     last = dict.fromkeys(plan["benchmarks"], len(boots))
     if plan["until_decided"]:
-        is_in = by_asked_name(view.study.records, decided(view.result, len(plan["configurations"])))
+        result = view.result
+        if result.tolerance != plan["tolerance"] and result.comparisons:
+            result = compare(view.study.runs, result.baseline, plan["tolerance"])
+        is_in = by_asked_name(view.study.records, decided(result, len(plan["configurations"])))
         reached = {name: number for number, _, name in sorted(done)}
         # A benchmark that is always skipped ends with the others.
         is_over = bool(is_in) and all(is_in.values())

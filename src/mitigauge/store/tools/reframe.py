@@ -1,5 +1,6 @@
 """ReFrame's run report. Only performance variables count: `time_run` includes the queue."""
 
+import json
 from collections.abc import Iterator
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -35,8 +36,9 @@ class _Case(BaseModel):
     perfvalues: dict[str, list[float | str | None]] | None = None
 
     @property
-    def place(self) -> str:
-        return self.partition or (self.system or "").rpartition(":")[2]
+    def work(self) -> str:
+        partition = self.partition or (self.system or "").rpartition(":")[2]
+        return json.dumps({"environment": self.environ, "partition": partition})
 
     @property
     def variables(self) -> Iterator[_Variable]:
@@ -56,17 +58,15 @@ class _File(BaseModel):
 
 def read(document: object) -> Found:
     cases = [case for attempt in _File.model_validate(document).runs for case in attempt.testcases]
-    found, failed = Found(), dict[str, str]()
-    places, environs = {case.place for case in cases}, {case.environ for case in cases}
+    found, failed = Found(), dict[tuple[str, str], str]()
     for case in cases:
-        name = case.name + f"@{case.place}" * (len(places) > 1)
-        name += f"+{case.environ}" * (len(environs) > 1)
+        key = case.name, case.work
         # A case that missed its reference is the very slowdown that is looked for.
         if case.result in ("pass", "success") or case.fail_phase == "performance":
-            failed.pop(name, None)
-            _add(found, name, case)
-        elif case.result not in ("skip", "skipped"):
-            failed[name] = f"{name} failed in its {case.fail_phase or 'setup'} phase"
+            failed.pop(key, None)
+            _add(found, case.name, case)
+        elif case.result not in ("skip", "skipped", "xfail"):
+            failed[key] = f"{case.name} failed in its {case.fail_phase or 'setup'} phase"
     found.lost += failed.values()
     if not found.runs and not found.lost:
         raise ValueError("none of its tests has a performance variable. Give them one.")
@@ -90,4 +90,5 @@ def _add(found: Found, name: str, case: _Case) -> None:
             )
         else:
             run = metric(benchmark, each.value, unit, better)
-            found.runs.append(run._replace(node=node, started=case.job_completion_time or ""))
+            started = case.job_completion_time or ""
+            found.runs.append(run._replace(node=node, work=case.work, started=started))

@@ -19,6 +19,7 @@ class Run(NamedTuple):
     #: A file is one boot unless it says otherwise.
     boot: str = "1"
     cpu: str = ""
+    work: str = ""
     started: str = ""
 
 
