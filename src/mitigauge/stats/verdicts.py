@@ -7,7 +7,7 @@ from scipy.special import chdtri, ndtr, stdtr
 
 from mitigauge.stats.estimate import Estimates
 from mitigauge.stats.spread import TAIL, Array, critical
-from mitigauge.stats.typical import Shift
+from mitigauge.stats.typical import SUMMARIES, Shift
 
 _MORE_BOOTS = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
 #: The estimate of boots still needed aims at this chance of a verdict.
@@ -15,7 +15,7 @@ _POWER = 0.8
 _QUANTILES = (np.arange(10)[:, None] + 0.5) / 10
 #: The typical run's change is told if it differs by this much, even where the verdict stands.
 _LARGE_SHIFT = np.log1p(0.1)
-#: Real noise moves the median against the fastest run by less than this.
+#: Real noise moves the typical run against the fastest run by less than this.
 _SMALL_SHIFT = np.log1p(0.015)
 #: Far beyond any real ratio, and short of overflow.
 _LARGEST_LOG = 700
@@ -84,13 +84,13 @@ def _with_typical_runs(
     slower, ok, moved = low > limit, high < limit, np.full((2, len(effect)), np.nan)
     for number, shift in enumerate(typical):
         own, both = effect + shift.size, np.hypot(reach, shift.reach)
-        differs = (
-            (ok & (own - both > limit))
-            | (slower & (own + both < limit))
-            | (np.abs(shift.size) - both > _LARGE_SHIFT)
-        )
-        if not number:
-            # An uneven change of the median has a wide interval, and still rules out an ok.
+        is_median = SUMMARIES[number] == "median"
+        # A passing disturbance moves the mean more easily.
+        sure = both if is_median else both + _SMALL_SHIFT
+        differs = (ok & (own - sure > limit)) | (slower & (own + sure < limit))
+        differs |= np.abs(shift.size) - sure > _LARGE_SHIFT
+        if is_median:
+            # An uneven change has a wide interval, and still rules out an ok.
             is_shifted = (shift.size > _LARGE_SHIFT) | (shift.size - shift.reach > _SMALL_SHIFT)
             differs |= ok & (own > limit) & is_shifted
         moved[number, differs] = own[differs]
