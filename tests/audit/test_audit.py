@@ -169,3 +169,16 @@ def test_a_fleet_that_is_alike_can_still_lack_the_update(mitigauge, tmp_path):
 def test_text_without_nodes_gets_the_command(mitigauge, text):
     done = mitigauge("audit", "--from", "-", input=text)
     assert done.returncode == 2 and shlex.quote(ON_NODE) in done.stderr
+
+
+def test_a_node_that_was_left_in_a_test_boot_is_a_fault():
+    left = printed({"proc/cmdline": "ro transparent_hugepage=never mitigauge=mg_thp_a"})
+    found = audit(read_fleet(prefixed(n1=printed(), n2=printed(), n3=left)), None, [])
+    assert found.exit_code == 1
+    assert [group.nodes for group in found.groups if "test boot" in str(group.faults)] == ["n3"]
+
+
+def test_models_of_one_signature_with_different_microcode_get_a_note():
+    other = printed({"proc/cpuinfo": CPU.format(85, "0x2e").replace("Xeon", "Xeon Gold")})
+    (note,) = audit(read_fleet(prefixed(n1=printed(), n2=other)), None, []).notes
+    assert "6-85-7 have different microcode: 0x3c on Xeon; 0x2e on Xeon Gold" in note

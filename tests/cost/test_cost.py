@@ -190,3 +190,22 @@ def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, c
     assert covered > 0.935
     if correlation == 1:
         assert covered < 0.97 and if_independent < 0.7
+
+
+def test_a_period_or_a_node_type_that_does_not_fit_the_jobs_is_told(centre):
+    days = [
+        {"Start": f"2026-06-{day:02}T00:00:00", "End": f"2026-06-{day:02}T23:00:00"}
+        | {"Elapsed": "23:00:00", "NodeList": node}
+        for day in range(1, 15)
+        for node in ("c001", "c002")
+    ]
+    early = {"Start": "2026-05-01T00:00:00", "End": "Unknown", "Elapsed": "40-00:00:00"}
+
+    def told(jobs, cpus="cpus = 40"):
+        found = centre.costs(centre.sacct(*jobs), centre.site.replace("cpus = 40", cpus))
+        return {note.kind for note in found.warnings} - {"one_user", "nodes_counted"}
+
+    assert told(days) == set()
+    assert told([*days, early]) == {"stretched_period"}
+    assert told(days, "cpus = 40\ncount = 1") == {"over_capacity"}
+    assert told(days, "cpus = 80") == {"too_many_cpus"}

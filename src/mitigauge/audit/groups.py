@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from mitigauge.audit.saved import Fleet
+from mitigauge.node.arguments import labels
 from mitigauge.node.schema import State
 from mitigauge.node.state.lines import lasting
 from mitigauge.settings.configurations import Configuration
@@ -97,7 +98,7 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
     notes: dict[str, None] = {}
     for nodes in alike.values():
         state = fleet.states[nodes[0]]
-        found = list(_own_faults(state))
+        found = list(_own_faults(state, expect))
         if allowed:
             expected = verified(state | {"hostname": None}, allowed)
             found += expected.faults
@@ -121,12 +122,13 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
         )
         for k in kinds
     ]
-    return Audit(
-        groups, fold_nodes(fleet.unread), _reasons(fleet), expect, [*_unseen(kinds), *notes]
-    )
+    remarks = [*_unseen(kinds), *_split_signatures(groups), *notes]
+    return Audit(groups, fold_nodes(fleet.unread), _reasons(fleet), expect, remarks)
 
 
-def _own_faults(state: State) -> Iterator[str]:
+def _own_faults(state: State, expect: str | None) -> Iterator[str]:
+    if expect in (None, "production") and (found := labels(state["cmdline"])):
+        yield f"It is in a test boot ({found[0]}). If no campaign has it, run: mitigauge restore"
     if len(state["microcodes"]) > 1:
         yield f"The CPUs of one node have different microcode: {', '.join(state['microcodes'])}."
 
@@ -154,6 +156,22 @@ def _reasons(fleet: Fleet) -> list[Unread]:
         nodes.setdefault(reason, []).append(node)
     ranked = sorted(nodes.items(), key=lambda pair: (-len(pair[1]), pair[0]))
     return [Unread(fold_nodes(own), len(own), reason) for reason, own in ranked]
+
+
+def _split_signatures(groups: list[Group]) -> Iterator[str]:
+    """Models of one signature mostly share their microcode, so a difference is worth a look."""
+    revisions: dict[str, dict[str, set[str]]] = {}
+    for state in (group.state for group in groups if not group.differences):
+        if (signature := state["cpu"]["signature"]) and state["microcode"]:
+            own = revisions.setdefault(signature, {})
+            own.setdefault(state["microcode"], set()).add(state["cpu"]["name"] or "unnamed")
+    for signature, own in revisions.items():
+        if len(own) > 1:
+            each = "; ".join(f"{key} on {', '.join(sorted(names))}" for key, names in own.items())
+            yield (
+                f"The models of CPU {signature} have different microcode: {each}. Unless they are "
+                "different platforms, some have missed the update."
+            )
 
 
 def _unseen(kinds: list[_Kind]) -> Iterator[str]:

@@ -26,6 +26,8 @@ from mitigauge.stats.result import Comparison, Interval, Kind, Result
 
 _CELL = ("benchmark", "node_type")
 _WEEK_HOURS = 7 * 24
+#: Fewer jobs say little about the period or the nodes.
+_MANY_JOBS = 20
 _Sums = tuple[float, float, float, Interval | None]
 
 
@@ -158,6 +160,26 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
     if period < _WEEK_HOURS:
         text = "The jobs cover less than a week, so the figures for a year are rough."
         yield Note("short_period", text)
+    lead = (usage.first_end - usage.start).total_seconds() / 3600 / period
+    if lead > 0.15 and usage.jobs >= _MANY_JOBS:
+        yield Note(
+            "stretched_period",
+            f"No job ends in the first {lead:.0%} of the period. If a few long jobs have stretched "
+            "it, the figures for a year and for capacity are too low. Give sacct --truncate.",
+        )
+    used = float(usage.hours.filter(pl.col("node_type") != "")["node_hours"].sum())
+    if used > 1.05 * usage.nodes * period and usage.jobs >= _MANY_JOBS:
+        yield Note(
+            "over_capacity",
+            f"The jobs used more node-hours than {usage.nodes:,} nodes have, so the share of "
+            "capacity is too high. Check count and cpus in [node_type.NAME].",
+        )
+    if usage.jobs >= _MANY_JOBS and (unfilled := list(filter(None, usage.unfilled_types))):
+        yield Note(
+            "too_many_cpus",
+            f"No job on {', '.join(unfilled)} had all of a node's CPUs. If cpus in "
+            "[node_type.NAME] is more than Slurm counts, every figure is too low.",
+        )
     if usage.has_one_user:
         yield Note(
             "one_user",

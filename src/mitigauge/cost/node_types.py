@@ -71,7 +71,7 @@ class NodeTypes:
         return parts.with_columns(cpus_each=each.sum().over("place").fill_nan(None))
 
     def split(self, jobs: pl.LazyFrame) -> pl.LazyFrame:
-        """One row for each job and type, with node_type, node_hours and is_crowded."""
+        """One row for each job and type, with node_type, node_hours, is_crowded and is_full."""
         nodes = pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / pl.col("cpus_each"))
         is_crowded = (nodes > pl.col("nodes") * 1.01).fill_null(False)
         used = pl.when(nodes < pl.col("nodes")).then(nodes).otherwise("nodes")
@@ -79,6 +79,8 @@ class NodeTypes:
             jobs.with_columns(place=_PLACE)
             .join(self._shares.lazy(), on="place")
             .with_columns(
-                node_hours=used * pl.col("part") * pl.col("seconds") / 3600, is_crowded=is_crowded
+                node_hours=used * pl.col("part") * pl.col("seconds") / 3600,
+                is_crowded=is_crowded,
+                is_full=used > pl.col("nodes") * 0.99,
             )
         )

@@ -31,12 +31,16 @@ class Usage:
     jobs: int
     start: datetime
     end: datetime
+    #: Of any job. sacct lists none that ended before the period that it was asked for.
+    first_end: datetime
     #: Of all node types together.
     nodes: int
     #: The node types whose size is taken from the jobs.
     counted_types: list[str]
     #: Those on which a job had more CPUs than the site file allows.
     crowded_types: list[str]
+    #: Those on which no job had all of them.
+    unfilled_types: list[str]
     has_one_user: bool
 
 
@@ -83,7 +87,7 @@ def read_usage(file: IO[bytes], source: str, site: Site, worst: float, names: bo
     parts = types.split(jobs.lazy())
     hours, near = pl.collect_all(
         [
-            parts.group_by(keys).agg(pl.sum("node_hours"), pl.col("is_crowded").any()),
+            parts.group_by(keys).agg(pl.sum("node_hours"), pl.col("is_crowded", "is_full").any()),
             types.split(jobs.lazy().filter(is_near)).select(*_NEAR, *who),
         ],
         engine="streaming",
@@ -95,9 +99,11 @@ def read_usage(file: IO[bytes], source: str, site: Site, worst: float, names: bo
         jobs=jobs.height,
         start=min(itertools.chain(*times)),
         end=max(itertools.chain(*times)),
+        first_end=min(each[1] for each in times if each),
         nodes=types.size,
         counted_types=types.counted,
         crowded_types=sorted(set(hours.filter("is_crowded")["node_type"])),
+        unfilled_types=sorted(set(hours["node_type"]) - set(hours.filter("is_full")["node_type"])),
         has_one_user=len(set().union(*users)) == 1,
     )
 

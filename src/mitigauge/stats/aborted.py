@@ -38,8 +38,8 @@ def short_runs(boots: Boots) -> dict[int, ShortRuns]:
         benchmark=pl.col("cell").replace_strict(benchmarks),
     )
     # A node with one or two runs cannot show what is usual for it.
-    usual = pl.when(pl.len().over("cell", "node") > 2).then(own)
-    usual = usual.otherwise(seconds.median().over("cell"))
+    has_enough = pl.len().over("cell", "node") > 2
+    usual = pl.when(has_enough).then(own).otherwise(seconds.median().over("cell"))
     # Where most runs were cut short, the rest still take as long as in another configuration.
     elsewhere = own.max().over("benchmark", "node")
     usual = pl.max_horizontal(usual, elsewhere.clip(None, seconds.quantile(0.9).over("cell")))

@@ -51,10 +51,12 @@ def jobs_of(rows: Rows, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def moments(rows: Rows, jobs: pl.DataFrame) -> list[datetime]:
-    """The first start and the last end. Times sort as text, so only a few need to be parsed."""
+    """The first start, the first end and the last end, or none."""
+    # Times sort as text, so only a few need to be parsed.
     start, end = pl.col("Start"), pl.col("End")
     is_running = end.is_in(_NEVER)
     is_outer = (start == start.min()) | (start == start.max())
+    is_outer |= end == end.filter(~is_running).min()
     outer = jobs.filter(is_running | is_outer | (end == end.filter(~is_running).max()))
     outer = outer.with_columns(start=_moment(outer["Start"]), end=_moment(outer["End"]))
     so_far = pl.col("start") + pl.duration(seconds="seconds", time_unit="ms")
@@ -63,7 +65,9 @@ def moments(rows: Rows, jobs: pl.DataFrame) -> list[datetime]:
         if outer[name.lower()].has_nulls():
             expected = "a time like 2026-06-01T08:00:00 (unset SLURM_TIME_FORMAT)"
             raise _refusal(rows, outer.filter(pl.col(name.lower()).is_null()), name, expected)
-    return list(filter(None, outer.select(pl.min("start"), pl.max("end")).row(0)))
+    return list(
+        filter(None, outer.select(pl.min("start"), pl.min("end"), last=pl.max("end")).row(0))
+    )
 
 
 def _refusal(rows: Rows, bad: pl.DataFrame, name: str, expected: str) -> InputError:
