@@ -8,6 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from mitigauge.boot.bundle import boots_of
+from mitigauge.boot.remote.ssh import Ssh
+from mitigauge.cluster.queue import Queue
+from mitigauge.cluster.remote.reboots import Reboot
+from mitigauge.settings.site import load_site
+
 pytestmark = pytest.mark.lab
 
 COMMAND = Path(sys.executable).with_name("mitigauge")
@@ -95,6 +101,22 @@ def test_restore_finds_a_test_boot_that_no_campaign_knows_of(start):
     done = lab.mitigauge("restore", "--site", "lab")
     assert done.returncode == 0, done.stderr
     assert len(labels(lab)) == 3
+    # A request that was never used would weaken the node at its next boot.
+    (lab.folder / "share/boot/n1/next.json").write_text(json.dumps(request))
+    assert lab.mitigauge("restore", "--site", "lab").returncode == 0
+    assert json.loads((lab.folder / "share/boot/n1/next.json").read_text())["normal"]
+    assert len(labels(lab)) == 3
+
+
+@pytest.mark.slow
+def test_slurm_reboots_a_node_whose_test_boot_broke_ssh(start):
+    lab, _ = start("--nodes", 1, by="RebootProgram")
+    site = load_site(lab.site)
+    broken = site.model_copy(update={"boot": site.boot.model_copy(update={"ssh": ("false",)})})
+    reboot = Reboot(Queue(site, "mitigauge-test"), Ssh(broken, {}), boots_of(site)["mg_normal"])
+    assert reboot.run(["n1"], {}) == {}
+    assert len(labels(lab)) == 2
+    lab.wait_until(lab.is_back, 30)
 
 
 @pytest.mark.slow

@@ -117,9 +117,10 @@ class RestoreJob:
     def cancel(self) -> None:
         with self._turn:
             self._is_kept = False
+            # While Slurm does not answer, the watchdog stays, as the job does.
+            self._cancel_all()
             if self.watchdog:
                 self.watchdog.cancel()
-            self._cancel_all()
 
     def _cancel_all(self) -> None:
         self._slurm.call("scancel", f"--name={self._name}", f"--user={os.getuid()}")

@@ -18,6 +18,8 @@ class Adaptor:
     can_reboot = True
     #: Whether a RebootProgram would miss the boot that `arm` has set, as it does with kexec.
     must_reboot = False
+    #: Whether a boot that `arm` has set happens only once, even if it is never withdrawn.
+    lasts_one_boot = False
 
     def __init__(self, site: Site, production: Mapping[str, State]):
         """`production` is each node's state in its production boot. `withdraw` needs none."""

@@ -29,6 +29,8 @@ _SENT = (
 
 
 class Ssh(Adaptor):
+    lasts_one_boot = True
+
     def __init__(self, site: Site, production: Mapping[str, State]):
         super().__init__(site, production)
         self.must_reboot = site.boot.kexec

@@ -41,6 +41,9 @@ def place(slurm: Slurm, options: InitOptions) -> Place:
     except ValueError as error:
         raise InputError(f"--nodes: {error}") from None
     reservation, reserved = _reservation(slurm, options.reservation, members, nodes)
+    if options.is_guided and not options.reservation:
+        # One that was only found may be for an outage of the whole machine.
+        reserved = reserved[:_NODES_TO_START_WITH]
     candidates = members
     if options.is_guided and not (nodes or reserved):
         # A job must run on them now.

@@ -6,7 +6,7 @@ from mitigauge.boot.bundle import boots_of
 from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.remote.reboots import Reboot
-from mitigauge.node.restore.loop import FAILED, MOST_TRIES, WAITING, RestoreLoop, Status
+from mitigauge.node.restore.loop import FAILED, MOST_TRIES, WAITING, Here, RestoreLoop, Status
 from mitigauge.node.restore.order import Order
 from mitigauge.node.schema import State
 from mitigauge.slurm.client import SlurmRefused, SlurmSilent
@@ -31,6 +31,12 @@ class RemoteRestoreLoop(RestoreLoop):
         self._production = boots_of(queue.site)[PRODUCTION_FEATURE]
         self._to_reboot: list[str] = []
         self._failures: dict[str, str] = {}
+
+    def run(self, here: Here | None = None) -> bool:
+        # First, since it needs no Slurm, and since a node in production may still have a request.
+        # Where it fails, the node's reboot tries again and reports it.
+        self._adaptor.withdraw(list(self.statuses))
+        return super().run(here)
 
     def _needs_reboot(self, node: Node, drain: Drain | None) -> bool:
         name = node.name

@@ -94,6 +94,10 @@ class Reboot:
     def _order(self, names: list[str]) -> None:
         adaptor, boot = self._adaptor, self._boot
         failed = adaptor.withdraw(names) if boot.normal else adaptor.arm(boot, names)
+        if boot.normal and adaptor.lasts_one_boot and self._by_slurm:
+            # A test boot may have broken ssh, and Slurm's reboot leaves it all the same.
+            half_time = time.monotonic() + self._seconds / 2
+            failed = {n: why for n, why in failed.items() if self._begun[n].deadline > half_time}
         names = [name for name in names if name not in failed]
         # Drained anew, for the time that Slurm notes with the reason.
         self._drain(names)
@@ -123,7 +127,9 @@ class Reboot:
             self._failures = self._adaptor.withdraw([*up, *late]) | self._failures
         for name in late:
             minutes = f"{self._seconds / 60:g} min (limits.boot_minutes)"
-            self._failures[name] = f"It was not back in {minutes}. {self._begun.pop(name).trouble}"
+            it = self._begun.pop(name)
+            fate = "was not back" if it.ordered else "could not be rebooted"
+            self._failures[name] = f"It {fate} in {minutes}. {it.trouble}"
         for name, node in self._look(up).items():
             self._return(node)
             del self._begun[name]

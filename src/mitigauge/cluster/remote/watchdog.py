@@ -8,6 +8,8 @@ from pathlib import Path
 
 from mitigauge.node.restore.order import RestoreFolder
 
+_RETRY_SECONDS = 10
+
 
 class Watchdog:
     """It waits for the end of a pipe, which closes however mitigauge ends."""
@@ -34,12 +36,21 @@ class Watchdog:
 
 def watch(folder: RestoreFolder, arguments: list[str]) -> None:
     sys.stdin.read()
-    earlier = folder.seconds_until_due()
-    # A due time that moves on means that the campaign was resumed, with a watchdog of its own.
-    while earlier is not None and (left := folder.seconds_until_due()) and left <= earlier:
-        if left < 0:
-            os.execv(sys.executable, [sys.executable, "-m", "mitigauge", *arguments])
-        earlier = left
+    first = None
+    while True:
+        try:
+            due = folder.due()
+            first = first or due
+            if due > first:
+                sys.exit("The campaign was resumed, and has a watchdog of its own.")
+            if due < time.time():
+                os.execv(sys.executable, [sys.executable, "-m", "mitigauge", *arguments])
+        except FileNotFoundError:
+            sys.exit("The nodes have been restored, or the campaign's folder is gone.")
+        except OSError as error:
+            # Such as a file server that is away for a while.
+            print(error, flush=True)
+            time.sleep(_RETRY_SECONDS)
         time.sleep(1)
 
 

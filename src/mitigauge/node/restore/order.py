@@ -77,11 +77,14 @@ class RestoreFolder:
         due = time.time() + seconds_from_now
         os.utime(self._due, (due, due))
 
+    def due(self) -> float:
+        # Opening a file makes NFS read its time anew.
+        with open(self._due) as file:
+            return os.fstat(file.fileno()).st_mtime
+
     def seconds_until_due(self) -> Optional[float]:
         try:
-            # Opening a file makes NFS read its time anew.
-            with open(self._due) as file:
-                return os.fstat(file.fileno()).st_mtime - time.time()
+            return self.due() - time.time()
         except OSError:
             return None
 
