@@ -53,6 +53,7 @@ def test_the_last_match_counts_and_files_come_after_the_streams(measure):
         ("echo done rate=0", {}, "gave '0' for rate, which must be a number above zero"),
         ("echo done rate=nan", {}, "gave 'nan' for rate"),
         ("echo done rate=1 INVALID", {"failure": "INVALID"}, "matches its failure pattern"),
+        ("echo done rate=1 BAD", {"failure": "^(?=.*BAD)"}, "matches its failure pattern"),
         ("echo done rate=1", {"proof": {"e": {"pattern": "=(.)", "min": 2}}}, "from 2 to inf"),
         ("echo done rate=1; exit 3", {}, "sh exited with 3"),
     ],

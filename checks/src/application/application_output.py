@@ -58,8 +58,8 @@ def judge(task: Task, number: int, texts: List[str]) -> Dict[str, float]:
         where = "+".join(task.nodes)
         return WorkFailed(f"Run {number} of {task.benchmark} on {where} {why}. {cure}".strip())
 
-    bad = wanted["failure"] and _last(wanted["failure"], texts, 0)
-    if bad:
+    bad = _last(wanted["failure"], texts, 0) if wanted["failure"] else None
+    if bad is not None:
         raise failed(f"printed {bad[:200]!r}, which matches its failure pattern")
     if _last(wanted["success"], texts, 0) is None:
         raise failed(

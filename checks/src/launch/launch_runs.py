@@ -13,10 +13,10 @@ from typing import Dict, Iterator, List, Optional, Tuple
 
 from mitigauge.node.job import folders, processes
 from mitigauge.node.job.record import now
-from mitigauge.node.job.workload import Run, Task, WorkFailed
+from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 #: Cold caches seldom make a first run this many times slower than the next.
-SUSPECT_SPEED_UP = 10
+SUSPECT_SPEED_UP = 3
 #: Below this, noise alone does.
 _LEAST_SUSPECT_SECONDS = 0.2
 STREAMS = ("out", "err")
@@ -88,6 +88,8 @@ def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List
                 shutil.copyfile(path, os.path.join(keep, f"run-{number}.{end}"))
         printed = {end: os.path.getsize(path) for end, path in paths.items()}
         shell.ask(b"\n")
+        if used is not None and shell.report()[1] is not None:
+            raise Skipped("Its job script reaches its launch line more than once, as in a loop.")
         code = shell.wait()
     for end, path in paths.items():
         _write(os.path.join(keep, f"before.{end}"), before[end])

@@ -3,7 +3,10 @@
 import math
 import re
 
-_TIME = r"([fpnuµμm]|nano|micro|milli)?(s|secs?|seconds?)|mins?|minutes?|h|hours?|days?|cycles?"
+_TIME = (
+    r"([fpnuµμm]|femto|pico|nano|micro|milli)?(s|secs?|seconds?)|mins?|minutes?|h|hrs?|hours?"
+    r"|d|days?|wks?|weeks?|mo|months?|y|yrs?|years?|cycles?"
+)
 #: Simulated time over real time, and the reverse, look alike.
 _KNOWN = {"ns/day": "higher", "ns/d": "higher", "hour/ns": "lower", "hours/ns": "lower"}
 _RATE = r"[kmgtpe]?(flops|iops|ops|lups|ups|teps)|[kmgt]?i?bps|fps"

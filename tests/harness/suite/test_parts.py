@@ -21,7 +21,7 @@ NO_REFERENCE = (0, None, None)
     [
         ("MB/s, Gflop/s, GFLOPS, timesteps/s, img/sec, ns/day, IOPS, steps per second", "higher"),
         ("s, us, µs, ms, seconds, s/step, hours/ns, cycles", "lower"),
-        (", %, MiB, W, points, B/flop, ps/us, GHz", None),
+        (", %, MiB, W, points, B/flop, ps/us, ns/hr, hrs/ns, years/day, GHz", None),
     ],
 )
 def test_a_unit_tells_the_direction_or_nothing(units, better):

@@ -86,6 +86,11 @@ def test_what_cannot_be_honoured_gives_its_reason_and_no_number(run_checks, tmp_
         ("background", "skipped", "ends in &"),
         ("gpu", "skipped", "GPUs"),
         ("array", "skipped", "--array"),
+        ("spoilt_in_a_file", "failed", "Run 1 on"),
+        ("outside", "skipped", "outside its stage folder"),
+        ("loop", "skipped", "more than once"),
+        ("gpu_by_option", "skipped", "GPUs"),
+        ("many_cpus", "skipped", "100000 CPUs"),
     ]:
         result = done.results[name]
         assert (result["status"], result["runs"]) == (status, []), name

@@ -64,8 +64,13 @@ class Launch:
             raise Skipped("It asks to run on the login node, which is not measured.")
         if self._line.endswith("&"):
             raise Skipped("Its launch line ends in &, so there is nothing to time.")
-        if site.is_local and test.num_gpus_per_node and not partition.select_devices("gpu"):
+        by_option = re.search(r"(^| )(-G|--gpus|--gres[= ]gpu)", " ".join(self.shape.options))
+        has_gpus = not site.is_local or partition.select_devices("gpu")
+        if (test.num_gpus_per_node or by_option) and not has_gpus:
             raise Skipped("It asks for GPUs, and ReFrame's settings give this machine none.")
+        cpus, present = test.num_cpus_per_task or 1, partition.processor.num_cpus
+        if site.is_local and present and cpus > present:
+            raise Skipped(f"It asks for {cpus} CPUs for a task, and this machine has {present}.")
         unknown = [name for name in test.extra_resources if name not in partition.resources]
         if unknown and not (site.is_local or site.reframe.settings):
             raise Skipped(f"It asks for the resource {unknown[0]}, which needs [reframe] settings.")
@@ -177,6 +182,9 @@ class Launch:
         test, shape = self.test, self.shape
         setting = [*map(str, test.modules), *test.prerun_cmds, *test.job.launcher.options]
         setting += [f"{name}={value}" for name, value in test.env_vars.items()]
+        environ = test.current_environ
+        setting += [*environ.modules, *environ.prepare_cmds]
+        setting += [f"{name}={value}" for name, value in environ.env_vars.items()]
         digest = hashlib.sha256(self._anywhere("\n".join(setting)).encode()).hexdigest()[:8]
         command = self._anywhere(" ".join([test.executable, *test.executable_opts]))
         work = {

@@ -2,7 +2,10 @@
 
 import contextlib
 import numbers
+import os
+import sys
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from reframe.core.exceptions import (
@@ -36,6 +39,8 @@ class Reading:
     reason: str = ""
     #: But for those that the site file ignores.
     variables: dict[str, Variable] = field(default_factory=dict)
+    #: The files that the check's functions read.
+    files: set[str] = field(default_factory=set)
 
     def value(self, name: str) -> float | str | None:
         return self.variables[name].value if name in self.variables else None
@@ -49,6 +54,7 @@ def read(test: Any, site: Site, code: int, nodes: list[str]) -> Reading:
         internals.mark_ended(test.job, code, nodes)
         reading = Reading()
         _quieten(test)
+        sys.addaudithook(partial(_note_reading, reading.files))
         for stage in (test.run_wait, test.sanity, test.performance):
             try:
                 stage()
@@ -64,6 +70,11 @@ def read(test: Any, site: Site, code: int, nodes: list[str]) -> Reading:
         return reading
 
     return forked(rest)
+
+
+def _note_reading(files: set[str], event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and isinstance(arguments[0], str) and arguments[1] == "r":
+        files.add(os.path.abspath(arguments[0]))
 
 
 def declared(test: Any, site: Site) -> dict[str, Variable]:

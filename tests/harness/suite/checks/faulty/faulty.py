@@ -1,5 +1,7 @@
 """Checks that must give no number."""
 
+import os
+
 import reframe as rfm
 import reframe.utility.sanity as sn
 from reframe.core.builtins import fixture, performance_function, run_before, sanity_function
@@ -79,3 +81,37 @@ class unclear(Anywhere):
     @performance_function("points")
     def score(self):
         return sn.extractsingle(r"good (\S+)", self.stdout, 1, float)
+
+
+@rfm.simple_test
+class spoilt_in_a_file(Anywhere):
+    """The first run of every two fails."""
+
+    executable = "echo >>$SEEN.tally; echo $(($(wc -l <$SEEN.tally) % 2)) >result"
+    postrun_cmds = ["grep -q 0 result && echo good"]
+
+
+@rfm.simple_test
+class outside(Anywhere):
+    executable = "echo good >$SEEN.result"
+
+    @sanity_function
+    def is_good(self):
+        return sn.assert_found("good", os.environ["SEEN"] + ".result")
+
+
+@rfm.simple_test
+class loop(Anywhere):
+    prerun_cmds, postrun_cmds = ["for n in 1 2; do"], ["done"]
+
+
+@rfm.simple_test
+class gpu_by_option(Anywhere):
+    @run_before("run")
+    def options(self):
+        self.job.options = ["--gpus-per-node=4"]
+
+
+@rfm.simple_test
+class many_cpus(Anywhere):
+    num_cpus_per_task = 100_000
