@@ -87,11 +87,12 @@ def test_the_restore_job_of_a_user_without_rights_needs_no_last_resort(start):
 
 def test_max_submit_jobs_slows_a_campaign_and_drains_no_node(start):
     limits = "AccountingStorageEnforce=limits"
-    lab, campaign = start("--accounting", settings="[slurm]\nnodes_per_job = 1", slurm_conf=limits)
+    two_jobs = {"settings": "[slurm]\nnodes_per_job = 2", "slurm_conf": limits}
+    lab, campaign = start("--accounting", "--nodes", 4, **two_jobs)
     lab.slurm("sacctmgr", "--immediate", "modify", "user", "root", "set", "MaxSubmitJobs=2")
     done = campaign.reframe(benchmarks="sleeper", configurations="baseline,pti")
     assert done.returncode == 0, done.stderr
-    assert len(campaign.measured()) == 4
+    assert len(campaign.measured()) == 8
     assert "MaxSubmit" in (lab.folder / "logs/slurmctld.log").read_text()
     lab.wait_until(lab.is_back, 30)
 

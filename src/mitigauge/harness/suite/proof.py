@@ -112,7 +112,7 @@ class Proof:
         """A file that the check reads and each run overwrites, wherever the stage folder is."""
         usual = (Path(self.test.stagedir).resolve(), "/proc", "/sys")
         paths = (Path(name).resolve() for name in sorted(reading.files) if ".py" not in name[-4:])
-        others = (path for path in paths if not any(map(path.is_relative_to, usual)))
+        others = (path for path in paths if not any(path.is_relative_to(each) for each in usual))
         return next(filter(self._is_of_this_job, others), None)
 
     def _why_outside(self, path: Path) -> str:
