@@ -275,7 +275,9 @@ def test_the_command_prints_a_table_that_says_emulated(mitigauge, saved, campaig
     source = campaign(call=500 * NS, columns={"emulated": "yes"})
     done = mitigauge("predict", saved(part(emulated=True)), source)
     assert done.returncode == 0
-    assert "Predicted slowdown of app against baseline (emulated timings)" in done.stdout
+    assert (
+        "Predicted slowdown of app against baseline, experimental (emulated timings)" in done.stdout
+    )
     assert ["pti", "+5.0%", "+5.0%", "to", "+5.0%", "+5.0%"] in map(
         str.split, done.stdout.splitlines()
     )

@@ -6,8 +6,10 @@ import polars as pl
 
 from mitigauge.stats.boots import Boots
 
-#: In 89,000 runs on noisy cloud machines, none was under two thirds of the usual time.
-SHORTEST_SHARE = 1 / 3
+#: On a heavily loaded machine, a sound run has taken a quarter of the usual time.
+_SHORTEST_SHARE = 1 / 5
+#: mitigauge proves the work of its own runs.
+_SHORTEST_PROVED_SHARE = 1 / 10
 _NAMED = 3
 
 
@@ -26,7 +28,8 @@ class ShortRuns(NamedTuple):
 
 def short_runs(boots: Boots) -> dict[int, ShortRuns]:
     """By the number of the cell."""
-    suspects = {cell.cell for cell in boots.cells if cell.fastest < SHORTEST_SHARE * cell.slowest}
+    shares = {c.cell: _SHORTEST_PROVED_SHARE if c.work else _SHORTEST_SHARE for c in boots.cells}
+    suspects = {c.cell for c in boots.cells if c.fastest < shares[c.cell] * c.slowest}
     if not suspects:
         return {}
     names = {cell.benchmark for cell in boots.cells if cell.cell in suspects}
@@ -45,7 +48,7 @@ def short_runs(boots: Boots) -> dict[int, ShortRuns]:
     usual = pl.max_horizontal(usual, elsewhere.clip(None, seconds.quantile(0.9).over("cell")))
     short = (
         runs.select("cell", "node", "boot", seconds, usual=usual)
-        .filter(seconds < SHORTEST_SHARE * pl.col("usual"))
+        .filter(seconds < pl.col("cell").replace_strict(shares) * pl.col("usual"))
         .sort("node", "boot", seconds)
     )
     return {
