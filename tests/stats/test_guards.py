@@ -52,7 +52,7 @@ def test_an_uneven_change_of_the_typical_run_is_not_ok_either(table, kinds):
 def test_a_lucky_baseline_run_does_not_make_a_row_slower(timings, kinds):
     (row,) = compare(scaled(timings(4, 5), ~PTI & (RUN == 0), 0.8)).comparisons
     assert (row.verdict, kinds(row)) == ("inconclusive", {"typical_run_moved"})
-    assert row.typical_slowdown == pytest.approx(0, abs=0.015)
+    assert row.interval[0] < 0.02 < row.slowdown
 
 
 @pytest.mark.parametrize("side", ["baseline", "pti"])

@@ -48,7 +48,7 @@ class Cell:
 class Boots:
     cells: tuple[Cell, ...]
     #: One row a boot: cell, node, boot, control, seconds, runs, round, reused (by a later round).
-    #: Where the runs can tell: their median and mean, and the day on which the first one started.
+    #: Where the runs can tell: their mean, and the day on which the first one started.
     frame: pl.DataFrame
     _runs: pl.DataFrame
     _keys: pl.DataFrame
@@ -129,16 +129,17 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         added = {"reused": pl.col("round").ne_missing(pl.col("last"))}
     if varies(runs, "started"):
         wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
-    if _has_several_runs_a_boot(runs, keys):
-        wanted |= {"median": seconds.median(), "mean": seconds.mean(), "slowest": seconds.max()}
-    boots = runs.lazy().group_by(*keys, "node", "boot").agg(**wanted).with_columns(**added)
-    return boots.drop("last", "started", strict=False).collect(engine="streaming")
+    by_boot = runs.lazy().group_by(*keys, "node", "boot")
 
+    def reduced(**more: pl.Expr) -> pl.DataFrame:
+        boots = by_boot.agg(**wanted, **more).with_columns(**added)
+        return boots.drop("last", "started", strict=False).collect(engine="streaming")
 
-def _has_several_runs_a_boot(runs: pl.DataFrame, keys: list[str]) -> bool:
-    """Most studies show it in their first rows."""
-    boot = pl.struct(*keys, "node", "boot").hash()
-    return any(part.select(boot.n_unique() < pl.len()).item() for part in (runs.head(1000), runs))
+    # Where each boot has one run, more columns would only take memory. The first rows tell.
+    first = runs.head(1000).select(*keys, "node", "boot")
+    if first.is_unique().all() and (boots := reduced()).height == runs.height:
+        return boots
+    return reduced(mean=seconds.mean(), slowest=seconds.max())
 
 
 def _day(started: pl.Expr) -> pl.Expr:

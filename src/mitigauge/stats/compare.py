@@ -142,7 +142,6 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         control_slowdown=row.control_slowdown,
         design=_design(row),
         slowdown=row.slowdown,
-        typical_slowdown=row.typical_slowdown,
         interval=None if row.low is None or row.high is None else (row.low, row.high),
         verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
         p_value=row.p_value,

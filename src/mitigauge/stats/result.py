@@ -140,8 +140,6 @@ class Comparison:
     control_slowdown: float | None
     design: Design
     slowdown: float
-    #: The same from each boot's median run. None where every boot has a single run.
-    typical_slowdown: float | None
     #: 95%, for this row alone. None when the data cannot give one; a warning says why.
     interval: Interval | None
     verdict: Verdict

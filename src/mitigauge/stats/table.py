@@ -56,7 +56,6 @@ class Row:
     short_runs: list[tuple[Cell, ShortRuns]]
     units_differ: bool
     slowdown: float
-    typical_slowdown: float | None
     moved_median: float | None
     moved_mean: float | None
     control_slowdown: float | None
@@ -92,13 +91,10 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
         units_differ &= np.array([not match.cell.work for match in matches])
         unsound = np.array(list(map(bool, short))) | (units_differ & (estimates.effect < 0))
         estimates = _without_interval(estimates, unsound)
-        typical, each = shifts(pairing.boots, estimates.repeated), counts["nodes_b"]
+        typical, each = shifts(pairing.boots, boots, estimates.repeated), counts["nodes_b"]
         verdicts = decide(estimates, typical, is_copy, counts["boots_b"] / each, tolerance, level)
     columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy}
     columns |= {"days_apart": apart.days, "units_differ": units_differ}
-    columns["typical_slowdown"] = np.expm1(
-        estimates.effect + (typical[0].size if typical else np.nan)
-    )
     columns["shared_boot"] = _shared_boots(pairing.boots, size)
     table = table.sort("comparison").drop("comparison")
     table = table.hstack(pl.DataFrame(columns, nan_to_null=True))

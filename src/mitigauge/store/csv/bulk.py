@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from mitigauge.store.csv import header as layout
 from mitigauge.store.csv.values import BadCell, plain_numbers, tidy, typed
@@ -53,15 +54,19 @@ def _count_plain_lines(file: BinaryIO) -> int | None:
     while block := file.read(limit) + file.readline(limit + 1):
         # NumPy is several times as quick at this as the methods of bytes.
         data = np.frombuffer(block, np.uint8)
-        quotes = np.flatnonzero(data == ord('"'))
         if (
-            any((data.take(quotes + step, mode="clip") == ord(" ")).any() for step in (-1, 1))
+            (b'"' in block and _has_padded_quote(data))
             or (b"\r" in block and block.count(b"\r") != block.count(b"\r\n"))
             or len(block[block.rfind(b"\n", 0, -1) + 1 :].rstrip(b"\n")) > limit
         ):
             return None
         count += int(np.count_nonzero(data == ord("\n"))) + (not block.endswith(b"\n"))
     return count
+
+
+def _has_padded_quote(data: NDArray[np.uint8]) -> bool:
+    quotes, spaces = data == ord('"'), data == ord(" ")
+    return bool((quotes[1:] & spaces[:-1]).any() or (quotes[:-1] & spaces[1:]).any())
 
 
 def _cells(file: BinaryIO, header: layout.Header, titles: int) -> pl.DataFrame:
