@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import IO, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from mitigauge.cost.node_types import NodeTypes
@@ -135,7 +136,7 @@ def _job_name(jobs: pl.DataFrame) -> pl.Expr:
 
 
 def _require_distinct(rows: Rows, jobs: pl.DataFrame) -> None:
-    if twice := jobs.height - jobs["print"].n_unique():
+    if twice := np.count_nonzero(np.diff(np.sort(jobs["print"].to_numpy())) == 0):
         again = jobs.sort("line").filter(~pl.col("print").is_first_distinct())
         raise rows.refusal(
             again["line"][0],

@@ -26,13 +26,12 @@ def heading(rows: Rows, name: str) -> str | None:
 def jobs_of(rows: Rows, table: pl.DataFrame) -> pl.DataFrame:
     """Adds id, user, seconds, nodes, cpus, and for a job that finished within it, its limit.
 
-    Steps are part of their jobs. Array tasks, the parts of a heterogeneous job, and each run of a
-    requeued job used nodes of their own.
+    Array tasks, the parts of a heterogeneous job, and each run of a requeued job used nodes of
+    their own.
     """
     name = {each: heading(rows, each) or "" for each in NEEDED | OPTIONAL}
-    is_step = pl.col(name["JobID"]).str.contains(".", literal=True)
     no_start = pl.col("Start").is_in([*_NEVER, "Start", "START", "start"])
-    table = table.filter(~(is_step | no_start | (pl.col("NodeList") == "None assigned")))
+    table = table.filter(~(no_start | (pl.col("NodeList") == "None assigned")))
     jobs = table.with_columns(
         id=name["JobID"],
         user=name["User"] or pl.lit(""),

@@ -1,4 +1,4 @@
-"""Cuts sacct's text into tables of strings, a block at a time, and drops no row.
+"""Cuts sacct's text into tables of strings, a block at a time, and drops only steps.
 
 A job's name can hold the delimiter or a line feed. Lines with the wrong number of cells are put
 together again here, so that polars can read all the others at its own speed.
@@ -21,7 +21,8 @@ from mitigauge.cost.sacct.header import Header, find_header
 from mitigauge.errors import InputError
 from mitigauge.text import decode
 
-BLOCK_BYTES = 8 << 20
+#: Each block costs some time of its own. From 32 MiB, the C library maps every buffer anew.
+BLOCK_BYTES = 28 << 20
 _MOST_ROW_BYTES = 1 << 20
 _MOST_ROW_LINES = 1000
 #: Each holds a block and its tables in memory.
@@ -87,9 +88,10 @@ class _Lines:
     def __init__(self, rows: Rows, text: bytes, first: int, is_last: bool) -> None:
         self.rows, self.header, self.text, self.first = rows, rows.header, text, first
         letters = np.frombuffer(text, np.uint8)
-        self.starts = np.append(0, np.flatnonzero(letters == ord("\n")) + 1)
+        is_found = letters == ord("\n")
+        self.starts = np.append(0, np.flatnonzero(is_found) + 1)
         self.count = len(self.starts) - 1
-        is_bar = (letters == ord(self.header.delimiter)).view(np.uint8)
+        is_bar = np.equal(letters, ord(self.header.delimiter), out=is_found).view(np.uint8)
         longest = np.diff(self.starts).max(initial=0)
         # Adding bytes to bytes is several times as fast, and cannot overflow in short lines.
         kind = np.uint8 if longest < 255 else np.uint32
@@ -131,8 +133,12 @@ class _Lines:
             encoding="utf8" if text.isascii() else "utf8-lossy",
             raise_if_empty=False,
         ).select(f"column_{place + 1}" for place in wanted)
-        table = pl.concat([table, pl.DataFrame(mended, table.schema, orient="row")], rechunk=True)
+        table = pl.concat([table, pl.DataFrame(mended, table.schema, orient="row")], rechunk=False)
         numbers = np.append(np.flatnonzero(plain), np.array(starts, int)) + self.first
+        # Steps are part of their jobs, and most of a file's rows, so they go first.
+        ids = table[f"column_{places.get('JobID', places.get('JobIDRaw', 0)) + 1}"]
+        is_job = ~ids.str.contains(".", literal=True).fill_null(False)
+        table, numbers = table.filter(is_job).rechunk(), numbers[is_job.to_numpy()]
         named = {name: pl.col(f"column_{place + 1}") for name, place in places.items()}
         return table.select(
             line=numbers, **{name: each.fill_null("") for name, each in named.items()}

@@ -1,5 +1,6 @@
 """Reads one plain table of UTF-8 with polars, in memory that follows its runs, not its bytes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +14,8 @@ from mitigauge.store.csv.values import BadCell, plain_numbers, tidy, typed
 
 #: These differ from row to row. Every other column repeats a few spellings.
 _TIMES = ("seconds", "user_seconds", "system_seconds", "value")
+#: Small enough to stay in the CPU's cache.
+_BLOCK_BYTES = 2**18
 
 
 def plain_table(file: BinaryIO, path: Path) -> pl.DataFrame | None:
@@ -39,8 +42,10 @@ def plain_table(file: BinaryIO, path: Path) -> pl.DataFrame | None:
         given = [cells.drop_in_place(name) for name in layout.FIGURE if name in header.positions]
         filled = [each.cast(pl.String) for each in given if each.null_count() < height]
         figures = typed(tidy(pl.DataFrame(filled or given[0].cast(pl.String))), header.separator)
-        others = (name for name in header.positions if name not in layout.FIGURE)
-        columns = (_column(cells.drop_in_place(name), header) for name in others)
+        others = [name for name in header.positions if name not in layout.FIGURE]
+        with ThreadPoolExecutor(2) as pool:
+            given = [cells.drop_in_place(name) for name in others]
+            columns = list(pool.map(lambda _: _column(given.pop(), header), others))
         return pl.select(pl.int_range(height).alias("row"), *figures, *chain(*columns))
     except (pl.exceptions.PolarsError, BadCell):
         # A bad cell may be another header or a note. If not, reading by line finds its place.
@@ -51,7 +56,7 @@ def _count_plain_lines(file: BinaryIO) -> int | None:
     """None if a line is too long, or if polars would misread a padded quote or a lone CR."""
     file.seek(0)
     count, limit = 0, layout.MAX_LINE_BYTES
-    while block := file.read(limit) + file.readline(limit + 1):
+    while block := file.read(_BLOCK_BYTES) + file.readline(limit + 1):
         # NumPy is several times as quick at this as the methods of bytes.
         data = np.frombuffer(block, np.uint8)
         if (
