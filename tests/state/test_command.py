@@ -55,6 +55,15 @@ def test_a_weakened_boot_does_not_pass_for_production(state, nodes):
     assert state(nodes["pti_retpoline"].grep(), "--expect", "as_booted")[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("feature", "code"), [("mg_without_mds_a", 1), ("mg_thp_b", 1), ("mg_production_a", 0)]
+)
+def test_another_configurations_boot_does_not_pass_for_production(state, nodes, feature, code):
+    saved = json.dumps(nodes["default"].state(cmdline=f"root=/dev/sda1 mitigauge={feature}"))
+    found, _, said = state(saved, "--expect", "production")
+    assert (found, "mitigauge restore" in said) == (code, bool(code))
+
+
 def test_neither_a_locked_line_nor_a_part_of_the_lines_passes_for_production(state, nodes):
     locked = {"meltdown": "Not affected", "gather_data_sampling": "Mitigation: Microcode (locked)"}
     assert state(nodes["baseline"].but(locked).grep(), "--expect", "production")[0] == 1

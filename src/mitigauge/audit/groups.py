@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from mitigauge.audit.saved import Fleet
-from mitigauge.node.arguments import labels
 from mitigauge.node.schema import State
 from mitigauge.node.state.lines import lasting
 from mitigauge.settings.configurations import Configuration
-from mitigauge.settings.expected import verified
+from mitigauge.settings.expected import in_test_boot, verified
 from mitigauge.settings.values import fold_nodes
 
 FORMAT = 1
@@ -101,7 +100,7 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
         found = list(_own_faults(state, expect))
         if allowed:
             expected = verified(state | {"hostname": None}, allowed)
-            found += expected.faults
+            found += [fault for fault in expected.faults if fault not in found]
             notes |= dict.fromkeys(expected.notes)
         kind = _Kind(model_of(state), tuple(facts_of(state).items()), not found)
         members.setdefault(kind, []).extend(nodes)
@@ -127,8 +126,8 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
 
 
 def _own_faults(state: State, expect: str | None) -> Iterator[str]:
-    if expect in (None, "production") and (found := labels(state["cmdline"])):
-        yield f"It is in a test boot ({found[0]}). If no campaign has it, run: mitigauge restore"
+    if expect in (None, "production"):
+        yield from in_test_boot(state)
     if len(state["microcodes"]) > 1:
         yield f"The CPUs of one node have different microcode: {', '.join(state['microcodes'])}."
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mitigauge.node.arguments import LABEL, labels
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify, verify_production
 from mitigauge.settings.configurations import Configuration, resolve
@@ -22,6 +23,13 @@ def candidates(name: str, site_name: str | None) -> list[Configuration]:
     return resolve(load_site(site_name) if site_name else None, [name])
 
 
+def in_test_boot(state: State, allowed: Sequence[str] = ()) -> list[str]:
+    """The fault of a node whose command line has a label, other than these features'."""
+    found = [word for word in labels(state["cmdline"]) if word.removeprefix(LABEL) not in allowed]
+    hint = "If no campaign has it, run: mitigauge restore"
+    return [f"It is in a test boot ({word}). {hint}" for word in found[:1]]
+
+
 def verified(state: State, allowed: Sequence[Configuration]) -> Expected:
     (faults, notes), chosen = min(
         ((verify(state, candidate.expectation), candidate) for candidate in allowed),
@@ -34,4 +42,6 @@ def verified(state: State, allowed: Sequence[Configuration]) -> Expected:
         faults, notes = (
             a + b for a, b in zip((faults, notes), verify_production(state), strict=True)
         )
+    if chosen.name == "production":
+        faults = [*faults, *in_test_boot(state, chosen.features)]
     return Expected(chosen.label, not faults, faults, notes)
