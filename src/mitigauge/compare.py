@@ -8,7 +8,7 @@ from mitigauge.errors import InputError
 from mitigauge.stats.baseline import UnknownBaseline
 from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Caveat, Kind, Remedy, Result, Verdict
-from mitigauge.store.failures import Gap, exported_gaps, untried
+from mitigauge.store.failures import Gap, exported_gaps, is_unproved, untried
 from mitigauge.store.study import Study
 
 _COMMANDS = {
@@ -38,7 +38,7 @@ def compare_study(
 ) -> Result:
     """Nothing is ok while a planned benchmark has not been tried."""
     result = compare_runs(study.runs, baseline, tolerance)
-    if study.imported:
+    if is_unproved(study):
         result = replace(result, warnings=(_NOT_PROVED, *result.warnings))
     timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
     lacking: dict[str, list[str]] = {}

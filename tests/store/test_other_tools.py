@@ -69,6 +69,13 @@ def test_a_file_of_hyperfine_is_one_boot_in_an_unproved_state(hyperfine, mitigau
     assert compare_study(load(sources)).comparisons[0].boots == 2
 
 
+def test_the_state_is_still_unproved_in_an_export(hyperfine, mitigauge, tmp_path):
+    sources = [f"{side}={hyperfine(side, 'sleep 0.01')}" for side in "ab"]
+    (tmp_path / "runs.csv").write_text(mitigauge("export", *sources).stdout)
+    found = json.loads(mitigauge("compare", "--json", tmp_path / "runs.csv").stdout)
+    assert [warning["kind"] for warning in found["warnings"]] == ["state_not_proved"]
+
+
 def test_runs_that_failed_under_hyperfine_do_not_count(hyperfine):
     study = load([hyperfine("before.json", "true", "false")])
     assert study.runs.select("configuration", "benchmark").unique().rows() == [("before", "true")]

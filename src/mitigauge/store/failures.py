@@ -11,6 +11,8 @@ from mitigauge.store.study import Study, distinct
 #: A kernel, a configuration and a benchmark.
 Cell = tuple[str, str, str]
 _JOB = ("campaign", "kernel", "configuration", "round", "check", "group")
+#: Stands among an export's gaps, but does not keep it from passing.
+_UNPROVED = "unproved"
 
 
 class Gap(StrEnum):
@@ -22,9 +24,18 @@ class Gap(StrEnum):
     UNTRIED = "untried"
 
 
+def _exported_words(study: Study) -> list[str]:
+    return " ".join(distinct(study.runs, "campaign_gaps")).lower().split()
+
+
 def exported_gaps(study: Study) -> set[Gap]:
-    words = " ".join(distinct(study.runs, "campaign_gaps")).lower().split()
+    words = _exported_words(study)
     return {gap for gap in Gap if gap in words}
+
+
+def is_unproved(study: Study) -> bool:
+    """Whether some runs are another tool's, read from its own file or from an export of that."""
+    return study.imported or _UNPROVED in _exported_words(study)
 
 
 def with_gaps(study: Study) -> pl.DataFrame:
@@ -37,8 +48,9 @@ def with_gaps(study: Study) -> pl.DataFrame:
         Gap.UNTRIED: bool(study.lost or lacking),
     }
     earlier = exported_gaps(study)
-    words = " ".join(gap for gap in Gap if found[gap] or gap in earlier)
-    return study.runs.with_columns(campaign_gaps=pl.lit(words))
+    words = [gap.value for gap in Gap if found[gap] or gap in earlier]
+    words += [_UNPROVED] * is_unproved(study)
+    return study.runs.with_columns(campaign_gaps=pl.lit(" ".join(words)))
 
 
 def failures(records: Sequence[Record]) -> list[str]:
