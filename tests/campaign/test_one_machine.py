@@ -92,6 +92,19 @@ def test_a_stopped_campaign_is_finished_and_nothing_is_measured_twice(mitigauge,
         os.kill(int((tmp_path / "waiting").read_text()), 0)
 
 
+@pytest.mark.parametrize("word", ["done", "broken"])
+def test_the_preflight_keeps_its_folder_only_if_it_names_a_file_there(mitigauge, tmp_path, word):
+    site = tmp_path / "site.toml"
+    site.write_text(f'[application.mine]\ncommand = ["echo", "{word}"]\nsuccess = "done"\n')
+    done = mitigauge("site", "check", site, "--benchmark", "mine", "--json", cwd=tmp_path)
+    kept = [path for path in tmp_path.glob(".mitigauge-*/**/failed/**/*") if path.is_file()]
+    if word == "done":
+        assert (done.returncode, list(tmp_path.iterdir())) == (0, [site])
+    else:
+        (output,) = (path for path in kept if "broken" in path.read_text())
+        assert (done.returncode, str(output.parent) in done.stdout) == (2, True)
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(mitigauge, tmp_path):
     done = mitigauge("run", "--site", "txgreen", "--boots", "2", "--dry-run", cwd=tmp_path)
     assert done.returncode == 0

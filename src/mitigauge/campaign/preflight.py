@@ -20,7 +20,7 @@ from mitigauge.cluster.states import Readings, read_states
 from mitigauge.cluster.watch import Observer
 from mitigauge.cluster.workspace import passing_workspace
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.node.schema import State, Values
+from mitigauge.node.schema import Inspection, State
 from mitigauge.plan import admission
 from mitigauge.plan.architectures import note_architectures
 from mitigauge.plan.estimate import job_seconds
@@ -69,12 +69,13 @@ def preflight(
                 widest = max([2, *(check.nodes for check in campaign.checks)])
                 some = dict(list(seen.states.items())[:widest])
                 found += _trial(catalogue, campaign, site, some, space.path, observer)
+                space.is_kept = any(str(space.path) in each.hint for each in found)
     except MitigaugeError as error:
         found.append(Finding("error", f"No job could be tried: {error}", "Fix the rest first."))
     return found
 
 
-def _inspection(site: Site) -> Values:
+def _inspection(site: Site) -> Inspection:
     folders = site.paths.model_dump(include={"local_scratch", "lustre_scratch"}, exclude_none=True)
     is_needed = (site.reboots or not site.slurm.dedicated) and not site.is_remote
     command = [f"{site.boot.directory}/inspect", bundle_digest(site)] if is_needed else []

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.remote.loop import RemoteRestoreLoop
@@ -29,14 +28,16 @@ from mitigauge.slurm.drains import Drain
 
 
 def make_order(
-    space: Workspace, job_names: list[str], touched: Collection[str], references: Mapping[str, Any]
+    space: Workspace,
+    job_names: list[str],
+    touched: Collection[str],
+    references: Mapping[str, State],
 ) -> Order:
     site = space.site
-    expectations: dict[str, Any] = {n: of_production(state) for n, state in references.items()}
     return Order(
         job_names=job_names,
         touched=list(touched),
-        expectations=expectations,
+        expectations={node: of_production(state) for node, state in references.items()},
         rules=mitigations.rules(),
         reboots=site.reboots,
         is_remote=site.is_remote,

@@ -12,7 +12,7 @@ from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.workspace import Workspace, answer_of
 from mitigauge.node.facts import Facts
 from mitigauge.node.restore.jobs import NFS_SECONDS
-from mitigauge.node.schema import State, Values
+from mitigauge.node.schema import Inspection, State, StateJobSpec
 from mitigauge.node.state import read_state
 from mitigauge.plan import layout
 from mitigauge.slurm.drains import is_lost
@@ -59,7 +59,7 @@ def boot_in_waves(queue: Queue, space: Workspace, nodes: Sequence[str], feature:
     if most and len(nodes) > most and not queue.site.is_remote:
         for start in range(0, len(nodes), most):
             wave = list(nodes[start : start + most])
-            script = space.script("job.states", wave, {})
+            script = space.state_script(wave, {})
             chain.append(queue.service_job(script, wave, "boot", feature, after=chain[-1:]))
     return chain
 
@@ -69,7 +69,7 @@ def read_states(
     space: Workspace,
     nodes: Sequence[str],
     feature: str | None,
-    inspect: Values | None = None,
+    inspect: Inspection | None = None,
     look_for: Sequence[str] = (),
 ) -> Readings:
     if queue.site.is_local:
@@ -86,7 +86,7 @@ def read_states(
             )
         )
     groups = layout.groups(nodes, queue.site.slurm.nodes_per_job)
-    spec = {"inspect": inspect, "look_for": list(look_for)}
+    spec = StateJobSpec(inspect=inspect, look_for=list(look_for))
     failed = _ask(found, queue, space, groups, feature, spec)
     # One bad node fails its whole group; asked alone, the others answer.
     singly = [[node] for group in failed if len(group) > 1 for node in group]
@@ -101,9 +101,9 @@ def _ask(
     space: Workspace,
     groups: list[list[str]],
     feature: str | None,
-    spec: Values,
+    spec: StateJobSpec,
 ) -> list[list[str]]:
-    scripts = [space.script("job.states", group, spec) for group in groups]
+    scripts = [space.state_script(group, spec) for group in groups]
     jobs = [
         queue.service_job(script, group, "reading the state", feature)
         for script, group in zip(scripts, groups, strict=True)

@@ -10,12 +10,12 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import mitigauge
 from mitigauge.cluster.queue import Queue
 from mitigauge.node.files import write_json
 from mitigauge.node.restore.order import DUE, FOLDER
+from mitigauge.node.schema import Allocation, StateJobSpec
 from mitigauge.settings.site import Site
 
 _PACKAGE = Path(mitigauge.__file__).parent
@@ -46,6 +46,8 @@ class Workspace:
         python = sys.executable if site.is_local else site.paths.python
         #: Starts mitigauge's code on a node.
         self.python = [python, "-E", "-S", str(self._code)]
+        #: Set when a message names a file in a passing workspace, which must then stay.
+        self.is_kept = False
 
     def install(self) -> None:
         """Compute nodes have none of the login node's packages."""
@@ -56,19 +58,23 @@ class Workspace:
                 shutil.copyfile(_PACKAGE / name, self._code / "mitigauge" / name)
             shutil.copyfile(_PACKAGE / "node" / "entry.py", self._code / "__main__.py")
 
-    def command(self, kind: str, file: Path, nodes: list[str], spec: dict[str, Any]) -> list[str]:
+    def command(self, kind: str, file: Path, nodes: list[str], spec: Allocation) -> list[str]:
         """Writes a job's instructions, and gives the command that carries them out."""
-        site = self.site
-        place = {"nodes": nodes, "local": site.is_local, "slurm_bin": site.slurm.bin}
-        write_json(str(file), spec | place | {"restore": str(self.path / FOLDER / DUE)})
+        place = Allocation(
+            nodes=nodes,
+            local=self.site.is_local,
+            slurm_bin=self.site.slurm.bin,
+            restore=str(self.path / FOLDER / DUE),
+        )
+        write_json(str(file), spec | place)
         return [*self.python, kind, str(file)]
 
-    def script(self, kind: str, nodes: list[str], spec: dict[str, Any]) -> Path:
-        """A job script. What the job finds goes beside it, to `answer_of`."""
-        script = self.path / "service-jobs" / f"{kind}-{secrets.token_hex(4)}.sh"
+    def state_script(self, nodes: list[str], spec: StateJobSpec) -> Path:
+        """The script of a job that reads states. What it finds goes beside it, to `answer_of`."""
+        script = self.path / "service-jobs" / f"job.states-{secrets.token_hex(4)}.sh"
         script.parent.mkdir(exist_ok=True)
         spec = spec | {"answer": str(answer_of(script))}
-        command = self.command(kind, script.with_suffix(".json"), nodes, spec)
+        command = self.command("job.states", script.with_suffix(".json"), nodes, spec)
         script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         return script
 
@@ -85,4 +91,5 @@ def passing_workspace(site: Site) -> Iterator[tuple[Queue, Workspace]]:
     space.path.mkdir(parents=True)
     space.install()
     yield Queue(site, name), space
-    shutil.rmtree(space.path, ignore_errors=True)
+    if not space.is_kept:
+        shutil.rmtree(space.path, ignore_errors=True)

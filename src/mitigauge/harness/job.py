@@ -57,7 +57,7 @@ class CaseJob:
             Workspace(self.folder.site, self.folder.work),
             self.stage / "mitigauge-job.json",
         )
-        return space.command("job.measuring", file, step.nodes, dict(self._spec))
+        return space.command("job.measuring", file, step.nodes, self._spec)
 
     def record(self) -> Record:
         """The job's own word, never Slurm's: it calls a job complete on a wrongly booted node."""

@@ -5,11 +5,13 @@ import os
 import subprocess
 from typing import Any, Dict, Iterator, List
 
+from mitigauge.node.schema import Inspection, Values
+
 Finding = Dict[str, str]
 _INSTALL = "Make the folder with `mitigauge site bundle`, and install it as root on every node."
 
 
-def inspect(wanted: Dict[str, Any]) -> List[Finding]:
+def inspect(wanted: Inspection) -> List[Finding]:
     return [*_folders(wanted["folders"]), *_bundle(wanted["bundle"], wanted["description"])]
 
 
@@ -23,8 +25,7 @@ def _folders(folders: Dict[str, str]) -> Iterator[Finding]:
             }
 
 
-def _bundle(command: List[str], wanted: Dict[str, Any]) -> List[Finding]:
-    """`command` is the bundle's `inspect` and the digest that it should have."""
+def _bundle(command: List[str], wanted: Values) -> List[Finding]:
     if not command:
         return []
     folder = os.path.dirname(command[0])
@@ -40,7 +41,7 @@ def _bundle(command: List[str], wanted: Dict[str, Any]) -> List[Finding]:
     return findings + lacking
 
 
-def _first_release(folder: str, wanted: Dict[str, Any]) -> List[Finding]:
+def _first_release(folder: str, wanted: Values) -> List[Finding]:
     """What such a bundle lacks; nothing if it is stale anyway. Its digest cannot tell."""
     with open(f"{folder}/boots.json", encoding="utf-8-sig") as file:
         installed = json.load(file)
@@ -54,7 +55,7 @@ def _first_release(folder: str, wanted: Dict[str, Any]) -> List[Finding]:
     return [{"level": "warning", "found": found, "cure": _INSTALL}]
 
 
-def _what_it_boots(description: Dict[str, Any]) -> List[Any]:
+def _what_it_boots(description: Values) -> List[Any]:
     keys = ("image", "initrd", "microcode_image", "weakened")
     boots = {
         feature: [sorted(boot["arguments"]), *(boot[key] for key in keys)]

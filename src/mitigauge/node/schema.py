@@ -225,6 +225,28 @@ class Allocation(TypedDict, total=False):
     slurm_bin: Optional[str]
     #: Starts a worker.
     command: List[str]
+    #: The file whose time says when the restore job is due.
+    restore: str
+
+
+class Inspection(TypedDict):
+    """What the preflight wants to know of a node."""
+
+    #: By their keys in the site file's [paths].
+    folders: Dict[str, str]
+    #: The bundle's `inspect` and the digest that it should have; empty where none is needed.
+    bundle: List[str]
+    #: What the bundle's boots.json should hold.
+    description: Values
+
+
+class StateJobSpec(Allocation, total=False):
+    """All that a job is told which only reads the nodes."""
+
+    #: The file to write.
+    answer: str
+    inspect: Optional[Inspection]
+    look_for: List[str]
 
 
 class JobSpec(Allocation):

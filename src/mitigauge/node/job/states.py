@@ -1,17 +1,8 @@
 """A job that only looks: each node's state and, when asked, what the preflight wants to know."""
 
-from typing import List, Optional
-
 from mitigauge.node.files import write_json
 from mitigauge.node.job.coordinator import assemble
-from mitigauge.node.schema import Allocation, Values
-
-
-class StateJobSpec(Allocation, total=False):
-    #: The file to write.
-    answer: str
-    inspect: Optional[Values]
-    look_for: List[str]
+from mitigauge.node.schema import StateJobSpec
 
 
 def run(spec: StateJobSpec) -> int:
