@@ -177,11 +177,12 @@ class Campaign:
         return self.lab.mitigauge("run", "--resume", self.path, *options)
 
     @contextmanager
-    def running(self, *options, user=None, site="lab", resume=False):
+    def running(self, *options, user=None, site="lab", resume=False, cwd=TOP):
         """`mitigauge run` in the background. `said()` is its progress so far."""
         where = ["--resume", self.path] if resume else ["--site", site, "--output", self.path]
         become = [COMMAND, "lab", "run", "--user", user, "--"] if user else []
-        with self._started([*become, COMMAND, "run", *where, *options], self.lab.environment) as it:
+        command = [*become, COMMAND, "run", *where, *options]
+        with self._started(command, self.lab.environment, cwd) as it:
             yield it
 
     def running_reframe(self, **variables):
@@ -189,9 +190,9 @@ class Campaign:
         return self._started(BARE, self._environment(variables))
 
     @contextmanager
-    def _started(self, command, environment):
+    def _started(self, command, environment, cwd=TOP):
         """In a process group of its own, as a shell would start it."""
-        how = {"env": environment, "cwd": TOP, "process_group": 0, "stdin": subprocess.DEVNULL}
+        how = {"env": environment, "cwd": cwd, "process_group": 0, "stdin": subprocess.DEVNULL}
         with (
             self.path.with_suffix(".log").open("w") as log,
             subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **how) as process,

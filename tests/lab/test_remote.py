@@ -77,7 +77,8 @@ def test_the_bare_command_repeats_the_paper_with_few_reboots_at_once(start):
 @pytest.mark.slow
 def test_a_request_lasts_for_one_boot_and_the_watchdog_restores_after_kill_9(start):
     lab, campaign = start()
-    with campaign.running(*PTI) as process:
+    # The watchdog inherits this folder, in which not even root can write.
+    with campaign.running(*PTI, cwd="/proc") as process:
         campaign.wait_for(process, ": sleeper under pti")
         os.killpg(process.pid, signal.SIGKILL)
     lab.slurm("scancel", "--user=root")

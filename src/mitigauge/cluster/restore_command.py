@@ -31,7 +31,7 @@ def restore(
     folder = Folder(campaign, site, read_plan(campaign)) if campaign else None
     references = (folder.production_states("after") or folder.production_states()) if folder else {}
     command = restoring.finishing_command(site_file, campaign)
-    with passing_workspace(site) as (queue, space):
+    with passing_workspace(site, campaign) as (queue, space):
         slurm = queue.slurm
         try:
             jobs = queue.retry(lambda: jobs_on(slurm, nodes))

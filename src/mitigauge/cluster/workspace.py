@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import secrets
 import shlex
 import shutil
@@ -83,13 +82,29 @@ def answer_of(script: Path) -> Path:
     return script.with_suffix(".answer")
 
 
+def _installed(site: Site, path: Path) -> Workspace:
+    space = Workspace(site, path.absolute())
+    try:
+        space.path.mkdir(parents=True)
+        space.install()
+    except OSError:
+        shutil.rmtree(space.path, ignore_errors=True)
+        raise
+    return space
+
+
 @contextlib.contextmanager
-def passing_workspace(site: Site) -> Iterator[tuple[Queue, Workspace]]:
-    """For jobs that belong to no campaign. It is kept if they outlive this process."""
-    name = f"mitigauge-{secrets.token_hex(4)}"
-    space = Workspace(site, Path(site.paths.work or os.getcwd(), f".{name}"))
-    space.path.mkdir(parents=True)
-    space.install()
+def passing_workspace(
+    site: Site, campaign: Path | None = None
+) -> Iterator[tuple[Queue, Workspace]]:
+    """For jobs that belong to no campaign. It is kept if they outlive this process.
+
+    Nodes are known to reach a campaign's folder, but it may be full or another user's."""
+    name, space = f"mitigauge-{secrets.token_hex(4)}", None
+    if campaign and not site.paths.work:
+        with contextlib.suppress(OSError):
+            space = _installed(site, campaign / f".{name}")
+    space = space or _installed(site, Path(site.paths.work or "", f".{name}"))
     yield Queue(site, name), space
     if not space.is_kept:
         shutil.rmtree(space.path, ignore_errors=True)
