@@ -163,6 +163,9 @@ def test_a_fleet_that_is_alike_can_still_lack_the_update(mitigauge, tmp_path):
     assert done.returncode == 1 and "0x3d" in done.stdout and "With faults: 2." in done.stdout
     done = mitigauge("audit", *options, input=text.replace("0x3c", "0x3d"))
     assert done.returncode == 0, done.stdout
+    tried = printed({"proc/cmdline": "ro mitigauge=mg_production_microcode_a"})
+    done = mitigauge("audit", *options, input=prefixed(n1=tried).replace("0x3c", "0x3d"))
+    assert done.returncode == 1 and "in a test boot" in done.stdout
 
 
 @pytest.mark.parametrize("text", ["", printed(), "a: b\n"])

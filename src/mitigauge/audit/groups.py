@@ -97,7 +97,7 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
     notes: dict[str, None] = {}
     for nodes in alike.values():
         state = fleet.states[nodes[0]]
-        found = list(_own_faults(state, expect))
+        found = list(_own_faults(state, allowed))
         if allowed:
             expected = verified(state | {"hostname": None}, allowed)
             found += [fault for fault in expected.faults if fault not in found]
@@ -125,8 +125,9 @@ def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) ->
     return Audit(groups, fold_nodes(fleet.unread), _reasons(fleet), expect, remarks)
 
 
-def _own_faults(state: State, expect: str | None) -> Iterator[str]:
-    if expect in (None, "production"):
+def _own_faults(state: State, allowed: Sequence[Configuration]) -> Iterator[str]:
+    # A test boot can look like the finished roll-out, and loses the update at its next reset.
+    if not any(each.weakened for each in allowed):
         yield from in_test_boot(state)
     if len(state["microcodes"]) > 1:
         yield f"The CPUs of one node have different microcode: {', '.join(state['microcodes'])}."
