@@ -78,7 +78,9 @@ def test_a_bare_cluster_gets_only_benchmarks_that_it_can_run(monkeypatch):
     assert benchmarks.choose(seen(RAPIDS, "0x1"), True)[0] == ["dd_local", "dd_lustre", "mnist"]
 
 
-def test_nothing_is_compiled_for_nodes_of_another_architecture():
+def test_nodes_of_another_architecture_need_their_own_compiler():
     nodes = seen(RAPIDS, "0x1")
     nodes.states["n1"]["architecture"] = "riscv64"
     assert benchmarks.choose(nodes, paper=False)[0] == ["dd_local"]
+    nodes.facts["n1"]["has"] = list(benchmarks.PROGRAMS)
+    assert "syscall" in benchmarks.choose(nodes, paper=False)[0]
