@@ -23,12 +23,14 @@ def require_boots(site: Site, site_file: str | None) -> None:
             "This lab cannot boot with single mitigations off. "
             "Run: mitigauge lab down; mitigauge lab up --attribute"
         )
-    raise InputError(
-        f"Site {site.name} cannot boot with single mitigations off yet.\n"
-        "  Add attribute = true under [boot] in the site file.\n"
-        "  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
+    bundle = (
+        "\n  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
         "  Put the new lines of `mitigauge site slurm-config` in helpers.conf, and restart "
         "slurmctld and slurmd."
+    )
+    raise InputError(
+        f"Site {site.name} cannot boot with single mitigations off yet.\n"
+        "  Add attribute = true under [boot] in the site file." + ("" if site.is_remote else bundle)
     )
 
 

@@ -29,7 +29,8 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="B",
-        help="a benchmark, check, suite or prefix, or all; repeatable (default: the paper's six)",
+        help="a benchmark, check, suite or prefix, or all; repeatable "
+        "(default: the site's, else the paper's six)",
     )
     add(
         "--configuration",
