@@ -138,7 +138,10 @@ class Scenario:
 
     def _is_live(self):
         """Whether there is still something for a fault to disturb."""
-        return bool(self._in_test_boot() or self._jobs("configuring"))
+        if self._in_test_boot() or self._jobs("configuring"):
+            return True
+        # On a fast machine, the reboot is over before the drill sees that it began.
+        return self._has_reason("into production")
 
     def _has_reason(self, text):
         return text in self.lab.run_slurm("sinfo", "-o", "%E").stdout
