@@ -85,6 +85,17 @@ def test_the_restore_job_of_a_user_without_rights_needs_no_last_resort(start):
     assert lab.is_back()
 
 
+def test_a_job_whose_step_never_starts_does_not_hold_up_the_restore_job(start):
+    lab, campaign = start(slurm_conf="TaskProlog=$LAB/etc/task")
+    is_stuck = '[ "$(/bin/hostname)" = n2 ] && /bin/grep -q pti=off /proc/cmdline'
+    script(lab.folder / "etc/task", f"{is_stuck} && exec /bin/sleep 3000; exit 0")
+    with campaign.running(*BASELINE) as process:
+        campaign.wait_for(process, RUNNING)
+        os.killpg(process.pid, signal.SIGKILL)
+    lab.wait_until(lambda: lab.slurm("squeue", "-h") == "", 240)
+    assert lab.is_back()
+
+
 def test_max_submit_jobs_slows_a_campaign_and_drains_no_node(start):
     limits = "AccountingStorageEnforce=limits"
     two_jobs = {"settings": "[slurm]\nnodes_per_job = 2", "slurm_conf": limits}

@@ -13,6 +13,7 @@ from mitigauge.boot.remote.ssh import Ssh
 from mitigauge.cluster.queue import Queue
 from mitigauge.cluster.remote.reboots import Reboot
 from mitigauge.settings.site import load_site
+from mitigauge.slurm import reboot as commands
 
 pytestmark = pytest.mark.lab
 
@@ -117,6 +118,21 @@ def test_slurm_reboots_a_node_whose_test_boot_broke_ssh(start):
     reboot = Reboot(Queue(site, "mitigauge-test"), Ssh(broken, {}), boots_of(site)["mg_normal"])
     assert reboot.run(["n1"], {}) == {}
     assert len(labels(lab)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("left", "boots"), [(commands.RESUME, 1), (commands.DRAIN_UNVERIFIED, 2)], ids=["up", "drained"]
+)
+def test_a_reboot_that_someone_cancelled_is_not_waited_for(start, monkeypatch, left, boots):
+    lab, _ = start("--nodes", 1, by="RebootProgram")
+    site, lost, order = load_site(lab.site), [left], commands.under_drain
+    monkeypatch.setattr(commands, "under_drain", lambda drain: lost.pop() if lost else order(drain))
+    broken = site.model_copy(update={"boot": site.boot.model_copy(update={"ssh": ("true",)})})
+    reboot = Reboot(Queue(site, "mitigauge-test"), Ssh(broken, {}), boots_of(site)["mg_normal"])
+    assert reboot.run(["n1"], {}) == {}
+    assert (lost, len(labels(lab))) == ([], boots)
+    lab.wait_until(lab.is_back, 30)
     lab.wait_until(lab.is_back, 30)
 
 

@@ -80,8 +80,15 @@ class Reboot:
         for name, node in self._look(list(self._begun)).items():
             it = self._begun[name]
             is_up = not (node.is_booting or node.is_rebooting)
+            # A RESUME, as by a second `mitigauge restore`, cancels a reboot that Slurm has queued.
+            is_cancelled = self._by_slurm and node.has_registered and is_up
             if it.ordered and node.boot_time >= it.ordered and is_up:
                 back.append(name)
+            elif it.ordered and is_cancelled and not node.is_out_of_service:
+                # The job that reads its state will tell which boot it is in.
+                back.append(name)
+            elif it.ordered and is_cancelled and self._boot.normal and now <= it.deadline:
+                it.ordered = None
             elif now > it.deadline:
                 late.append(name)
             elif not (it.ordered or node.is_busy or node.is_rebooting) and now > it.next_try:
