@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List
 
 from mitigauge.node.restore.order import RestoreFolder
 from mitigauge.node.schema import Allocation
+from mitigauge.node.slurm_programs import slurm_program
 
 #: For workers to clear their nodes. The job has 15 s from its own time limit to Slurm's.
 _LEAVING_SECONDS = 13
@@ -17,13 +18,6 @@ _LOOK_SECONDS = 5
 
 class WorkerLost(Exception):
     """A node stopped answering."""
-
-
-def slurm_program(spec: Allocation, name: str) -> str:
-    """From the job's PATH, else from the site's folder."""
-    folders = [*os.get_exec_path(), spec["slurm_bin"]]
-    paths = (os.path.join(folder, name) for folder in folders if folder)
-    return next((path for path in paths if os.access(path, os.X_OK)), name)
 
 
 class Coordinator:
@@ -79,7 +73,7 @@ def assemble(spec: Allocation) -> Iterator[Coordinator]:
     if count > 1:
         shape = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
         manner = ["--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=1", "--export=ALL"]
-        command = [slurm_program(spec, "srun"), *shape, *manner, *command]
+        command = [slurm_program("srun", spec["slurm_bin"]), *shape, *manner, *command]
     process = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,

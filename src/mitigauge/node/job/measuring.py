@@ -11,9 +11,10 @@ from typing import Dict, Iterator, List
 
 from mitigauge.node.files import write_json
 from mitigauge.node.job import metrics
-from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble, slurm_program
+from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble
 from mitigauge.node.job.record import give_up, new_record, unmeasured
 from mitigauge.node.schema import JobSpec, Measurement, NodeStates, Record
+from mitigauge.node.slurm_programs import slurm_program
 from mitigauge.node.state.verify import changes, verify
 
 Unit = List[str]
@@ -72,11 +73,12 @@ def _reaping(spec: JobSpec) -> Iterator[None]:
 def _cancel_same_boot(spec: JobSpec) -> None:
     """A node that fell back to production would be rebooted again for each of these jobs."""
     which = [f"--name={os.environ['SLURM_JOB_NAME']}", f"--user={os.getuid()}", "--states=PENDING"]
-    squeue = [slurm_program(spec, "squeue"), "--noheader", "--all", "--format=%i %k", *which]
+    slurm_bin = spec["slurm_bin"]
+    squeue = [slurm_program("squeue", slurm_bin), "--noheader", "--all", "--format=%i %k", *which]
     rows = subprocess.run(squeue, stdout=subprocess.PIPE).stdout.decode().splitlines()
     jobs = [row.split()[0] for row in rows if spec["same_boot"] in row]
     if jobs:
-        subprocess.call([slurm_program(spec, "scancel"), *jobs])
+        subprocess.call([slurm_program("scancel", slurm_bin), *jobs])
 
 
 def _fill(record: Record, coordinator: Coordinator, spec: JobSpec) -> None:

@@ -5,11 +5,11 @@ import os
 import time
 from typing import List
 
-from mitigauge.node.job.coordinator import slurm_program
 from mitigauge.node.restore import production
 from mitigauge.node.restore.jobs import submit_restore_job
 from mitigauge.node.restore.loop import FAILED, Here, RestoreLoop
 from mitigauge.node.restore.order import Order, RestoreFolder
+from mitigauge.node.slurm_programs import slurm_program
 from mitigauge.node.state.live import read_state
 from mitigauge.slurm.client import Slurm
 
@@ -21,7 +21,7 @@ _MOST_ATTEMPTS = 4
 
 
 def _slurm(order: Order) -> Slurm:
-    return Slurm(os.path.dirname(slurm_program({"slurm_bin": order.slurm_bin}, "scontrol")))
+    return Slurm(os.path.dirname(slurm_program("scontrol", order.slurm_bin)))
 
 
 def main(arguments: List[str]) -> int:
