@@ -109,6 +109,7 @@ def test_a_row_cut_short_does_not_vanish_into_the_name_before_it(centre):
 
 
 NAMES = [f"{stem}{n:03}" for stem in ("c", "r1n", "r2-n") for n in range(12)] + ["big", "c1-ib"]
+NAMES += ["c", *(f"c{n:0{digits}}" for digits in (1, 2) for n in (0, 1, 8, 9, 10, 11, 99, 100))]
 
 
 @given(st.sets(st.sampled_from(NAMES), min_size=1), st.sets(st.sampled_from(NAMES), min_size=1))
@@ -118,6 +119,16 @@ def test_host_lists_are_counted_as_if_spelled_out(job, members):
     assert among.sum() == len(job & members)
     both = hostlists.merged(hostlists.ranges(pl.Series([fold_nodes(job), fold_nodes(members)])))
     assert (both["high"] - both["low"] + 1).sum() == len(job | members)
+
+
+@pytest.mark.parametrize(
+    ("job", "members", "shared"),
+    [("c[01-09]", "c[001-009]", 0), ("c[8-101]", "c[001-200]", 2), ("c[08-12]", "c[1-10]", 1)],
+)
+def test_leading_zeros_are_part_of_a_nodes_name(job, members, shared):
+    found = hostlists.ranges(pl.Series([job]))
+    assert hostlists.count_among(found, hostlists.numbers(members)).sum() == shared
+    assert hostlists.sizes(found).sum() == len(expand_nodes(job))
 
 
 @pytest.mark.parametrize("text", ["r[1-2]n[001-003]", "c0[01-11]", "c[1-2]-ib"])

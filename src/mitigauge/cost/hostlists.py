@@ -1,6 +1,7 @@
 """Counts the nodes of millions of Slurm host lists without spelling them out.
 
 A node is a number: its stem's hash above its own digits. A list is then a few ranges of numbers.
+The digits get a 1 in front, because c01 and c001 are two nodes.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ Numbers = NDArray[np.int64]
 
 _RANGE = r"[0-9]{1,7}(?:-[0-9]{1,7})?"
 _PART = rf"[A-Za-z0-9_.-]*[A-Za-z_.-](?:\[{_RANGE}(?:,{_RANGE})*\]|[0-9]{{0,7}})"
-_DIGITS = 10**7
+_DIGITS = 7
 
 
 def ranges(lists: pl.Series) -> pl.DataFrame:
@@ -26,8 +27,7 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
         frame = frame.with_columns(pl.col("text").replace(spelled))
     part, span = pl.col("text"), pl.col("span")
     number = span.str.split_exact("-", 1).struct
-    low, high = (number[n].cast(pl.Int64, strict=False) % _DIGITS for n in (0, 1))
-    base = (pl.col("stem").hash() % 2**38).cast(pl.Int64) * _DIGITS
+    ends = {"low": number[0], "high": pl.coalesce(number[1], number[0])}
     bracket = part.str.splitn("[", 2).struct
     stem = pl.when(bracket[1].is_null()).then(part.str.strip_chars_end("0123456789"))
     found = (
@@ -39,12 +39,31 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
             span=part.str.strip_prefix(pl.col("stem")).str.strip_chars("[]").str.split(",")
         )
         .explode("span", empty_as_null=False)
-        .select("list", low=base + low.fill_null(0), high=base + pl.coalesce(high, low, 0))
+        .select("list", "stem", **ends)
+        .pipe(_numbered)
         .collect()
     )
     if len(backwards := found.filter(pl.col("high") < pl.col("low"))):
         raise ValueError(lists[backwards["list"][0]])
     return found
+
+
+def _numbered(spans: pl.LazyFrame) -> pl.LazyFrame:
+    """From ends that are text. c[8-12] gives two ranges, one for each number of digits."""
+    ends = pl.col("low"), pl.col("high")
+    fewest, most = (end.str.len_bytes().clip(0, _DIGITS) for end in ends)
+    low, high = (end.cast(pl.Int64, strict=False).fill_null(0) % 10**_DIGITS for end in ends)
+    power = pl.lit(10, pl.Int64).pow(pl.col("digits"))
+    base = (pl.col("stem").hash() % 2**38).cast(pl.Int64) * 2 * 10**_DIGITS + power
+    return (
+        spans.with_columns(digits=pl.int_ranges(fewest, pl.max_horizontal(fewest, most) + 1))
+        .explode("digits", empty_as_null=False)
+        .select(
+            "list",
+            low=base + pl.when(pl.col("digits") == fewest).then(low).otherwise(power // 10),
+            high=base + pl.min_horizontal(high, power - 1),
+        )
+    )
 
 
 def _expanded(text: str) -> list[str]:
