@@ -91,6 +91,18 @@ def test_doubtful_rows_widen_the_interval_or_remove_it(centre):
     assert twins.interval == approx((1, 3), abs=0.02) and "several_results" in kinds(twins)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "is_warned", "unmatched"),
+    [("6-85-7", True, 0), ("Gold 6248", False, 0), ("Silver 4210", False, 10)],
+)
+def test_a_signature_does_not_silently_serve_two_node_types(centre, cpu, is_warned, unmatched):
+    site = centre.site.replace("6-85-7", "Gold 6248")
+    site += f'\n[node_type.small]\nnodes = "s1"\ncpu = "{cpu}"\n'
+    runs = [centre.runs(cpu="Xeon Gold 6248 (6-85-7)")]
+    cost = centre.cost(centre.sacct({}, {"NodeList": "s1"}), site, runs)
+    assert ("shared_result" in kinds(cost), cost.unmatched_node_hours) == (is_warned, unmatched)
+
+
 def test_jobs_at_risk_are_those_that_finished_too_near_their_limit(centre):
     text = centre.sacct(
         {"Timelimit": "10:30:00"},

@@ -82,7 +82,7 @@ def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float) -
         by_node_type=tuple(OfNodeType(*each, name) for name, each in _by(hours, "node_type")),
         unmatched=unmatched(hours, site, rows),
         at_risk=None if usage.near_limit is None else _at_risk(usage.near_limit, table),
-        warnings=tuple(slowdowns.warnings({key: found[key] for key in found if key in used})),
+        warnings=tuple(slowdowns.warnings({key: found[key] for key in found if key in used}, site)),
     )
 
 

@@ -1,5 +1,6 @@
 """Each benchmark's slowdown on each node type, from that type's own CPU model alone."""
 
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 
@@ -48,7 +49,24 @@ def table(found: Found) -> pl.DataFrame:
     return pl.DataFrame(lines, schema, orient="row")
 
 
-def warnings(found: Found) -> Iterator[Note]:
+def _shared(found: Found, site: Site) -> Iterator[Note]:
+    """CPU models as unlike as Xeon Silver 4210 and Gold 6248 have one signature."""
+    takers: dict[str, set[str]] = {}
+    for (_, node_type), rows in found.items():
+        for row in rows:
+            takers.setdefault(row.cpu, set()).add(node_type)
+    for cpu, names in takers.items():
+        if len(names) > 1 and any(re.fullmatch(r"[-\d\s]+", site.node_type[n].cpu) for n in names):
+            yield Note(
+                "shared_result",
+                f"The node types {', '.join(sorted(names))} all take their slowdowns from {cpu}. "
+                "Several CPU models can have one signature. In each type's `cpu`, write its "
+                'model\'s name, such as "Gold 6248".',
+            )
+
+
+def warnings(found: Found, site: Site) -> Iterator[Note]:
+    yield from _shared(found, site)
     undecided = []
     for (benchmark, node_type), rows in found.items():
         what = f"{benchmark} on {node_type}"
