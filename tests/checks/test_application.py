@@ -39,6 +39,12 @@ def values(measurement):
     return [run["value"] for run in measurement["runs"]]
 
 
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_gpus_that_no_slurm_can_give_get_a_warning(measure, gpus):
+    warnings = measure(shell("echo done rate=1", gpus_per_node=gpus))["app"]["warnings"]
+    assert any("gpus_per_node has no effect" in text for text in warnings) == bool(gpus)
+
+
 def test_the_last_match_counts_and_files_come_after_the_streams(measure):
     script = "echo rate=1 done; echo rate=2 >&2; printf 'rate=3\nrate=%s' $LAST > out_1.txt"
     found = measure(shell(script, output="out_*.txt", environment={"LAST": "4e2"}))

@@ -25,6 +25,8 @@ def runs(task: Task) -> Iterator[Run]:
         task.metrics[name] = {"unit": readable(metric["unit"]), "better": metric["better"]}
     given = ("directory", "modules", "environment", "prepare", "gpus_per_node")
     task.identify(command=wanted["command"], **{key: wanted[key] for key in given if wanted[key]})
+    if wanted["gpus_per_node"] and "SLURM_JOB_ID" not in os.environ:
+        task.warn("Without Slurm, gpus_per_node has no effect. Check which GPUs the runs used.")
     ranks = _ranks(task)
     command = _located(task, _filled(task, wanted["command"], ranks))
     launcher = _launcher(task, ranks) if ranks else []
