@@ -135,6 +135,7 @@ class CaseJob:
                 "configuration": planned.name,
                 "kernel": planned.kernel,
                 "flavour": boot.flavour,
+                "process": None,
                 "round": step.round,
                 "check": self.check.name,
                 "group": self.group,

@@ -120,6 +120,27 @@ class Metric(TypedDict):
     better: str
 
 
+class Process(TypedDict):
+    """What a configuration changes in the timed process. It needs no reboot."""
+
+    #: Linux's per-process controls: "store_bypass" and "indirect_branch".
+    protect: List[str]
+    modules: List[str]
+    environment: Dict[str, str]
+    wrapper: List[str]
+
+
+class Proof(TypedDict):
+    """What the timed processes showed, in a campaign that changes the process."""
+
+    #: By control, its distinct lines in /proc/PID/status, such as "thread force mitigated".
+    status: Dict[str, List[str]]
+    #: By node, how many ranks of one run showed them. It is empty without a launcher.
+    ranks: Dict[str, int]
+    #: The modules that were really loaded, with their versions.
+    modules: List[str]
+
+
 class Measurement(TypedDict):
     """One benchmark on one node or group of nodes, in one boot."""
 
@@ -142,7 +163,12 @@ class Measurement(TypedDict):
     work: Values
     facts: Values
     warnings: List[str]
+    #: Other processes used the CPU during the runs, and again when they were repeated.
+    disturbed: bool
+    proof: Optional[Proof]
     #: Each has `seconds`, `started`, and `user_seconds` and `system_seconds` or a metric's `value`.
+    #: Where configurations take turns, each also has its `trial`, counted from 1 in the job. The
+    #: trials with one number ran side by side, in a random order.
     warmups: List[Values]
     runs: List[Values]
 
@@ -166,6 +192,8 @@ class Heading(TypedDict):
     configuration: str
     kernel: str
     flavour: Optional[str]
+    #: None where the configuration leaves the process as it is.
+    process: Optional[Process]
     round: Optional[int]
     check: str
     group: int

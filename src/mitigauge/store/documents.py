@@ -23,6 +23,15 @@ class PlannedConfiguration(TypedDict):
     kernel: str
 
 
+class LeftOut(TypedDict):
+    """A benchmark that a configuration cannot affect here, so that the plan does not have it."""
+
+    configuration: str
+    kernel: str
+    benchmark: str
+    reason: str
+
+
 class Planned(TypedDict):
     """As much of campaign.json as the analysis reads."""
 
@@ -41,6 +50,9 @@ class Planned(TypedDict):
     benchmarks: list[str]
     configurations: list[PlannedConfiguration]
     order: list[list[str]]
+    left_out: list[LeftOut]
+    #: The benchmarks and configurations that were asked for by name, not by a suite or a default.
+    named: list[str]
     attribute: bool
     #: Parsed by the attribution, so that damage to them loses only the shares.
     findings: object | None

@@ -52,6 +52,8 @@ def unmeasured(
         "work": {},
         "facts": {},
         "warnings": [],
+        "disturbed": False,
+        "proof": None,
         "warmups": [],
         "runs": [],
     }
