@@ -7,8 +7,8 @@ import polars as pl
 from mitigauge.errors import InputError
 from mitigauge.stats.baseline import UnknownBaseline
 from mitigauge.stats.compare import compare
-from mitigauge.stats.result import Caveat, Kind, Remedy, Result, Verdict
-from mitigauge.store.failures import Gap, exported_gaps, is_unproved, untried
+from mitigauge.stats.result import Caveat, Kind, LeftOut, Remedy, Result, Verdict
+from mitigauge.store.failures import Gap, exported_gaps, is_unproved, left_out, untried
 from mitigauge.store.study import Study
 
 _COMMANDS = {
@@ -40,6 +40,7 @@ def compare_study(
     result = compare_runs(study.runs, baseline, tolerance)
     if is_unproved(study):
         result = replace(result, warnings=(_NOT_PROVED, *result.warnings))
+    result = _with_left_out(study, result)
     timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
     lacking: dict[str, list[str]] = {}
     for kernel, name, benchmark in untried(study, timed):
@@ -60,6 +61,20 @@ def compare_study(
     more = (Caveat(Kind.NOT_MEASURED, text) for text in texts)
     verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
     return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
+
+
+def _with_left_out(study: Study, result: Result) -> Result:
+    """Give the reasons, which the runs alone do not hold."""
+    groups: dict[tuple[str, str, str, bool], list[str]] = {}
+    for cell in left_out(study):
+        key = cell.kernel, cell.configuration, cell.reason, cell.is_needed
+        groups.setdefault(key, []).append(cell.benchmark)
+    found = [LeftOut(*key[:2], tuple(names), *key[2:]) for key, names in groups.items()]
+    known = {key[:2] for key in groups}
+    found += [each for each in result.left_out if (each.kernel, each.configuration) not in known]
+    is_withheld = result.verdict is Verdict.OK and any(each.withholds_ok for each in found)
+    verdict = Verdict.INCONCLUSIVE if is_withheld else result.verdict
+    return replace(result, verdict=verdict, left_out=tuple(found))
 
 
 def _advised(warnings: tuple[Caveat, ...]) -> tuple[Caveat, ...]:

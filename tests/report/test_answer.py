@@ -48,7 +48,7 @@ def test_inconclusive_says_how_many_more_boots(campaign):
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [("failed", "had failed jobs"), ("wrong_state", "had failed jobs"), ("skipped", "was skipped")],
+    [("failed", "had failed jobs"), ("wrong_state", "had failed jobs")],
 )
 def test_ok_never_hides_a_lost_benchmark(campaign, status, said):
     made = campaign(HARMLESS, ["blur", "mnist"])

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         metavar="CONFIGURATION",
         help="what to compare with; KERNEL/NAME compares across kernels "
-        "(default: the campaign's, else baseline, production or before)",
+        "(default: the campaign's, else baseline, production, before or as_booted)",
     )
     parser.add_argument(
         "--tolerance",

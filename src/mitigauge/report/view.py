@@ -144,10 +144,23 @@ class View:
         return " (emulated timings)" if self.all_emulated else " (some timings are emulated)"
 
     @cached_property
+    def counts_trials(self) -> bool:
+        """Say whether every row counts trials, so that no reboot is in question."""
+        return bool(self.comparisons) and all(row.trials for row in self.comparisons)
+
+    @property
+    def entry(self) -> str:
+        """Name what the statistics count."""
+        if self.counts_trials:
+            return "trial"
+        return "boot or trial" if any(row.trials for row in self.comparisons) else "boot"
+
+    @cached_property
     def guest_notice(self) -> str:
         if self.result.emulated:
             return wording.EMULATED
-        return wording.VIRTUAL if any(r["virtual"] for r in self.study.records) else ""
+        is_virtual = any(record["virtual"] for record in self.study.records)
+        return wording.VIRTUAL if is_virtual and not self.counts_trials else ""
 
     @cached_property
     def _comparison_of(self) -> dict[tuple[str, str, Configuration], Comparison]:

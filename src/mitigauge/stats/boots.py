@@ -6,12 +6,12 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.stats.units import SECONDS, Unit, units_of
-from mitigauge.store.study import varies
+from mitigauge.store.study import has_any, label_of, varies
 
 #: These must agree across a comparison.
 SETTING = ("cpu", "work", "emulated")
 #: These must agree within a configuration.
-STATE = ("release", "mitigations", "microcode")
+STATE = ("release", "mitigations", "microcode", "process")
 _IDENTITY = ("benchmark", "kernel", "configuration", *SETTING, *STATE, "control")
 
 MAX_CELLS = 200_000
@@ -31,17 +31,21 @@ class Cell:
     release: str
     mitigations: str
     microcode: str
+    process: str
     control: bool
     fastest: float
     slowest: float
     runs: int
     nodes: int
     boots: int
+    has_trials: bool
     unit: Unit
+    #: The part of `work` that a configuration may change, once matching has set it apart.
+    software: str = ""
 
     @property
     def label(self) -> str:
-        return f"{self.kernel}/{self.configuration}" if self.kernel else self.configuration
+        return label_of(self.kernel, self.configuration)
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,12 @@ class Boots:
     _runs: pl.DataFrame
     _keys: pl.DataFrame
 
-    def runs_of(self, boots: pl.DataFrame) -> pl.DataFrame:
+    def runs_of(self, boots: pl.DataFrame, *more: str) -> pl.DataFrame:
         """Some rows of the frame, each spread into its runs (`run_seconds`) in measured order."""
         keys = [name for name in self._keys.columns if name != "cell"]
         return (
             self._runs.lazy()
-            .select(*keys, "node", "boot", run_seconds="seconds")
+            .select(*keys, "node", "boot", *more, run_seconds="seconds")
             .filter(pl.col("node").is_in(boots["node"].unique().implode()))
             .join(self._keys.lazy(), on=keys, maintain_order="left")
             .drop(keys)
@@ -96,6 +100,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
             runs=pl.col("runs").sum(),
             nodes=pl.col("node").n_unique(),
             boots=pl.len(),
+            has_trials=pl.any("has_trials") if "has_trials" in boots.columns else pl.lit(False),
         )
         .sort(keys)
         .with_row_index("cell")
@@ -112,7 +117,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     rows = cells.with_columns(**constants).iter_rows(named=True)
     return Boots(
         tuple(Cell(**row, unit=units.get(row["benchmark"], SECONDS)) for row in rows),
-        frame.drop({*keys, "slowest"} - {"control"}, strict=False)
+        frame.drop({*keys, "slowest", "has_trials"} - {"control"}, strict=False)
         # A fixed order makes every later sum, and so the result, the same to the last digit.
         .sort("cell", "node", "boot"),
         runs,
@@ -124,9 +129,11 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     seconds = pl.col("seconds")
     wanted = {"seconds": seconds.min(), "runs": pl.len().cast(pl.Int64)}
     added = {"round": pl.lit(None, pl.Int64), "reused": pl.lit(False)}
-    if not runs.select(pl.col("round").is_null().all()).item():
+    if has_any(runs, "round"):
         wanted |= {"round": pl.col("round").min(), "last": pl.col("round").max()}
         added = {"reused": pl.col("round").ne_missing(pl.col("last"))}
+    if has_any(runs, "trial"):
+        wanted["has_trials"] = pl.col("trial").count() > 0
     if varies(runs, "started"):
         wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
     by_boot = runs.lazy().group_by(*keys, "node", "boot")

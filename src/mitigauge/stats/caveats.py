@@ -21,16 +21,16 @@ ONE_ROUND = Caveat(
 
 
 def has_one_boot(row: Row) -> bool:
-    return min(row.boots_a, row.boots_b) == 1
+    return min(row.boots_a, row.boots_b) == 1 and not row.trials
 
 
 def caveats(match: Match, row: Row) -> tuple[Caveat, ...]:
     found = (
         *_unsound(row),
-        *_boots(row),
+        *(_trials(row) if row.trials else _boots(row)),
         *_nodes(row),
         *_drift(match, row),
-        *_runs(row),
+        *_runs(match, row),
         *_verdict(row),
     )
     emulated = [EMULATED] if match.cell.emulated else []
@@ -100,6 +100,11 @@ def _boots(row: Row) -> Iterator[Caveat]:
         )
 
 
+def _trials(row: Row) -> Iterator[Caveat]:
+    if row.trials == 1:
+        yield Caveat(Kind.ONE_BOOT, "One trial gives no interval. Allow more time.")
+
+
 def _nodes(row: Row) -> Iterator[Caveat]:
     if not row.paired:
         alone = " With one node each there is no interval." * (row.nodes_a + row.nodes_b == 2)
@@ -127,6 +132,8 @@ def _nodes(row: Row) -> Iterator[Caveat]:
 
 def _drift(match: Match, row: Row) -> Iterator[Caveat]:
     days = row.days_apart
+    if row.trials:
+        return
     if row.control_nodes:
         if row.control_nodes + row.nodes_b == 2:
             result = "there is no interval" if row.low is None else "the interval leaves that out"
@@ -154,14 +161,16 @@ def _span(days: float) -> str:
     return f"{days:,.0f} days" if days >= 1.5 else "a day" if days >= DRIFT_DAYS else "under a day"
 
 
-def _runs(row: Row) -> Iterator[Caveat]:
-    if row.runs_dropped:
+def _runs(match: Match, row: Row) -> Iterator[Caveat]:
+    # A side that takes turns with a third has more runs by design.
+    is_one_protocol = not (match.cell.has_trials or match.baseline.has_trials)
+    if row.runs_dropped and is_one_protocol:
         yield Caveat(
             Kind.UNEQUAL_RUNS,
             "The numbers of runs differ, and a minimum falls as runs are added. "
             f"Fastest-of-N takes the first {row.runs:,} of each and omits {row.runs_dropped:,}.",
         )
-    if row.evened:
+    if row.evened and is_one_protocol:
         yield Caveat(
             Kind.UNEQUAL_RUNS,
             "One configuration has more runs in each boot. Its boots count with the fastest time "
@@ -176,7 +185,7 @@ def _runs(row: Row) -> Iterator[Caveat]:
     elif row.no_spread:
         yield Caveat(
             Kind.NO_SPREAD,
-            "The boots agree to the last digit, which real timings never do, so there is no "
+            "The times agree to the last digit, which real timings never do, so there is no "
             "interval. Check whether rows were copied or computed.",
         )
 

@@ -10,8 +10,19 @@ from mitigauge.stats.baseline import Baseline, choose_baseline
 from mitigauge.stats.boots import Cell, reduce_to_boots
 from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
 from mitigauge.stats.matching import Match, match_cells
-from mitigauge.stats.result import Caveat, Comparison, Design, Kind, Remedy, Result, Timing, Verdict
+from mitigauge.stats.result import (
+    Caveat,
+    Comparison,
+    Design,
+    Kind,
+    LeftOut,
+    Remedy,
+    Result,
+    Timing,
+    Verdict,
+)
 from mitigauge.stats.table import Row, tabulate
+from mitigauge.stats.trials import trials_as_boots
 from mitigauge.store.study import (
     complete,
     distinct,
@@ -44,9 +55,10 @@ def compare(
             baseline or "", tolerance, Verdict.INCONCLUSIVE, None, False, (), (), (nothing,)
         )
     level = boundary.level(looks or max(n or 1 for n in distinct(runs, "plan_looks")))
-    boots = reduce_to_boots(runs)
+    runs, by_trial = trials_as_boots(runs)
+    boots, left_out = reduce_to_boots(runs), _left_out(runs)
     chosen = choose_baseline(boots.cells, baseline, planned_baseline(runs))
-    matching = match_cells(boots.cells, chosen)
+    matching = match_cells(boots.cells, chosen, left_out)
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
@@ -55,7 +67,7 @@ def compare(
     warnings += [*whole.times_not_read(boots), *whole.plans_disagree(runs, asked, chosen)]
     if not rows and not matching.has_uncompared:
         warnings.append(_only_one(chosen))
-    if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs):
+    if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs) and not by_trial:
         warnings.append(ONE_ROUND)
     return Result(
         baseline=chosen.name,
@@ -66,16 +78,35 @@ def compare(
         noise_floor=max((abs(row.slowdown) for row in rows if row.is_copy), default=None),
         emulated=emulated,
         comparisons=tuple(
-            _comparison(match, row, matching.groups[match.cell.cell])
+            _comparison(match, row, matching.groups[match.cell.cell], by_trial)
             for match, row in zip(matching.matches, rows, strict=True)
         ),
         timings=tuple(_timing(cell, matching.groups[cell.cell], chosen) for cell in boots.cells),
         warnings=tuple(warnings),
+        left_out=_grouped(left_out),
+    )
+
+
+def _left_out(runs: pl.DataFrame) -> set[tuple[str, str]]:
+    if distinct(runs, "left_out") == [""]:
+        return set()
+    marks = runs.select("benchmark", "left_out").unique().iter_rows()
+    return {(benchmark, label) for benchmark, labels in marks for label in labels.split()}
+
+
+def _grouped(left_out: set[tuple[str, str]]) -> tuple[LeftOut, ...]:
+    names: dict[str, list[str]] = {}
+    for benchmark, label in sorted(left_out):
+        names.setdefault(label, []).append(benchmark)
+    reason = "It cannot apply there. The campaign's folder says why."
+    return tuple(
+        LeftOut(*label.rpartition("/")[::2], tuple(own), reason, withholds_ok=False)
+        for label, own in names.items()
     )
 
 
 def _has_shared_noise(row: Row) -> bool:
-    return row.low is not None and not row.control_nodes
+    return row.low is not None and not row.control_nodes and not row.trials
 
 
 def _is_one_round(runs: pl.DataFrame) -> bool:
@@ -104,6 +135,8 @@ def _overall(rows: list[Row], has_uncompared: bool) -> Verdict:
 
 
 def _design(row: Row) -> Design:
+    if row.trials:
+        return Design.PAIRED_TRIALS
     if not row.paired:
         return Design.UNPAIRED
     if row.control_nodes:
@@ -117,7 +150,9 @@ def _boots_needed(row: Row) -> int | None:
     return None if row.boots_needed is None else int(row.boots_needed)
 
 
-def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
+def _comparison(match: Match, row: Row, timing_group: str, by_trial: set[str]) -> Comparison:
+    trials = row.trials or (row.boots_b if match.cell.benchmark in by_trial else None)
+    needed = _boots_needed(row)
     return Comparison(
         benchmark=match.cell.benchmark,
         kernel=match.cell.kernel,
@@ -138,6 +173,7 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         baseline_runs=row.runs,
         baseline_nodes=row.nodes_a,
         baseline_boots=row.boots_a,
+        trials=trials,
         control_nodes=row.control_nodes,
         control_slowdown=row.control_slowdown,
         design=_design(row),
@@ -146,7 +182,8 @@ def _comparison(match: Match, row: Row, timing_group: str) -> Comparison:
         verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
         p_value=row.p_value,
         confirmed=row.confirmed_slower,
-        boots_needed=_boots_needed(row),
+        boots_needed=None if trials else needed,
+        trials_needed=needed * (row.trials or row.nodes_b) if trials and needed else None,
         odd_nodes=row.odd_nodes,
         is_copy=row.is_copy,
         is_too_near=row.is_too_near,

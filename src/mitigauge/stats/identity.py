@@ -2,10 +2,48 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from mitigauge.stats.boots import Cell
 
 _SHOWN = 4
+#: The keys of `work` that follow from modules and variables: the binary, and versions of software.
+_SOFTWARE = frozenset(
+    [
+        "binary_sha256",
+        "compiler",
+        "mpi",
+        "launcher",
+        "python",
+        "zlib",
+        "octave",
+        "blas",
+        "tensorflow",
+        "keras",
+        "fio",
+        "flavour",
+        "tar",
+        "git",
+        "make",
+        "cc",
+        "gcc",
+    ]
+)
+
+
+def build_of(cell: Cell) -> tuple[object, object]:
+    """Return the modules and the variables that the configuration adds."""
+    process = _object(cell.process) or {}
+    return repr(process.get("modules") or None), repr(process.get("environment") or None)
+
+
+def split_work(cell: Cell) -> tuple[str, str]:
+    """Split `work` into what was done, and the software that did it."""
+    if (work := _object(cell.work)) is None:
+        return cell.work, ""
+    done = {key: value for key, value in work.items() if key not in _SOFTWARE}
+    software = {key: value for key, value in work.items() if key in _SOFTWARE}
+    return json.dumps(done, sort_keys=True), json.dumps(software, sort_keys=True)
 
 
 def differences(cells: Sequence[Cell], names: Sequence[str]) -> list[str]:
@@ -40,15 +78,22 @@ def _fields(cell: Cell, names: Sequence[str]) -> dict[str, str]:
     fields: dict[str, str] = {}
     for name in names:
         value = getattr(cell, name)
-        if name == "work":
-            fields |= _work(value)
+        if name in ("work", "software", "process"):
+            fields |= _opened(name, value)
         else:
             fields[name] = ("no", "yes")[value] if isinstance(value, bool) else value
     return fields
 
 
-def _work(text: str) -> dict[str, str]:
+def _opened(name: str, text: str) -> dict[str, str]:
+    if (found := _object(text)) is None:
+        return {name: text} if text else {}
+    return {f"{name}.{key}": json.dumps(value) for key, value in found.items()}
+
+
+def _object(text: str) -> dict[str, Any] | None:
     try:
-        return {f"work.{key}": json.dumps(value) for key, value in json.loads(text).items()}
-    except (ValueError, AttributeError, RecursionError):
-        return {"work": text} if text else {}
+        found = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return found if isinstance(found, dict) else None

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mitigauge.stats.baseline import Baseline
 from mitigauge.stats.boots import SETTING, STATE, Cell
-from mitigauge.stats.identity import contrast, describe, differences
+from mitigauge.stats.identity import build_of, contrast, describe, differences, split_work
 from mitigauge.stats.result import Caveat, Kind, Remedy
+
+#: The benchmarks and labels of configurations that cannot apply, and so need no runs.
+LeftOut = set[tuple[str, str]]
+_OWN = (*STATE, "software")
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,13 @@ class Matching:
     has_uncompared: bool
 
 
-def match_cells(cells: Sequence[Cell], baseline: Baseline) -> Matching:
+def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Matching:
     matches: list[Match] = []
     groups: dict[int, str] = {}
     warnings: list[Caveat] = []
     has_uncompared = False
     for same_benchmark in _split(cells, lambda cell: cell.benchmark).values():
+        same_benchmark = _with_software_apart(same_benchmark)
         benchmark = _Benchmark(same_benchmark, baseline)
         groups |= {cell.cell: ", ".join(benchmark.marks(cell)) for cell in same_benchmark}
         warnings += benchmark.mixed_states()
@@ -46,9 +51,17 @@ def match_cells(cells: Sequence[Cell], baseline: Baseline) -> Matching:
                 if not found:
                     has_uncompared = True
                     warnings.append(benchmark.why_unmatched(cell))
-    missing = list(_not_measured(cells, baseline))
+    missing = list(_not_measured(cells, baseline, left_out))
     warnings = list(dict.fromkeys(warnings + missing))
     return Matching(tuple(matches), groups, tuple(warnings), has_uncompared or bool(missing))
+
+
+def _with_software_apart(cells: list[Cell]) -> list[Cell]:
+    """Take the software out of the work, where configurations have builds of their own."""
+    if not any(cell.process for cell in cells) or len(set(map(build_of, cells))) == 1:
+        return cells
+    parts = map(split_work, cells)
+    return [replace(c, work=w, software=s) for c, (w, s) in zip(cells, parts, strict=True)]
 
 
 class _Benchmark:
@@ -61,7 +74,7 @@ class _Benchmark:
         self._settings = contrast(cells, self._differing_settings)
         # Control nodes are never flashed, so their state differs from the others' on purpose.
         self._alike = _split(cells, lambda cell: (cell.label, _setting(cell), cell.control))
-        self._differing_states = {key: differences(c, STATE) for key, c in self._alike.items()}
+        self._differing_states = {key: differences(c, _OWN) for key, c in self._alike.items()}
 
     def marks(self, cell: Cell) -> list[str]:
         control = ["control nodes"] if cell.control else []
@@ -72,7 +85,7 @@ class _Benchmark:
             yield from self._mixed(cells[0])
 
     def matches(self, cell: Cell) -> Iterator[Match]:
-        fitting = [own for own in self._baselines_for(cell) if _setting(own) == _setting(cell)]
+        fitting = [own for own in self._baselines_for(cell) if _is_same_work(own, cell)]
         # A baseline seen in several states serves in the one most like this cell's.
         nearest = min((_distance(own, cell) for own in fitting), default=None)
         for own in fitting:
@@ -90,10 +103,11 @@ class _Benchmark:
                 Kind.NO_BASELINE,
                 f"{subject}: it has no runs in {self._baseline.name}. Measure it there too.",
             )
+        differing = differences(sides, SETTING) or differences(sides, ["software"])
         return Caveat(
             Kind.KEPT_APART,
             f"{subject}: {self._baseline.name} differs from it in "
-            f"{contrast(sides, differences(sides, SETTING) or ['work'])}. "
+            f"{contrast(sides, differing or ['work'])}. "
             "Measure both with the same work on the same hardware.",
         )
 
@@ -126,16 +140,22 @@ class _Benchmark:
                 )
 
 
-def _not_measured(cells: Sequence[Cell], baseline: Baseline) -> Iterator[Caveat]:
+def _not_measured(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Iterator[Caveat]:
     baselines = [cell for cell in cells if baseline.holds(cell)]
     others = (cell for cell in cells if not baseline.holds(cell))
     for label, own in _split(others, lambda cell: cell.label).items():
         wanted = {cell.benchmark for cell in baselines if baseline.serves(cell, own[0])}
+        wanted -= {name for name in wanted if (name, label) in left_out}
         if missing := sorted(wanted - {cell.benchmark for cell in own if not cell.control}):
             yield Caveat(
                 Kind.NOT_MEASURED,
                 f"{label} has no runs of {', '.join(missing)}, so the verdict does not cover that.",
             )
+
+
+def _is_same_work(one: Cell, other: Cell) -> bool:
+    is_same_software = one.software == other.software or build_of(one) != build_of(other)
+    return _setting(one) == _setting(other) and is_same_software
 
 
 def _setting(cell: Cell) -> tuple[object, ...]:

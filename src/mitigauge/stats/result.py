@@ -28,6 +28,8 @@ class Design(StrEnum):
     UNPAIRED = "unpaired"
     #: The flashed nodes' change less the control nodes' change.
     CONTROLLED = "controlled"
+    #: The sides took turns with no reboot: the spread between the trials' own slowdowns.
+    PAIRED_TRIALS = "paired_trials"
 
 
 class Kind(StrEnum):
@@ -84,6 +86,17 @@ class OddNode:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Benchmarks that cannot apply to a configuration here, for one reason. They have no row."""
+
+    kernel: str
+    configuration: str
+    benchmarks: tuple[str, ...]
+    reason: str
+    withholds_ok: bool
+
+
+@dataclass(frozen=True)
 class Timing:
     """All the runs of one benchmark in one configuration, the baseline's included."""
 
@@ -135,6 +148,8 @@ class Comparison:
     boots: int
     baseline_nodes: int
     baseline_boots: int
+    #: The trials behind `slowdown`, of all nodes together. None where boots are counted.
+    trials: int | None
     control_nodes: int
     #: The change on the control nodes, already taken out of `slowdown`.
     control_slowdown: float | None
@@ -150,6 +165,8 @@ class Comparison:
     #: When inconclusive: about how many more boots each node needs in each configuration.
     #: None when decided, or when boots cannot settle it: too near the tolerance, or see warnings.
     boots_needed: int | None
+    #: The same where trials are counted: about how many more, of all nodes together.
+    trials_needed: int | None
     #: The oddest first, and only the first few.
     odd_nodes: tuple[OddNode, ...]
     #: The A/A copy of the baseline. It gives the noise floor, and never fails the result.
@@ -193,6 +210,7 @@ class Result:
     timings: tuple[Timing, ...]
     #: About the whole result. Each comparison has its own as well.
     warnings: tuple[Caveat, ...]
+    left_out: tuple[LeftOut, ...] = ()
 
     def warns(self, *kinds: Kind) -> bool:
         return any(warning.kind in kinds for warning in self.warnings)

@@ -12,6 +12,9 @@ def decided(result: Result, configurations: int) -> set[str]:
     measured, compared = defaultdict(set), defaultdict(set)
     for timing in result.timings:
         measured[timing.benchmark].add((timing.kernel, timing.configuration))
+    for each in result.left_out:
+        for benchmark in each.benchmarks:
+            measured[benchmark].add((each.kernel, each.configuration))
     waiting = {
         (timing.benchmark, timing.kernel, timing.configuration, timing.group)
         for timing in result.timings

@@ -16,7 +16,14 @@ from mitigauge.stats.pairing import Pairing, pair
 from mitigauge.stats.result import OddNode
 from mitigauge.stats.rounding import relative_steps
 from mitigauge.stats.spread import Array, arrays, per_row
-from mitigauge.stats.typical import shifts
+from mitigauge.stats.trials import (
+    estimate_in_turns,
+    merged,
+    replaced,
+    shared_trials,
+    trial_dots,
+)
+from mitigauge.stats.typical import Shift, shifts
 from mitigauge.stats.verdicts import decide
 from mitigauge.store.study import BOOT_ID
 
@@ -39,6 +46,8 @@ class Row:
     nodes_b: int
     boots_a: int
     boots_b: int
+    #: How many the sides share, or 0.
+    trials: int
     control_nodes: int
     left_out: int
     left_out_names: list[str]
@@ -86,28 +95,38 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = relative_steps(pairing.boots, counts["fastest_a"], counts["fastest_b"], is_rate)
         estimates = estimate(pairing, counts, steps, apart.has_drift)
+        dots, shared = _dots(pairing), np.zeros(size, int)
+        if (trials := shared_trials(pairing.boots, boots)) is not None:
+            shared, own = np.bincount(trials["comparison"], minlength=size), trial_dots(trials)
+            steps = relative_steps(own, counts["fastest_a"], counts["fastest_b"], is_rate)
+            estimates = merged(shared > 0, estimate_in_turns(trials, steps), estimates)
+            dots = replaced(dots, own)
         # mitigauge's own runs say what work they did, and are in seconds.
         units_differ = np.abs(estimates.effect) > np.log(UNITS_FACTOR)
         units_differ &= np.array([not match.cell.work for match in matches])
         unsound = np.array(list(map(bool, short))) | (units_differ & (estimates.effect < 0))
         estimates = _without_interval(estimates, unsound)
-        typical, each = shifts(pairing.boots, boots, estimates.repeated), counts["nodes_b"]
-        verdicts = decide(estimates, typical, is_copy, counts["boots_b"] / each, tolerance, level)
-    columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy}
+        typical = shifts(pairing.boots, boots, estimates.repeated)
+        typical = [Shift(np.where(shared, np.nan, each.size), each.reach) for each in typical]
+        # All the trials so far count as one boot, so "boots needed" is a multiple of them.
+        so_far = np.where(shared, 1, counts["boots_b"] / counts["nodes_b"])
+        verdicts = decide(estimates, typical, is_copy, so_far, tolerance, level)
+    columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy, "trials": shared}
     columns |= {"days_apart": apart.days, "units_differ": units_differ}
-    columns["shared_boot"] = _shared_boots(pairing.boots, size)
+    columns["shared_boot"] = _shared_boots(pairing.boots, size) & (shared == 0)
+    columns["shared_boot"] &= np.array([m.cell.process == m.baseline.process for m in matches])
     table = table.sort("comparison").drop("comparison")
     table = table.hstack(pl.DataFrame(columns, nan_to_null=True))
     effects = estimates.node_effects.with_columns(slowdown=pl.col("effect").exp() - 1)
     odd = _odd_nodes(effects)
-    dots = _split(_dots(pairing), size)
+    own_dots = _split(dots, size)
     node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
     return [
         Row(
             **row,
             short_runs=short[n],
             odd_nodes=odd.get(n, ()),
-            dots=dots[n],
+            dots=own_dots[n],
             node_effects=node_effects[n],
         )
         for n, row in enumerate(table.iter_rows(named=True))

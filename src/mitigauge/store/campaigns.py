@@ -9,6 +9,7 @@ import polars as pl
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
 from mitigauge.store.documents import Event, Planned, read_journal, read_planned, read_record
+from mitigauge.store.failures import with_left_out
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
 from mitigauge.store.uncollected import work_records
@@ -47,7 +48,8 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
         f"To keep them, copy them to {records_folder}."
     )
     plans, notes = (plan,) if plan else (), (note,) if uncollected else ()
-    return Study(complete(runs), tuple(records), plans, events, tuple(problems), notes)
+    study = Study(complete(runs), tuple(records), plans, events, tuple(problems), notes)
+    return with_left_out(study)
 
 
 def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:

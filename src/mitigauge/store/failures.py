@@ -1,12 +1,17 @@
-"""Finds the measurements that failed and were never made good by a later job, or never tried."""
+"""Finds the measurements that a study lacks: those that failed, cannot apply or were not tried."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
+from typing import NamedTuple
 
 import polars as pl
 
+from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
-from mitigauge.store.study import Study, distinct
+from mitigauge.store.documents import Planned
+from mitigauge.store.records import counted
+from mitigauge.store.study import Study, distinct, label_of
 
 #: A kernel, a configuration and a benchmark.
 Cell = tuple[str, str, str]
@@ -45,7 +50,7 @@ def with_gaps(study: Study) -> pl.DataFrame:
     found = {
         Gap.FAILED: bool(failures(study.records)),
         Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
-        Gap.UNTRIED: bool(study.lost or lacking),
+        Gap.UNTRIED: bool(study.lost or lacking or any(c.is_needed for c in left_out(study))),
     }
     earlier = exported_gaps(study)
     words = [gap.value for gap in Gap if found[gap] or gap in earlier]
@@ -74,8 +79,99 @@ def planned(study: Study) -> list[Cell]:
             for plan in study.plans
             for each in plan["configurations"]
             for benchmark in plan["benchmarks"]
+            if (each["kernel"], each["name"], benchmark) not in _unplanned(plan)
         )
     )
+
+
+def _unplanned(plan: Planned) -> dict[Cell, str]:
+    return {
+        (c["kernel"], c["configuration"], c["benchmark"]): c["reason"] for c in plan["left_out"]
+    }
+
+
+class LeftOutCell(NamedTuple):
+    """A benchmark that the plan left out of a configuration, or that its jobs skipped."""
+
+    kernel: str
+    configuration: str
+    benchmark: str
+    reason: str
+    #: The nodes, pairs or groups that skipped it. It is empty where this is true of all.
+    nodes: frozenset[str]
+    #: It keeps the verdict from being ok.
+    is_needed: bool
+
+
+def left_out(study: Study) -> list[LeftOutCell]:
+    """List what cannot apply here. Such a cell is needed only if it was asked for by name.
+
+    What ran in one boot and was skipped in another is needed too: the update may have broken it.
+    """
+    reasons = {cell: why for plan in study.plans for cell, why in _unplanned(plan).items()}
+    nodes: dict[Cell, set[str]] = {cell: set() for cell in reasons}
+    after_a_boot: set[Cell] = set()
+    for record in study.records:
+        for benchmark, node, reason in _skipped(record):
+            cell = record["kernel"], record["configuration"], benchmark
+            reasons.setdefault(cell, reason or record["reason"] or "No reason was recorded.")
+            nodes.setdefault(cell, set()).update(filter(None, [node]))
+            if not record["process"]:
+                after_a_boot.add(cell)
+    if not reasons:
+        return []
+    named = {name for plan in study.plans for name in plan["named"]}
+    timed: dict[str, set[str]] = {}
+    with_runs: dict[Cell, set[str]] = {}
+    for record in study.records:
+        for each in counted(record):
+            timed.setdefault(asked_as(each), set()).add(each["node"])
+            cell = record["kernel"], record["configuration"], asked_as(each)
+            with_runs.setdefault(cell, set()).add(each["node"])
+    measured = {cell[:2] for cell in with_runs}
+    found = []
+    for cell, reason in reasons.items():
+        kernel, name, benchmark = cell
+        own = nodes[cell] - with_runs.get(cell, set())
+        if cell in with_runs and not own:
+            continue
+        elsewhere = timed.get(benchmark, set())
+        is_broken = cell in after_a_boot and bool(own & elsewhere if own else elsewhere)
+        is_named = not named.isdisjoint([name, label_of(kernel, name)])
+        is_needed = is_broken or benchmark in named or (is_named and cell[:2] not in measured)
+        found.append(LeftOutCell(*cell, reason.strip(), frozenset(own), is_needed))
+    return found
+
+
+def _skipped(record: Record) -> list[tuple[str, str, str | None]]:
+    """List the benchmark, node and reason of each skip. A job that never began names no node."""
+    if record["status"] == "skipped" and not record["measurements"]:
+        return [(name, "", None) for name in record["benchmarks"] or [record["check"]]]
+    skipped = (each for each in record["measurements"] if each["status"] == "skipped")
+    return [(asked_as(each), each["node"], each["reason"]) for each in skipped]
+
+
+def with_left_out(study: Study) -> Study:
+    """Fill the column left_out, so that the runs alone tell which sides they need not have."""
+    cells: dict[str, list[LeftOutCell]] = {}
+    for cell in left_out(study):
+        if not cell.is_needed:
+            cells.setdefault(cell.benchmark, []).append(cell)
+    if not cells:
+        return study
+    timed = {
+        (each["benchmark"], each["node"]): asked_as(each)
+        for record in study.records
+        for each in counted(record)
+    }
+    rows = []
+    for (benchmark, node), asked in timed.items():
+        own = (cell for cell in cells.get(asked, []) if node in cell.nodes or not cell.nodes)
+        labels = sorted(label_of(cell.kernel, cell.configuration) for cell in own)
+        rows.append((benchmark, node, " ".join(labels)))
+    schema = dict.fromkeys(("benchmark", "node", "left_out"), pl.String)
+    marks = pl.DataFrame(rows, schema, orient="row")
+    return replace(study, runs=study.runs.update(marks, on=["benchmark", "node"]))
 
 
 def untried(study: Study, timed: set[Cell]) -> list[Cell]:

@@ -45,4 +45,4 @@ def relabel(study: Study, label: str, path: Path) -> Study:
 
 def _relabel_plan(plan: Planned, label: str) -> Planned:
     only = [PlannedConfiguration(name=label, kernel="")] if plan["configurations"] else []
-    return {**plan, "baseline": "", "configurations": only}
+    return {**plan, "baseline": "", "configurations": only, "left_out": []}

@@ -13,7 +13,7 @@ _IS_REAL = pl.col("boot").str.contains(BOOT_ID)
 def merge_runs(frames: list[pl.DataFrame], is_file: list[bool]) -> tuple[pl.DataFrame, list[str]]:
     """The runs, and notes on rounded copies. Boot "1" of one file is not boot "1" of the next."""
     frames, notes = _without_copies(frames, is_file)
-    boot, rounds = pl.col("boot"), 0
+    boot, rounds, trials = pl.col("boot"), 0, 0
     for number, frame in enumerate(frames):
         if is_file[number] and number:
             marked = boot + f" (source {number + 1})"
@@ -23,6 +23,10 @@ def merge_runs(frames: list[pl.DataFrame], is_file: list[bool]) -> tuple[pl.Data
         # Round 1 of one source is not round 1 of the next either.
         frames[number] = frame.with_columns(pl.col("round") + rounds) if rounds else frame
         rounds += frame.select(pl.max("round")).item() or 0
+        # Nor did the trials of two sources run side by side.
+        if trials:
+            frames[number] = frames[number].with_columns(pl.col("trial") + trials)
+        trials += frame.select(pl.max("trial")).item() or 0
     return pl.concat(frames), notes
 
 

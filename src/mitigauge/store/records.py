@@ -27,9 +27,9 @@ _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
 _OF_MEASUREMENT = (
     *_NAMES,
     *("round", "control", "emulated", "work", "cpu", "release", "mitigations", "microcode"),
-    *("bios", "state_id", "unit", "better", "started"),
+    *("bios", "state_id", "unit", "better", "started", "process"),
 )
-_OF_RUN = ("seconds", "user_seconds", "system_seconds", "value", "started")
+_OF_RUN = ("seconds", "user_seconds", "system_seconds", "value", "started", "trial")
 _NUMBER = (float, int)
 _OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
 
@@ -41,6 +41,7 @@ class RunTable:
         self._measurements: list[tuple[object, ...]] = []
         self._counts: list[int] = []
         self._runs: list[Values] = []
+        self._has_trials = False
         self._work: dict[str, str] = {}
         self._last_states: dict[str, tuple[dict[str, object], int]] = {}
 
@@ -50,6 +51,7 @@ class RunTable:
             self._measurements.append(fields)
             self._counts.append(len(runs))
             self._runs += runs
+            self._has_trials |= "trial" in runs[0]
 
     def frame(self) -> pl.DataFrame:
         columns = zip(*self._measurements, strict=True) if self._counts else [()] * len(COLUMNS)
@@ -64,6 +66,7 @@ class RunTable:
                 [run.get(name) for run in self._runs], dtype=COLUMNS[name], strict=False
             )
             for name in _OF_RUN
+            if name != "trial" or self._has_trials
         }
         # A run with no time of its own has its job's.
         started = pl.coalesce(own.pop("started"), "started")
@@ -77,6 +80,8 @@ class RunTable:
         if abs(record["round"] or 0) > 2**31:
             raise ValueError(f"its round is {record['round']}")
         states: dict[str, tuple[str, ...]] = {}
+        changes = {key: value for key, value in (record["process"] or {}).items() if value}
+        process = self._work_text(changes) if changes else ""
         for each in counted(record):
             benchmark, node, boot = each["benchmark"], each["node"], each["boot"] or "unknown"
             if not (benchmark.strip() and node.strip() and boot.strip() and each["runs"]):
@@ -86,7 +91,7 @@ class RunTable:
                 states[node] = self._identity(record, nodes_of(each))
             names = record["kernel"], record["configuration"], benchmark, node, boot
             setting = each["control"], record["emulated"], self._work_text(each["work"])
-            rest = each["unit"] or "", each["better"] or "", record["started"]
+            rest = each["unit"] or "", each["better"] or "", record["started"], process
             yield (*names, record["round"], *setting, *states[node], *rest), each["runs"]
 
     def _identity(self, record: Record, nodes: list[str]) -> tuple[str, ...]:

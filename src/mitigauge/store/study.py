@@ -42,11 +42,17 @@ COLUMNS: dict[str, type[pl.DataType]] = {
     "state_id": pl.String,  # equal where all that was recorded of two states is equal
     # What the sources of an export lacked: some of failures.Gap, with spaces between.
     "campaign_gaps": pl.String,
+    # The runs of one fresh start of the process, where no reboot is needed. It may be null.
+    "trial": pl.Int64,
+    # A JSON object: what the configuration changes in the process. It agrees within one.
+    "process": pl.String,
+    # The configurations that cannot apply to this benchmark on this node, with spaces between.
+    "left_out": pl.String,
 }
 DIRECTIONS = ("higher", "lower")
 #: Spellings of the unit of a plain time.
 SECOND = ("s", "sec", "secs", "second", "seconds")
-DEFAULT_BASELINES = ("baseline", "production", "before")
+DEFAULT_BASELINES = ("baseline", "production", "before", "as_booted")
 DEFAULT_TOLERANCE = 0.02
 #: The node, or the boot, of runs that name none. It is the same one in every source.
 UNNAMED = "unnamed"
@@ -75,6 +81,15 @@ def complete(runs: pl.DataFrame) -> pl.DataFrame:
 def varies(runs: pl.DataFrame, name: str) -> bool:
     # An expression leaves a constant column as one value, which runs[name] would spread out.
     return bool(runs.select(pl.col(name).ne_missing(pl.col(name).first()).any()).item())
+
+
+def has_any(runs: pl.DataFrame, name: str) -> bool:
+    """Say whether a column of numbers is given for any run."""
+    return not runs.select(pl.col(name).is_null().all()).item()
+
+
+def label_of(kernel: str, configuration: str) -> str:
+    return f"{kernel}/{configuration}" if kernel else configuration
 
 
 def distinct(runs: pl.DataFrame, name: str) -> list[Any]:

@@ -35,6 +35,8 @@ def answer(view: View, found: list[gaps.Gap]) -> Answer:
         if is_ok_so_far:
             tone = Verdict.INCONCLUSIVE.value
             label = label if view.result.warns(Kind.NODES_MISSING) else "Ok, but incomplete"
+    if tone == Verdict.OK.value and view.result.left_out:
+        clause += "; what cannot apply here was left out, and is listed"
     if view.result.warns(Kind.SAME_STATE):
         clause += "; note that the two sides of a comparison showed the same state"
     if view.result.emulated:
@@ -114,6 +116,8 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
 
 
 def _advice(rows: list[Comparison]) -> str:
+    if all(row.trials for row in rows):
+        return _advice_on_trials(rows)
     if needed := [row.boots_needed for row in rows if row.boots_needed and row.interval]:
         times = wording.count(max(needed), "more time")
         if min(needed) < max(needed):
@@ -133,15 +137,29 @@ def _advice(rows: list[Comparison]) -> str:
     return "the nodes differ too much for more boots to decide it, so measure more nodes"
 
 
+def _advice_on_trials(rows: list[Comparison]) -> str:
+    if times := [1 + r.trials_needed / r.trials for r in rows if r.trials_needed and r.trials]:
+        rest = "" if len(times) == len(rows) else f" to decide {len(times)} of {len(rows)} rows"
+        return f"measure for about {max(times):.2g} times as long{rest}"
+    if any(row.is_too_near for row in rows):
+        return "that is too near the tolerance, for this noise, to say how much time would decide"
+    if any(row.odd_nodes for row in rows):
+        return "the nodes differ too much for more trials to decide it, so measure more nodes"
+    return "measure for longer"
+
+
 def _lacking(view: View, found: list[gaps.Gap]) -> str:
     clauses = []
+    needed = {b for each in view.result.left_out if each.withholds_ok for b in each.benchmarks}
     said: set[str] = set()
     for kinds, one, several in (
         ((gaps.FAILED, gaps.WRONG_STATE), "had failed jobs", "had failed jobs"),
         ((gaps.MISSING,), "is missing measurements", "are missing measurements"),
-        ((gaps.SKIPPED,), "was skipped", "were skipped"),
+        ((gaps.SKIPPED, gaps.LEFT_OUT), "was skipped", "were skipped"),
     ):
         touched = dict.fromkeys(b for gap in found if gap.kind in kinds for b in gap.benchmarks)
+        if gaps.SKIPPED in kinds:
+            touched = dict.fromkeys(name for name in touched if name in needed)
         if names := [name for name in touched if name not in said]:
             said.update(names)
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"

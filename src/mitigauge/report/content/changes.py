@@ -1,8 +1,10 @@
 """What each configuration was, as the nodes showed it: the change that is being priced."""
 
+import json
+import shlex
 from collections.abc import Iterable
 
-from mitigauge.node.schema import State
+from mitigauge.node.schema import Measurement, State
 from mitigauge.report import wording
 from mitigauge.report.content.states import microcode
 from mitigauge.report.table import Row, Table, make_table
@@ -10,6 +12,7 @@ from mitigauge.report.view import Configuration, View
 from mitigauge.store.records import describe_state
 
 _MOST_ARGUMENTS = 40
+_MOST_BINARIES = 6
 
 
 def change_table(view: View) -> Table:
@@ -34,11 +37,64 @@ def change_table(view: View) -> Table:
         if shared:
             legend.append(f"Every boot{f' of {kind}' * bool(kind)} also had: {_joined(shared)}")
     return make_table(
-        "What was changed",
+        "How the nodes were booted" if view.counts_trials else "What was changed",
         ["Configuration", "Node type", "Kernel", "Microcode", "BIOS", "Its own kernel arguments"],
         rows or _from_runs(view),
         legend,
     )
+
+
+def process_table(view: View) -> Table:
+    """Show what each configuration changed in the process, and what the timed processes showed."""
+    seen = view.study.runs.select("kernel", "configuration", "process").unique().sort("process")
+    changes: dict[Configuration, list[tuple[str, str]]] = {}
+    for kernel, name, process in seen.iter_rows():
+        changes.setdefault(Configuration(kernel, name), []).extend(_changed(process))
+    measured: dict[Configuration, list[Measurement]] = {}
+    for config, measurement in (each for own in view.measurements.values() for each in own):
+        measured.setdefault(config, []).append(measurement)
+    rows = [
+        Row((view.label(config), *fact))
+        for config in (view.configurations if any(changes.values()) else [])
+        for fact in [*changes.get(config, []), *_proved(measured.get(config, []))]
+    ]
+    return make_table("What was changed in the process", ["Configuration", "What", "Value"], rows)
+
+
+def _changed(process: str) -> list[tuple[str, str]]:
+    try:
+        changes = dict(json.loads(process or "{}"))
+    except (ValueError, TypeError, RecursionError):
+        return [("process", process)]
+    return [(key, _words(value)) for key, value in changes.items()]
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={shlex.quote(str(each))}" for name, each in value.items())
+    return shlex.join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _proved(measurements: list[Measurement]) -> list[tuple[str, str]]:
+    proofs = [(each, each["proof"]) for each in measurements if each["proof"]]
+    status: dict[str, list[str]] = {}
+    ranks: dict[int, list[str]] = {}
+    binaries = set()
+    for measurement, proof in proofs:
+        for control, lines in proof["status"].items():
+            status.setdefault(f"seen: {control}", []).extend(lines)
+        for node, count in proof["ranks"].items():
+            ranks.setdefault(count, []).append(node)
+        if checksum := measurement["work"].get("binary_sha256"):
+            binaries.add(f"{measurement['benchmark']} {str(checksum)[:12]}")
+    modules = (name for _, proof in proofs for name in proof["modules"])
+    found = {
+        **{control: _either(lines) for control, lines in status.items()},
+        "seen in ranks": "; ".join(f"{n} on {wording.node_list(ranks[n])}" for n in sorted(ranks)),
+        "loaded modules": wording.listing(modules, _MOST_ARGUMENTS),
+        "binaries (SHA-256)": wording.listing(sorted(binaries), _MOST_BINARIES),
+    }
+    return [(name, value) for name, value in found.items() if value]
 
 
 def _from_runs(view: View) -> list[Row]:

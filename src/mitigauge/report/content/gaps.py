@@ -12,16 +12,18 @@ from mitigauge.report.view import Configuration, View, benchmark_order, configur
 from mitigauge.store.failures import planned
 from mitigauge.store.records import counted, nodes_of
 
-WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, RETRIED = _KINDS = (
+WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, LEFT_OUT, RETRIED = _KINDS = (
     "Wrong state",
     "Failed",
     "Not measured",
     "Unreadable",
     "Skipped",
+    "Left out",
     "Failed, then measured again",
 )
 #: A thousand nodes can fail in a thousand ways; past this, the rest of a kind share one entry.
 _MOST_REASONS = 20
+_MOST_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class _Loss(NamedTuple):
 
 def find_gaps(view: View) -> list[Gap]:
     losses = list(_recorded_losses(view))
+    losses += _left_out(view, losses)
     losses += _never_measured(view, losses)
     gaps = [Gap(UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
     for kind in _KINDS:
@@ -109,6 +112,16 @@ def _losses(record: Record) -> Iterator[_Loss]:
             yield from (_Loss(kind, name, config, tuple(silent), reason) for name in asked)
 
 
+def _left_out(view: View, losses: list[_Loss]) -> list[_Loss]:
+    skipped = {(loss.benchmark, loss.config) for loss in losses if loss.kind == SKIPPED}
+    return [
+        _Loss(LEFT_OUT, name, config, (), each.reason)
+        for each in view.result.left_out
+        for name in each.benchmarks
+        if (name, config := Configuration(each.kernel, each.configuration)) not in skipped
+    ]
+
+
 def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known = {(loss.benchmark, loss.config) for loss in losses}
     known |= {(timing.benchmark, configuration_of(timing)) for timing in view.timings}
@@ -143,5 +156,8 @@ def _gap(view: View, losses: list[_Loss], reason: str) -> Gap:
     else:
         under = wording.listing(map(view.label, sorted(configs, key=view.order_of)))
     nodes = wording.node_list(node for loss in losses for node in loss.nodes)
-    where = f"{wording.listing(benchmarks)} under {under}" + (f", on {nodes}" if nodes else "")
+    most = _MOST_NAMES if losses[0].kind in (SKIPPED, LEFT_OUT) else None
+    where = f"{wording.listing(benchmarks, most)} under {under}" + (
+        f", on {nodes}" if nodes else ""
+    )
     return Gap(losses[0].kind, tuple(benchmarks), where, reason.strip())

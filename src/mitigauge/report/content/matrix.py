@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mitigauge.report import wording
 from mitigauge.report.families import HPC, OTHER, family_of
 from mitigauge.report.table import Column, Row, Table
-from mitigauge.report.view import View, configuration_of
+from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.stats.result import Comparison, Verdict
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 4
@@ -32,7 +32,10 @@ def matrix_table(view: View) -> Table:
     for key in shown:
         found = [cells[key].get(column, []) for column in columns]
         tones = [min((r.verdict for r in own), key=_URGENCY.index, default="none") for own in found]
-        texts = (_cell(view, own) for own in found)
+        texts = (
+            _cell(view, own) or _absence(view, key[0], config or key[-1])
+            for own, (_, config) in zip(found, columns, strict=True)
+        )
         body.append(Row((*key, *texts), tones=("",) * len(key) + tuple(map(str, tones))))
     names = ["Benchmark"] if across else ["Benchmark", "Configuration"]
     names += [
@@ -74,4 +77,12 @@ def _cell(view: View, rows: Sequence[Comparison]) -> str:
         ends = wording.interval(row.interval) if row.interval else "no interval"
         emulated = ", emulated" * (row.emulated and not view.all_emulated)
         lines.append(f"{wording.percent(row.slowdown)} ({ends}) {row.verdict.value}{emulated}")
-    return "\n".join(lines) or "not measured"
+    return "\n".join(lines)
+
+
+def _absence(view: View, benchmark: str, label: str) -> str:
+    for each in view.result.left_out:
+        config = Configuration(each.kernel, each.configuration)
+        if benchmark in each.benchmarks and view.label(config) == label:
+            return "left out"
+    return "not measured"

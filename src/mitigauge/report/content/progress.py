@@ -1,5 +1,7 @@
 """Says so when a campaign did not do all that it planned."""
 
+from collections import Counter
+
 from mitigauge.report import wording
 from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.compare import compare
@@ -49,4 +51,5 @@ def _progress(view: View, plan: Planned) -> tuple[int, int]:
         # A benchmark that is always skipped ends with the others.
         is_over = bool(is_in) and all(is_in.values())
         last |= {name: number for name, number in reached.items() if is_in.get(name, is_over)}
-    return len(done), sum(sum(boots[:number]) for number in last.values())
+    absent = Counter(each["benchmark"] for each in plan["left_out"])
+    return len(done), sum(sum(boots[:n]) - n * absent[name] for name, n in last.items())

@@ -6,13 +6,17 @@ from dataclasses import replace
 from mitigauge.report import wording
 from mitigauge.report.content.states import brief
 from mitigauge.report.published import paper
-from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import View, configuration_of
+from mitigauge.report.table import Column, Row, Table, make_table
+from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
 
 _RATES = (
     "The fastest run of a rate is its highest. Its slowdown is the extra time for the same work: "
     "a fall from 100 to 80 is +25%."
+)
+_TRIALS = (
+    "An interval from trials covers these nodes as they are booted now. The trials of one boot "
+    "share its memory layout, so another boot may differ a little."
 )
 
 
@@ -122,20 +126,61 @@ def verdict_table(view: View, rows: list[Comparison]) -> Table:
     limit = wording.tolerance(view.result.tolerance)
     return make_table(
         f"Verdicts against {view.result.baseline}, tolerance {limit}{view.mark}",
-        ["Benchmark", "Configuration", ">Fastest", ">Slowdown", ">95% interval", "Verdict"],
+        [
+            *("Benchmark", "Configuration", ">Trials"),
+            *(">Fastest", ">Slowdown", ">95% interval", "Verdict"),
+        ],
         [_verdict_row(view, row) for row in rows],
         [
             f"Slower: the whole interval is above {limit}. Ok: it is all below. Fastest: the "
             "slowdown of the fastest of N runs"
             + (", which is the paper's figure." if view.repeats_the_paper else "."),
             _RATES if any(row.better == "higher" for row in rows) else "",
+            _TRIALS if any(row.trials for row in rows) else "",
         ],
     )
 
 
-def _verdict_row(view: View, row: Comparison) -> Row:
+def compact_table(view: View) -> Table:
+    """Lay out rows that count trials with a line for each benchmark, so that they fit a screen."""
+    configs = sorted(set(map(configuration_of, view.comparisons)), key=view.order_of)
+    lines: dict[str, dict[Configuration, Comparison]] = {}
+    for row in view.comparisons:
+        lines.setdefault(view.subject(row), {})[configuration_of(row)] = row
+    rows = []
+    for subject, own in lines.items():
+        found = [own.get(config) for config in configs]
+        notes = dict.fromkeys(note for row in own.values() for note in _warnings(row))
+        tones = ("", *(row.verdict.value if row else "" for row in found))
+        rows.append(Row((subject, *map(_compact_cell, found)), "", tuple(notes), tones))
+    limit = wording.tolerance(view.result.tolerance)
+    fewest, *_, most = sorted([row.trials or 0 for row in view.comparisons] * 2)
+    trials = f"{fewest:,} to {most:,} trials" if fewest < most else wording.count(most, "trial")
+    return Table(
+        f"Extra time against {view.result.baseline}, with 95% intervals from {trials}{view.mark}",
+        tuple(map(Column, ["Benchmark", *map(view.label, configs)])),
+        tuple(rows),
+        (f"Slower: surely above {limit}. Ok: surely below. ?: inconclusive. {_TRIALS}",),
+    )
+
+
+def _compact_cell(row: Comparison | None) -> str:
+    if row is None:
+        return "-".rjust(6)
+    reach = ""
+    if row.interval:
+        reach = f"±{wording.percent(row.interval[1] - row.slowdown, '-').removesuffix('%')}"
+    verdict = "?" if row.verdict is Verdict.INCONCLUSIVE else row.verdict.value
+    return f"{wording.percent(row.slowdown):>6} {reach:<4} {verdict}"
+
+
+def _warnings(row: Comparison) -> list[str]:
     # Emulation is said once for the whole table.
-    notes = [caveat.text for caveat in row.warnings if caveat.kind != Kind.EMULATED]
+    return [caveat.text for caveat in row.warnings if caveat.kind != Kind.EMULATED]
+
+
+def _verdict_row(view: View, row: Comparison) -> Row:
+    notes = _warnings(row)
     if row.is_copy:
         notes.append(f"A copy of {row.baseline}: it shows the noise, and never fails the result.")
     elif row.verdict == Verdict.INCONCLUSIVE and row.interval:
@@ -143,6 +188,7 @@ def _verdict_row(view: View, row: Comparison) -> Row:
     cells = (
         view.subject(row, with_kernel=True),
         row.configuration,
+        f"{row.trials:,}" if row.trials else "",
         wording.percent(row.fastest_slowdown),
         wording.percent(row.slowdown),
         wording.interval(row.interval),
@@ -152,15 +198,19 @@ def _verdict_row(view: View, row: Comparison) -> Row:
 
 
 def _outlook(row: Comparison) -> str:
+    entries = "trials" if row.trials else "boots"
+    if row.trials_needed:
+        return f"About {wording.count(row.trials_needed, 'more trial')} should decide it."
     if row.boots_needed:
         return (
             f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
         )
     if row.is_too_near:
         return (
-            "It is too near the tolerance, for this noise, to say how many boots would decide it."
+            f"It is too near the tolerance, for this noise, to say how many {entries} would "
+            "decide it."
         )
-    return "More boots of these nodes are unlikely to decide it."
+    return f"More {entries} of these nodes are unlikely to decide it."
 
 
 def doubts(view: View) -> list[str]:

@@ -39,7 +39,7 @@ _VERDICTS: dict[Verdict, dict[str, Any]] = {
     Verdict.OK: {"color": BLUE, "marker": "o"},
 }
 _DOTS: dict[str, dict[str, Any]] = {
-    "one boot": {"color": GREY, "marker": "o"},
+    "one {}": {"color": GREY, "marker": "o"},
     "a control node's": {"color": GREEN, "marker": "+"},
     "an odd node's": {"color": PURPLE, "marker": "x"},
 }
@@ -93,9 +93,8 @@ def draw_verdicts(
     timings = [timing for panel in panels for timing in panel]
     left = MARGIN + inches(_row_label(view, timing) for timing in timings) + 0.25
     split_width = _SPLIT if any(timing in splits for timing in timings) else 0
-    what = (
-        "slowdown, boot by boot" if view.comparisons else f"{_quantity(timings[0])}, boot by boot"
-    )
+    what = "slowdown" if view.comparisons else _quantity(timings[0])
+    what += ", trial by trial" if view.counts_trials else ", boot by boot"
     sheet = Sheet(view, f"{title}: {what}", left + 3 + _NUMBERS + split_width)
     sheet.legend(_keys(view, timings, bool(split_width)), columns=9)
     right = sheet.width - _NUMBERS - split_width - MARGIN
@@ -140,7 +139,7 @@ def _draw_panel(view: View, sheet: Sheet, panel: _Panel, left: float, right: flo
 
 
 def _caption(view: View, with_split: bool) -> str:
-    caption = "A dot is the fastest run of one boot of one node."
+    caption = f"A dot is the fastest run of one {view.entry} of one node."
     if view.comparisons:
         caption += (
             f" Its slowdown is against {view.result.baseline}, on the same node where possible. "
@@ -159,7 +158,7 @@ def _keys(view: View, timings: list[Timing], with_split: bool) -> list[Line2D]:
     rows = [row for timing in timings if (row := view.comparison(timing))]
     shown = [True, any(r.control_nodes for r in rows), any(r.odd_nodes for r in rows)]
     dots = itertools.compress(_DOTS.items(), shown)
-    keys = [key(text, markersize=4, **style) for text, style in dots]
+    keys = [key(text.format(view.entry), markersize=4, **style) for text, style in dots]
     if rows:
         keys += [key(v.value, linestyle="-", markersize=5, **_VERDICTS[v]) for v in _VERDICTS]
     if with_split:
@@ -252,7 +251,8 @@ def _runs_of(view: View, timing: Timing) -> pl.DataFrame:
 
 def _scatter(view: View, axes: Axes, dots: pl.DataFrame) -> None:
     low, high = axes.get_xlim()
-    many = sum(timing.boots for timing in view.timings) > _MOST_VECTOR_DOTS
+    trials = sum(row.trials or 0 for row in view.comparisons)
+    many = sum(timing.boots for timing in view.timings) + trials > _MOST_VECTOR_DOTS
     crowded = dots.height > 40 * dots["row"].n_unique()
     # Dots take lanes in turn, and those that would fall on the same pixel are drawn once.
     lane = (pl.int_range(pl.len()).over("row") * 3 + 3) % 7 - 3

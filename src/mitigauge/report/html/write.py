@@ -7,7 +7,7 @@ from mitigauge import __version__
 from mitigauge.cost.result import Costs
 from mitigauge.report.content import attribution, campaigns, differences, journal, noise, slowdowns
 from mitigauge.report.content.answer import answer
-from mitigauge.report.content.changes import change_table
+from mitigauge.report.content.changes import change_table, process_table
 from mitigauge.report.content.conditions import remarks
 from mitigauge.report.content.cost import cost_section
 from mitigauge.report.content.gaps import Gap, find_gaps
@@ -74,6 +74,8 @@ def _parts(view: View, gaps: list[Gap], costs: Costs | None) -> dict[str, object
         "matrix": matrix_table(view),
         "cost": costs and cost_section(costs),
         "changes": change_table(view),
+        "processes": process_table(view),
+        "entry": view.entry,
         "alarms": journal.alarms(view),
         "left_drained": journal.left_drained(view),
         "source_notes": view.study.notes,

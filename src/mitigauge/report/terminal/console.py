@@ -68,14 +68,20 @@ def _lines(console: Console, table: Table, marks: list[str], skip: int, gap: int
     for column in table.columns[skip:]:
         grid.add_column(Text(column.name), justify="right" if column.numeric else "left")
     for row in table.rows:
-        *cells, last = (one_line(cell) for cell in row.cells[skip:])
-        grid.add_row(*map(Text, cells), Text(last, _STYLES.get(row.tone, "")))
+        cells = [_padded(cell) for cell in row.cells[skip:]]
+        tones = row.tones[skip:] or [*("" for _ in cells[1:]), row.tone]
+        grid.add_row(*map(Text, cells, (_STYLES.get(tone, "") for tone in tones)))
     rendered = console.render_lines(grid, console.options.update_width(10**6), pad=False)
     lines = [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rendered]
     for line, mark in zip(lines, ["", "", *marks], strict=True):
         line.rstrip()
         line.append(f" [{mark}]" if mark else "")
     return lines
+
+
+def _padded(cell: str) -> str:
+    """Put a cell on one line, and keep the spaces that align it."""
+    return one_line(cell).rjust(len(cell)) if cell.startswith(" ") else one_line(cell)
 
 
 def _under_headings(table: Table, lines: list[Text]) -> list[Text]:

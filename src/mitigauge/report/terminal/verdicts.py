@@ -5,20 +5,32 @@ from rich.console import Console
 from mitigauge.report.content import attribution, journal
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.conditions import remarks
-from mitigauge.report.content.gaps import Gap, find_gaps
-from mitigauge.report.content.slowdowns import fastest_table, general_warnings, verdict_table
+from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
+from mitigauge.report.content.slowdowns import (
+    compact_table,
+    fastest_table,
+    general_warnings,
+    verdict_table,
+)
 from mitigauge.report.terminal.console import print_paragraphs, print_table, say
 from mitigauge.report.view import View
+from mitigauge.report.wording import one_line
 from mitigauge.stats.result import Result
 from mitigauge.store.study import Study
 from mitigauge.text import printable
+
+#: With more rows from trials than this, a run ends with a line for each benchmark.
+_MOST_FULL_ROWS = 8
 
 
 def print_summary(study: Study, result: Result) -> None:
     """Fastest-of-N, the verdicts if there are intervals, and whatever is missing."""
     view, console = View(study, result), Console()
-    print_table(console, fastest_table(view))
-    if any(row.interval for row in view.comparisons):
+    if not view.counts_trials:
+        print_table(console, fastest_table(view))
+    if view.counts_trials and len(view.comparisons) > _MOST_FULL_ROWS:
+        print_table(console, compact_table(view))
+    elif view.counts_trials or any(row.interval for row in view.comparisons):
         print_table(console, verdict_table(view, view.comparisons))
     _print_ending(console, view)
 
@@ -61,6 +73,9 @@ def _print_ending(console: Console, view: View) -> None:
 
 def _print_gaps(console: Console, gaps: list[Gap]) -> None:
     for gap in gaps:
+        if gap.kind == LEFT_OUT:
+            say(console, one_line(f"{gap.kind}: {gap.where}. {gap.reason}"))
+            continue
         say(console, f"{gap.kind}: {gap.where}", hanging="    ")
         for line in printable(gap.reason).split("\n"):
             say(console, f"  {line}")

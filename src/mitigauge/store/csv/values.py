@@ -120,6 +120,9 @@ def _extras(column: pl.Series) -> pl.Series:
     unusable = ~numbers.is_between(0, LONGEST_SECONDS).fill_null(False)
     if column.name.startswith("plan_"):
         _refuse(unusable & (column != ""), column, ". Give a number of 0 or more, or nothing.")
+    if column.name == "trial":
+        is_bad = (unusable | (numbers != numbers.floor())) & (column != "")
+        _refuse(is_bad, column, ". Give a whole number or nothing, or rename the column.")
     return numbers.set(unusable, None).cast(COLUMNS[column.name])
 
 
