@@ -28,9 +28,29 @@ limits = { boot_minutes = 1, restore_minutes = 0.4, job_minutes = 5, queue_minut
 QUICK_SLURM = "SlurmdTimeout=20\nMinJobAge=3600\n"
 
 
-def remote_site(reboots_by):
+#: More lines for slurm.conf, in a lab of daemons.
+POWER_SAVING = """
+SuspendProgram=$LAB/etc/suspend
+ResumeProgram=$LAB/etc/resume
+SuspendTime=20
+SuspendTimeout=5
+"""
+#: It runs when slurmd starts, and then too seldom to matter.
+HEALTH_CHECK = "HealthCheckProgram=$LAB/etc/health\nHealthCheckInterval=3600\n"
+
+
+def remote_site(how):
+    if how == "ssh":
+        over_ssh = {"adaptor": "ssh", "ssh": ["$LAB/bin/ssh"], "base_arguments": []}
+        return {
+            "boot": {"method": "remote", "command": [], "reboot_command": ["reboot"]} | over_ssh
+        }
     program = [sys.executable, "-IS", str(DAEMONS[1].with_name("remote.py")), "$LAB"]
-    reboot = [*program, "reboot"] if reboots_by == "reboot_command" else []
+    reboot = {
+        "RebootProgram": [],
+        "reboot_command": [*program, "reboot"],
+        "reboot_command_255": [*program, "reboot", "255"],
+    }[how]
     return {"boot": {"method": "remote", "command": [*program, "set"], "reboot_command": reboot}}
 
 
@@ -98,6 +118,15 @@ class Lab:
         lines = re.sub(r"\+(reserved|planned)", "", rows).splitlines()
         return {row[0]: tuple(row[1:]) for row in (line.split("|") for line in lines)}
 
+    def sicken(self, node):
+        """Make a daemon fail its health check in every boot from the next one on."""
+        (self.folder / "run" / node / "sick").touch()
+
+    def boots(self, node):
+        """Return every boot that a daemon has really had, whatever Slurm says."""
+        lines = (self.folder / "logs" / f"{node}.boots").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
     def is_back(self):
         production = "(null)" if "remote" in self.site.read_text() else "mg_normal"
         return set(self.health().values()) == {("idle", production, "none")}
@@ -127,19 +156,34 @@ def running_lab():
     """For a fixture of any scope: `with running_lab("--nodes", 1, settings=TOML) as lab: ...`
 
     With `guests=False` the nodes are slurmd daemons on this machine: see daemons/lab.py.
-    Those can have the method remote, which reboots by "RebootProgram" or by "reboot_command".
+    Those can have the method remote: "ssh", or the site's own programs, which reboot by
+    "RebootProgram", by "reboot_command", or by a "reboot_command_255" that exits as ssh does.
+    They can also have `power_saving`, and a `health_check` that fails after `lab.sicken(node)`.
     """
 
     @contextmanager
-    def running(*options, settings="", slurm_conf="", guests=True, remote=None):
+    def running(
+        *options,
+        settings="",
+        slurm_conf="",
+        guests=True,
+        remote=None,
+        power_saving=False,
+        health_check=False,
+    ):
+        if power_saving:
+            slurm_conf = POWER_SAVING + slurm_conf
+        if health_check:
+            slurm_conf = HEALTH_CHECK + slurm_conf
+        if remote == "RebootProgram":
+            slurm_conf += "\nRebootProgram=/run/lab/reboot.sh"
         if remote:
             settings = tomli_w.dumps(merged(remote_site(remote), tomllib.loads(settings)))
-            slurm_conf += "\nRebootProgram=/run/lab/reboot.sh" * (remote == "RebootProgram")
         if not guests:
             if os.geteuid():
                 pytest.skip("only root can run slurmd")
             settings = tomli_w.dumps(merged(tomllib.loads(QUICK_SITE), tomllib.loads(settings)))
-            options, slurm_conf = (*options, "--accelerator", "tcg"), QUICK_SLURM + slurm_conf
+            slurm_conf = QUICK_SLURM + slurm_conf
         with tempfile.TemporaryDirectory() as folder, _unstarted() as lab:
             for flag, text in (("--settings", settings), ("--slurm-conf", slurm_conf)):
                 if text:

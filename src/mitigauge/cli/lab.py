@@ -18,6 +18,8 @@ from mitigauge.settings.site import lab_folder
 
 Action = Callable[[Lab, argparse.Namespace], int]
 
+_MOST_SECONDS = 3600
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "MITIGAUGE_LAB names the lab's folder; each folder is a lab of its own."
@@ -40,13 +42,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flash.add_argument("node", metavar="NODE")
     fault = action("fault", _fault, "make a node misbehave, or clear that")
     fault.add_argument("node", metavar="NODE")
-    fault.add_argument("fault", choices=[*FAULTS, "clear"])
-    action("restart-controller", _restart_controller, "stop slurmctld and start it again")
+    fault.add_argument("fault", choices=[*FAULTS, "reset", "clear"])
+    restart = action("restart-controller", _restart_controller, "stop slurmctld and start it again")
+    restart.add_argument(
+        "--away-seconds", type=_seconds, default=0, metavar="N", help="leave it stopped this long"
+    )
 
 
 def _add_up_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nodes", type=_count, default=2, metavar="N", help="guests (default 2)")
     parser.add_argument("--cpus", type=_count, metavar="N", help="CPUs in each guest")
+    parser.add_argument(
+        "--boot-seconds",
+        type=_seconds,
+        default=0,
+        metavar="N",
+        help="how long each node's firmware takes at a reboot; a server's takes 100 or more",
+    )
     _add_kernel_argument(parser)
     parser.add_argument("--settings", type=Path, metavar="FILE", help="TOML to merge into the site")
     parser.add_argument("--slurm-conf", type=Path, metavar="FILE", help="more lines for slurm.conf")
@@ -82,6 +94,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> int:
+    if not text.isdecimal() or int(text) > _MOST_SECONDS:
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 to {_MOST_SECONDS}")
+    return int(text)
+
+
 def run(arguments: argparse.Namespace) -> int:
     action: Action = arguments.action
     return action(Lab(lab_folder()), arguments)
@@ -105,6 +123,7 @@ def _up(lab: Lab, arguments: argparse.Namespace) -> int:
         attribute=arguments.attribute,
         slurm_conf=arguments.slurm_conf,
         disk=arguments.disk,
+        boot_seconds=arguments.boot_seconds,
     )
     started = cluster.up(lab, options, _say)
     manner = "on KVM" if lab.plan().kvm else "emulated, so its timings are not a real CPU's"
@@ -164,6 +183,10 @@ def _flash(lab: Lab, arguments: argparse.Namespace) -> int:
 
 
 def _fault(lab: Lab, arguments: argparse.Namespace) -> int:
+    if arguments.fault == "reset":
+        control.board(lab, arguments.node).reset()
+        _say(f"{arguments.node} is reset")
+        return 0
     fault = None if arguments.fault == "clear" else arguments.fault
     control.set_fault(lab, arguments.node, fault)
     _say(f"{arguments.node} has {f'the fault {fault}' if fault else 'no fault'}")
@@ -171,6 +194,6 @@ def _fault(lab: Lab, arguments: argparse.Namespace) -> int:
 
 
 def _restart_controller(lab: Lab, arguments: argparse.Namespace) -> int:
-    control.restart_controller(lab)
+    control.restart_controller(lab, arguments.away_seconds)
     _say("slurmctld has restarted")
     return 0

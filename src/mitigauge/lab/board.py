@@ -7,6 +7,8 @@ from pathlib import Path
 from mitigauge.lab.layout import Lab
 
 FAULTS = ("wrong-boot", "power-off", "never-return")
+#: On the bell, this presses the reset button. Any other byte says that the fault has changed.
+RESET = b"r"
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,15 @@ class Board:
 
     def set_fault(self, fault: str | None) -> None:
         _replace(self._folder / "fault", fault or "")
+        self._ring(b"!")
+
+    def reset(self) -> None:
+        """Restart the node at once, with nothing unmounted."""
+        self._ring(RESET)
+
+    def _ring(self, word: bytes) -> None:
         bell = os.open(self.bell, os.O_RDWR | os.O_NONBLOCK)
-        os.write(bell, b"!")
+        os.write(bell, word)
         os.close(bell)
 
     @property

@@ -76,16 +76,18 @@ def set_fault(lab: Lab, node: str, fault: str | None) -> None:
         _await(lambda: target.power != "off", f"{node} did not come on. See {lab.logs}")
 
 
-def restart_controller(lab: Lab) -> None:
+def restart_controller(lab: Lab, away_seconds: int = 0) -> None:
     members = namespace.members(lab, require_up(lab))
     old = [member for member in members if member.name in ("slurmctld", "slurmscriptd")]
     starts = lab.run / "controller-starts"
     before = starts.stat().st_size
+    (lab.run / "controller-away").write_text(f"{away_seconds}\n")
     _client(lab, "scontrol", "shutdown", "slurmctld")
     # Slurm 22.05 can hang after saving its state, if a PrologSlurmctld is still running.
     if not _comes_true(lambda: starts.stat().st_size > before, _SHUTDOWN_SECONDS):
         (lab.run / "controller-killed").touch()
         processes.kill(old, _PATIENCE_SECONDS)
+    time.sleep(away_seconds)
     _await(
         lambda: starts.stat().st_size > before and bool(slurm_nodes(lab)),
         f"slurmctld did not come back. See {lab.logs / 'slurmctld.log'}",

@@ -60,6 +60,8 @@ def _write_slurm_files(lab: Lab, plan: Plan, site: Site) -> None:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
+    # As in "slurm-wlm 22.05.8".
+    slurm_year = int(programs.output("slurmctld", "-V").split()[-1].split(b".")[0])
     for name in templates.list_templates():
         if name.startswith("disk/") and not plan.has_disks:
             continue
@@ -68,6 +70,7 @@ def _write_slurm_files(lab: Lab, plan: Plan, site: Site) -> None:
             plan=plan,
             head=layout.HEAD,
             head_address=layout.HEAD_ADDRESS,
+            slurm_year=slurm_year,
             user=pwd.getpwuid(os.getuid()).pw_name,
             boot_lines="" if site.is_remote else slurmconf.slurm_conf(site),
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.lab import programs, qemu
-from mitigauge.lab.board import NEW_BIOS, Bios, Board
+from mitigauge.lab.board import NEW_BIOS, RESET, Bios, Board
 from mitigauge.lab.layout import Lab, Plan
 from mitigauge.lab.oneshot import Entry
 
@@ -43,17 +43,32 @@ class Firmware:
         self._bell = os.open(self._board.bell, os.O_RDWR)
 
     def run(self) -> None:
-        board = self._board
+        board, seconds = self._board, 0
         while True:
-            request = self._take_request()
-            while board.fault in ("power-off", "never-return"):
-                request = None
+            if board.fault in ("power-off", "never-return"):
+                self._take_request()
                 board.set_power("off")
                 os.read(self._bell, 4096)
-            came_up = self._boot(request)
-            if not came_up and request is None:
-                board.set_power("failed")
-                os.read(self._bell, 4096)
+            elif self._test_hardware(seconds):
+                request = self._take_request()
+                if not self._boot(request) and request is None:
+                    board.set_power("failed")
+                    os.read(self._bell, 4096)
+            seconds = self._plan.boot_seconds
+
+    def _test_hardware(self, seconds: int) -> bool:
+        """Spend the firmware's time. Return False if a reset or a power cut ends it early."""
+        self._board.booted.unlink(missing_ok=True)
+        self._board.set_power("on")
+        deadline = time.monotonic() + seconds
+        while select.select([self._bell], [], [], max(0, deadline - time.monotonic()))[0]:
+            if self._is_cut():
+                return False
+        return True
+
+    def _is_cut(self) -> bool:
+        """Answer the bell, and return whether it ends the boot."""
+        return RESET in os.read(self._bell, 4096) or self._board.fault == "power-off"
 
     def _take_request(self) -> dict[str, Any] | None:
         """A request serves one boot, like GRUB's one-shot entry."""
@@ -68,9 +83,7 @@ class Firmware:
         """Runs the guest to its end. False if it ended by itself before it was up."""
         board = self._board
         command = self._command(request)
-        board.booted.unlink(missing_ok=True)
         self._wipe_disk()
-        board.set_power("on")
         with board.console.open("a") as console:
             console.write(f"\n{time.strftime('%F %T')} {shlex.join(command)}\n")
             console.flush()
@@ -80,8 +93,7 @@ class Firmware:
         ended = os.pidfd_open(guest.pid)
         cut = False
         while not cut and ended not in select.select([ended, self._bell], [], [])[0]:
-            os.read(self._bell, 4096)
-            cut = board.fault == "power-off"
+            cut = self._is_cut()
         guest.kill()
         guest.wait()
         os.close(ended)

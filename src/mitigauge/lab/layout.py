@@ -42,6 +42,8 @@ class Plan:
     #: With --disk: the cache's folder of each kernel in /boot, and that of the guests' tools.
     disk_kernels: tuple[str, ...] = ()
     tools: str | None = None
+    #: How long the firmware takes at every boot but the first.
+    boot_seconds: int = 0
 
     @property
     def has_disks(self) -> bool:

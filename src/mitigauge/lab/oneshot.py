@@ -23,14 +23,15 @@ class Entry:
         chosen = f"\nnext_entry={ENTRY}\n".encode() in grub.read_file(disk, "/grub/grubenv")
         return cls(disk, grub.read_file(disk, _CUSTOM).decode("latin-1")) if chosen else None
 
-    def _words(self, command: str) -> list[str]:
+    def words(self, command: str) -> list[str]:
+        """Return what the entry gives to `linux` or to `initrd`."""
         found = re.search(_LOAD.format(command), self.text)
         return shlex.split(found[2]) if found else []
 
     def revision(self, signature: str) -> int:
         """What Linux would load from the front of the initrd, or 0."""
-        initrds = self._words("initrd")
-        if not initrds or "dis_ucode_ldr" in self._words("linux"):
+        initrds = self.words("initrd")
+        if not initrds or "dis_ucode_ldr" in self.words("linux"):
             return 0
         try:
             files = ucode.early_files(grub.read_file(self.disk, initrds[0]))
@@ -41,7 +42,7 @@ class Entry:
 
     def spoil(self, production: tuple[str, ...]) -> None:
         """The fault wrong-boot: the right label, on a boot with no mitigations."""
-        words = self._words("linux")
+        words = self.words("linux")
         labels = [word for word in words if word.startswith(label.PREFIX)]
         line = shlex.join([*words[:1], *production, "mitigations=off", *labels])
         text = re.sub(_LOAD.format("linux"), lambda old: old[1] + line + old[3], self.text)

@@ -32,6 +32,7 @@ class Options:
     attribute: bool = False
     slurm_conf: Path | None = None
     disk: bool = False
+    boot_seconds: int = 0
 
 
 def prepare(packages: Sequence[str], progress: Progress) -> list[Kernel]:
@@ -71,6 +72,7 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
         slurm_settings=read_text(options.slurm_conf) if options.slurm_conf else "",
         disk_kernels=tuple(str(kernel.folder) for kernel in found) if options.disk else (),
         tools=str(disks.guest_tools()) if options.disk else None,
+        boot_seconds=options.boot_seconds,
     )
     values = sitefile.lab_values(lab, plan, _named(found) if options.packages else {})
     return plan, sitefile.with_settings(values, options.settings) if options.settings else values

@@ -38,7 +38,7 @@ def lab_values(lab: Lab, plan: Plan, kernels: Mapping[str, Kernel]) -> Table:
             "dedicated": True,
             "bin": str(lab.bin),
         },
-        "limits": {"boot_minutes": 10},
+        "limits": {"boot_minutes": 10 + plan.boot_seconds // 60},
         "paths": {
             "work": str(lab.work),
             "local_scratch": SCRATCH,

@@ -1,6 +1,6 @@
-"""A site's own programs for the method remote: `remote.py LAB set|reboot`, with JSON as input.
+"""A site's own programs for the method remote: `remote.py LAB set|reboot [CODE]`, given JSON.
 
-Like ssh, they fail for a node that is not up.
+Like ssh, they fail for a node that is not up, and a reboot that works can still exit with a CODE.
 """
 
 import json
@@ -19,3 +19,6 @@ for node in request["nodes"]:
         (lab / "share/boot" / node / "next.json").write_text(json.dumps(request))
     else:
         os.write(os.open(lab / "run" / node / "button", os.O_WRONLY | os.O_NONBLOCK), b"\n")
+if sys.argv[3:]:
+    print("Connection closed by remote host", file=sys.stderr)
+    sys.exit(int(sys.argv[3]))

@@ -31,6 +31,7 @@ database() {
 # A clean end is `lab restart-controller`, which leaves word if it has to kill instead.
 controller() {
     while echo >>"$LAB/run/controller-starts"; do
+        sleep "$(cat "$LAB/run/controller-away" 2>/dev/null || echo 0)"
         slurmctld -D || rm "$LAB/run/controller-killed" 2>/dev/null || return
     done
 }
