@@ -42,10 +42,11 @@ class Job:
             "mpi": Site().mpi.model_dump(),
         }
         spec = {
-            "heading": {},
+            "heading": {"process": None},
             "record": str(self.path),
             "limit_seconds": 3600,
             "controls": [],
+            "proves_process": False,
             "expectations": {"here": {"configuration": "as_booted"}},
             "benchmarks": [defaults | given],
         }

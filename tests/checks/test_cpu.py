@@ -51,5 +51,5 @@ def test_spoiled_work_fails(trial, kind, old, new, reason):
 
 @pytest.mark.parametrize("call", ["zlib.compress(text[1:], LEVEL)", "zlib.compress(text, 0)"])
 def test_spoiled_compression_fails(trial, call):
-    trial.spoil("cpu_runs.py", "zlib.compress(text, LEVEL)", call)
+    trial.spoil("cpu_compression.py", "zlib.compress(text, LEVEL)", call)
     trial.fails("came back whole", "cpu_compression")

@@ -236,6 +236,8 @@ class BenchmarkSpec(TypedDict):
     sizes: Values
     runs: int
     warmups: int
+    #: Whether one process makes all the runs, so that each trial needs the warm-ups again.
+    one_process: bool
     #: The Python file that defines `runs(task)`.
     program: str
     version: int
@@ -277,20 +279,52 @@ class StateJobSpec(Allocation, total=False):
     look_for: List[str]
 
 
-class JobSpec(Allocation):
-    """All that a measuring job is told: one check, on one group of nodes, in one boot."""
+class Side(TypedDict):
+    """One configuration's part in a measuring job."""
 
     heading: Heading
     #: The file to write.
     record: str
+    benchmarks: List[BenchmarkSpec]
+    #: By node, where it has binaries of its own: what replaces each benchmark's `program`.
+    programs: Dict[str, str]
+
+
+class Turns(TypedDict):
+    """How the configurations of one job take turns."""
+
+    #: Those besides the job's own. Each has some of its benchmarks.
+    others: List[Side]
+    #: The baseline's place among them all, with the job's own at 0. It is -1 if it is elsewhere.
+    baseline: int
+    seed: int
+    first_trial: int
+    #: The time for all of the job's benchmarks, and the most to which too few trials extend it.
+    seconds: float
+    most_seconds: float
+    #: With this, a benchmark stops once its verdicts are plain.
+    tolerance: Optional[float]
+    #: A file in which to say how far the job is, if anyone is watching.
+    progress: Optional[str]
+
+
+class JobSpec(Allocation, Side):
+    """All that a measuring job is told: one check, on one group of nodes, in one boot."""
+
     #: A part of the Slurm comment of every job for these nodes and this boot.
     same_boot: str
     limit_seconds: int
     controls: List[str]
     expectations: Dict[str, Expectation]
-    benchmarks: List[BenchmarkSpec]
-    #: By node, where it has binaries of its own: what replaces each benchmark's `program`.
-    programs: Dict[str, str]
+    #: Whether any configuration of the campaign changes the process. All of them then start their
+    #: programs in the same way, and prove what those had.
+    proves_process: bool
+    turns: Optional[Turns]
+
+
+def sides_of(spec: JobSpec) -> List[Side]:
+    turns = spec.get("turns")
+    return [spec, *(turns["others"] if turns else [])]
 
 
 class RankUsage(TypedDict):

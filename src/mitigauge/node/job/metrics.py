@@ -55,7 +55,8 @@ def split(
 
 def _run(timed: Values, value: float, metric: Metric) -> Values:
     seconds = as_seconds(value, metric["better"])
-    return {"value": value, "seconds": seconds, "started": timed.get("started")}
+    kept: Values = {key: timed[key] for key in ("started", "trial") if key in timed}
+    return {"value": value, "seconds": seconds, **kept}
 
 
 def asked_as(measurement: Measurement) -> str:

@@ -1,7 +1,7 @@
 """The command that starts MPI ranks from inside a task."""
 
 import os
-from typing import List, NamedTuple, Optional
+from typing import List, NamedTuple, Optional, Sequence
 
 from mitigauge.node.schema import Mpi
 
@@ -11,13 +11,17 @@ class Shape(NamedTuple):
 
     threads: int
     gpus_per_node: int
-    #: Of the environment, to reach every rank.
-    variables: List[str]
 
 
 def launcher(
-    site: Mpi, ranks: int, nodes: List[str], cores: List[int], shape: Optional[Shape] = None
+    site: Mpi,
+    ranks: int,
+    nodes: List[str],
+    cores: List[int],
+    shape: Optional[Shape] = None,
+    variables: Sequence[str] = (),
 ) -> List[str]:
+    """Returns the launcher's words. `variables` names those that must reach every rank."""
     each, physical = -(-ranks // len(nodes)), physical_cores(cores)
     threads = shape.threads if shape else 1
     bind = each * threads <= physical
@@ -34,9 +38,9 @@ def launcher(
         command = _mpirun(ranks, nodes, each, bind, crowded=each * threads > len(cores))
         if shape:
             command += ["--map-by", f"ppr:{each}:node" + f":PE={threads}" * bind]
-            command += [word for name in shape.variables for word in ("-x", name)]
         elif len(nodes) > 1:
             command += ["--map-by", "node"]
+        command += [word for name in dict.fromkeys(variables) for word in ("-x", name)]
     return command + list(site["options"])
 
 

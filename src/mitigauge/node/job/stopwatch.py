@@ -9,7 +9,7 @@ import ctypes
 import os
 import signal
 import time
-from typing import Any, Dict, Iterator, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Tuple
 
 from mitigauge.node.job import processes
 
@@ -21,9 +21,17 @@ _libc = ctypes.CDLL(None)
 
 
 def time_command(
-    argv: Sequence[str], env: Dict[str, str], streams: Sequence[int], cwd: Optional[str]
+    argv: Sequence[str],
+    env: Dict[str, str],
+    streams: Sequence[int],
+    cwd: Optional[str],
+    inspect: Optional[Callable[[int], None]] = None,
 ) -> Tuple[int, Dict[str, float]]:
-    """The exit code and the times. `argv[0]` is a path; `streams` become descriptors 0 to 2."""
+    """Returns the exit code and the times.
+
+    `argv[0]` is a path, and `streams` become descriptors 0 to 2. `inspect` gets the id of the
+    process once it has ended, while /proc still shows it.
+    """
     words, variables = _strings(argv), _strings([f"{key}={env[key]}" for key in env])
     child = ctypes.c_int()
     spawn, clock, ended = _libc.posix_spawn, time.perf_counter, os.WEXITED | os.WNOWAIT
@@ -36,6 +44,8 @@ def time_command(
                 raise OSError(error, os.strerror(error), argv[0])
             os.waitid(os.P_PID, child.value, ended)
             seconds = clock() - began
+            if inspect:
+                inspect(child.value)
         except BaseException:
             if child.value:
                 with contextlib.suppress(ChildProcessError):

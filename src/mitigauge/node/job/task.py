@@ -8,11 +8,12 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional
 
+from mitigauge.node.job.changed import TimedProcess
 from mitigauge.node.job.load import LoadWatch, warning
 from mitigauge.node.job.record import now
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
-from mitigauge.node.schema import BenchmarkSpec, Metric, State, TypedDict, Values
+from mitigauge.node.schema import BenchmarkSpec, Metric, Proof, State, TypedDict, Values
 
 if TYPE_CHECKING:
     import socket
@@ -36,6 +37,14 @@ class Outcome(TypedDict, total=False):
     runs: List[Run]
     metrics: Dict[str, Metric]
     wall_time: bool
+    proof: Optional[Proof]
+    #: As in TimedProcess.
+    is_other_environment: bool
+
+
+def given_up(error: Exception) -> Outcome:
+    status = "skipped" if isinstance(error, Skipped) else "failed"
+    return {"status": status, "reason": str(error), "warnings": [], "warmups": [], "runs": []}
 
 
 def measure(
@@ -44,10 +53,15 @@ def measure(
     state: State,
     other: "Optional[Address]" = None,
     reaper: Optional[int] = None,
+    process: Optional[TimedProcess] = None,
+    trial: int = 0,
 ) -> Outcome:
-    """`other` says where the peer listens; without it a pair is this node twice."""
+    """Makes a benchmark's runs, or those of one trial.
+
+    `other` says where the peer listens; without it a pair is this node twice.
+    """
     measurement: Outcome = {"status": "ok", "reason": None, "warmups": [], "runs": []}
-    task = Task(spec, node, state)
+    task = Task(spec, node, state, process, trial)
     try:
         with contextlib.ExitStack() as cleanup:
             if other:
@@ -59,9 +73,10 @@ def measure(
             if spec["placement"] == "pair" and not other:
                 server = cleanup.enter_context(_server(spec, node, state))
                 task.peer = Peer(node, server)
-            watch = LoadWatch(reaper or os.getpid())
+            # A trial is too short to judge, so the job watches all of them together.
+            watch = None if trial else LoadWatch(reaper or os.getpid())
             runs = _take(program, task)
-            culprit = watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
+            culprit = watch and watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
             if culprit:
                 task.warn(warning(culprit))
         measurement.update({"warmups": runs[: spec["warmups"]], "runs": runs[spec["warmups"] :]})
@@ -74,6 +89,8 @@ def measure(
         measurement.update({"status": "failed", "reason": f"{spec['benchmark']} broke: {error!r}"})
     measurement.update({"work": task.work, "facts": task.facts, "warnings": task.warnings})
     measurement.update({"metrics": task.metrics, "wall_time": task.wall_time})
+    measurement["proof"] = task.process.proof()
+    measurement["is_other_environment"] = task.process.is_other_environment
     return measurement
 
 
@@ -95,13 +112,13 @@ def serve(
     return {"warnings": [warning(culprit, "the second node's CPU")] if culprit else []}
 
 
-def stand_by(reaper: int) -> Callable[[], Outcome]:
-    """On a node whose ranks the leader starts. Call what it returns once they have ended."""
+def stand_by(reaper: int, cpu: str = "another node's CPU") -> Callable[[], Outcome]:
+    """Watches a node's load while others do the work. Call what it returns once they have ended."""
     watch = LoadWatch(reaper)
 
     def outcome() -> Outcome:
         culprit = watch.culprit(with_steps=True)
-        return {"warnings": [warning(culprit, "another node's CPU")] if culprit else []}
+        return {"warnings": [warning(culprit, cpu)] if culprit else []}
 
     return outcome
 
@@ -114,16 +131,25 @@ def _opened(spec: BenchmarkSpec, task: Task) -> Iterator[Any]:
     with scratch_folder(parent_of(spec), task.node) as folder:
         task.scratch = folder
         task.note(file_system=file_system(folder)["type"])
-        before = set(sys.modules)
-        sys.path.insert(0, task.source)
-        try:
-            yield importlib.import_module(os.path.basename(spec["program"])[: -len(".py")])
-        finally:
-            task.end_children()
-            sys.path.remove(task.source)
-            for name in set(sys.modules) - before:
-                if (getattr(sys.modules[name], "__file__", None) or "").startswith(task.source):
-                    del sys.modules[name]
+        with imported(spec["program"]) as program:
+            try:
+                yield program
+            finally:
+                task.end_children()
+
+
+@contextlib.contextmanager
+def imported(path: str) -> Iterator[Any]:
+    """Imports a program, and afterwards forgets all but the standard modules that it brought."""
+    source, before = os.path.dirname(path), set(sys.modules)
+    sys.path.insert(0, source)
+    try:
+        yield importlib.import_module(os.path.basename(path)[: -len(".py")])
+    finally:
+        sys.path.remove(source)
+        for name in set(sys.modules) - before:
+            if (getattr(sys.modules[name], "__file__", None) or "").startswith(source):
+                del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -6,11 +6,12 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
-from mitigauge.node.schema import JobSpec, State
+from mitigauge.node.schema import BenchmarkSpec, JobSpec, State, sides_of
 from mitigauge.node.state import read_state
 
 # Each request imports what it needs, since a job that only reads states should start quickly.
 if TYPE_CHECKING:
+    from mitigauge.node.job.changed import TimedProcess
     from mitigauge.node.job.peer import Address
     from mitigauge.node.job.task import Outcome
 
@@ -33,9 +34,12 @@ class _Worker:
         self._node = _node_name(spec)
         self._outcome: Optional["Outcome"] = None
         self._watched: Optional[Callable[[], "Outcome"]] = None
-        if self._node in spec.get("programs", {}):
-            for benchmark in spec["benchmarks"]:
-                benchmark["program"] = spec["programs"][self._node]
+        #: By configuration: this node's environment with its modules loaded.
+        self._loaded: Dict[int, Dict[str, str]] = {}
+        for side in sides_of(spec):
+            if self._node in side.get("programs", {}):
+                for benchmark in side["benchmarks"]:
+                    benchmark["program"] = side["programs"][self._node]
 
     def state(self) -> State:
         self._state = read_state()
@@ -60,21 +64,73 @@ class _Worker:
         port = self._listener.getsockname()[1]
         return {"node": self._node, "host": os.uname().nodename, "port": port, "token": token}
 
-    def measure(self, index: int, leaders: Dict[str, Optional["Address"]]) -> None:
-        """Keeps the result until asked, so that no node is woken by another's."""
+    def measure(
+        self, name: str, leaders: Dict[str, Optional["Address"]], side: int, trial: int
+    ) -> None:
+        """Does this node's part in a benchmark, or in one trial of it.
+
+        The result is kept until it is asked for, so that no node is woken by another's.
+        """
         from mitigauge.node.job import task
 
-        work, reaper = (self._spec["benchmarks"][index], self._node, self._state), os.getppid()
+        (spec,) = (b for b in sides_of(self._spec)[side]["benchmarks"] if b["benchmark"] == name)
+        if trial and not spec["one_process"]:
+            spec = spec.copy()
+            spec.update({"runs": 1, "warmups": spec["warmups"] if trial == 1 else 0})
+        work, reaper = (spec, self._node, self._state), os.getppid()
         if self._node in leaders:
-            self._outcome = task.measure(*work, leaders[self._node], reaper)
+            other = leaders[self._node]
+            self._outcome = self._as(
+                side, spec, lambda process: task.measure(*work, other, reaper, process, trial)
+            )
         elif any(other and other["node"] == self._node for other in leaders.values()):
-            self._outcome = task.serve(*work, self._listener, self._token, reaper)
-        elif any(self._node in unit and unit[0] in leaders for unit in work[0]["units"]):
+            with self._listener:
+                self._outcome = self._as(
+                    side, spec, lambda _: task.serve(*work, self._listener, self._token, reaper)
+                )
+        elif not trial and any(self._node in u and u[0] in leaders for u in spec["units"]):
             self._watched = task.stand_by(reaper)
 
+    def _as(
+        self, side: int, spec: BenchmarkSpec, work: Callable[[Optional["TimedProcess"]], "Outcome"]
+    ) -> "Outcome":
+        """Does some work in the process that a configuration asks for."""
+        if not self._spec["proves_process"]:
+            return work(None)
+        from mitigauge.node.job import changed, task
+        from mitigauge.node.job.endings import Skipped, WorkFailed
+
+        wanted = sides_of(self._spec)[side]["heading"]["process"] or changed.UNCHANGED
+
+        def entered() -> "Outcome":
+            process = changed.TimedProcess(wanted, self._node, os.getcwd())
+            try:
+                process.enter(self._loaded[side])
+            except Skipped as reason:
+                return task.given_up(reason)
+            return work(process)
+
+        try:
+            if side not in self._loaded:
+                self._loaded[side] = changed.with_modules(wanted["modules"], self._node)
+                # Each copy would otherwise import the program's standard modules again.
+                with contextlib.suppress(Exception), task.imported(spec["program"]):
+                    pass
+            outcome: "Outcome" = changed.in_a_copy(entered)
+        except WorkFailed as error:
+            return task.given_up(error)
+        return outcome
+
+    def watch(self) -> None:
+        from mitigauge.node.job import task
+
+        self._watched = task.stand_by(os.getppid(), "the CPU")
+
+    def watched(self) -> Optional["Outcome"]:
+        outcome, self._watched = self._watched() if self._watched else None, None
+        return outcome
+
     def report(self) -> Optional["Outcome"]:
-        if self._watched:
-            self._outcome, self._watched = self._watched(), None
         outcome, self._outcome = self._outcome, None
         return outcome
 

@@ -1,4 +1,4 @@
-"""All that a workload's program sees: its task, and the two ways to give up."""
+"""All that a workload's program sees: its task."""
 
 import contextlib
 import json
@@ -8,22 +8,13 @@ import subprocess
 from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
 from mitigauge.node.job import mpi, processes, stopwatch
+from mitigauge.node.job.changed import TimedProcess
+from mitigauge.node.job.endings import Skipped as Skipped
+from mitigauge.node.job.endings import WorkFailed as WorkFailed
 from mitigauge.node.schema import BenchmarkSpec, Metric, State, Values
 
 Run = Values
 Environment = Optional[Dict[str, str]]
-
-
-class Skipped(Exception):
-    """The benchmark cannot run here, for the reason given."""
-
-
-class WorkFailed(Exception):
-    """The work was not done, so its time means nothing."""
-
-
-def _environment(additions: Environment) -> Dict[str, str]:
-    return {**os.environ, "LC_ALL": "C", **(additions or {})}
 
 
 class Peer:
@@ -45,7 +36,18 @@ class Task:
 
     peer: Peer
 
-    def __init__(self, spec: BenchmarkSpec, node: str, state: State):
+    def __init__(
+        self,
+        spec: BenchmarkSpec,
+        node: str,
+        state: State,
+        process: Optional[TimedProcess] = None,
+        trial: int = 0,
+    ):
+        #: What the configuration changes in the timed commands.
+        self.process = process or TimedProcess()
+        #: Where configurations take turns, the number of this one, from 1. Each is a new task.
+        self.trial = trial
         self.benchmark = spec["benchmark"]
         self.sizes = spec["sizes"]
         self.parameters = spec["parameters"]
@@ -95,14 +97,16 @@ class Task:
             nodes.append(self.peer.node)
         self.require(self.launcher)
         self.may_start_steps |= self.launcher == "srun"
-        return mpi.launcher(self._mpi, ranks, nodes, self.cores)
+        words = mpi.launcher(self._mpi, ranks, nodes, self.cores, None, self.process.variables)
+        return words + self.process.in_each_rank(ranks)
 
     def mpi_on_all(self, ranks: int, threads: int, gpus: int, variables: List[str]) -> List[str]:
         """The site's launcher, for ranks in blocks over `nodes`, each with a core a thread."""
         self.require(self.launcher)
         self.may_start_steps = True
-        shape = mpi.Shape(threads, gpus, variables)
-        return mpi.launcher(self._mpi, ranks, self.nodes, self.cores, shape)
+        shape, variables = mpi.Shape(threads, gpus), [*variables, *self.process.variables]
+        words = mpi.launcher(self._mpi, ranks, self.nodes, self.cores, shape, variables)
+        return words + self.process.in_each_rank(ranks)
 
     @property
     def launcher(self) -> str:
@@ -112,9 +116,14 @@ class Task:
     def physical_cores(self) -> int:
         return mpi.physical_cores(self.cores)
 
+    def environment(self, additions: Environment = None) -> Dict[str, str]:
+        """Returns a command's variables. The configuration's own have the last word."""
+        own = self.process.wanted["environment"]
+        return {**os.environ, "LC_ALL": "C", **(additions or {}), **own}
+
     def start(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
         """Starts a program in a process group that ends with the task."""
-        options["env"] = _environment(options.get("env"))
+        options["env"] = self.environment(options.get("env"))
         options.setdefault("stdin", subprocess.DEVNULL)
         try:
             child = subprocess.Popen(list(map(str, argv)), start_new_session=True, **options)
@@ -132,9 +141,12 @@ class Task:
         env: Environment = None,
         stderr: Optional[str] = None,
         called: Optional[str] = None,
+        is_measured: bool = True,
     ) -> Run:
         """Times a whole command. Its streams are paths, and `called` names it in an error."""
-        argv = [str(word) for word in argv]
+        process = self.process if is_measured else TimedProcess()
+        called, argv = called or str(argv[0]), process.command([str(word) for word in argv])
+        variables = self.environment({**(env or {}), **process.watching_for_steps()})
         if os.sep not in argv[0]:
             argv[0] = os.path.abspath(self.require(argv[0]))
         with contextlib.ExitStack() as files:
@@ -145,7 +157,9 @@ class Task:
             source = files.enter_context(open(stdin or os.devnull, "rb"))
             streams = [file.fileno() for file in (source, sink, errors)]
             try:
-                code, run = stopwatch.time_command(argv, _environment(env), streams, cwd)
+                code, run = stopwatch.time_command(
+                    argv, variables, streams, cwd, process.note_ended
+                )
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise self._missing(argv[0], cwd) from error
             except OSError as error:
@@ -153,14 +167,31 @@ class Task:
                     f"{argv[0]} cannot be started on {self.node}: {error.strerror}. It must be "
                     "executable, and a script needs a #! line."
                 ) from error
-            self._check(code, [called] if called else argv, errors)
+            process.prove_run(argv, errors)
+            self._check(code, [called], errors)
+            process.require_every_rank()
         return run
 
     def output(
-        self, argv: Sequence[str], cwd: Optional[str] = None, env: Environment = None
+        self,
+        argv: Sequence[str],
+        cwd: Optional[str] = None,
+        env: Environment = None,
+        is_measured: bool = False,
     ) -> str:
-        """Runs a command untimed, and returns what it printed."""
-        return "".join(self._lines(argv, cwd, env))
+        """Runs a command, and returns what it printed. One that is measured times itself."""
+        process = self.process if is_measured else TimedProcess()
+        command = process.command([str(word) for word in argv])
+        with processes.log_file() as errors, processes.log_file() as printed:
+            child = self.start(command, stdout=printed, stderr=errors, cwd=cwd, env=env)
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+            process.note_ended(child.pid)
+            code = processes.wait(child)
+            process.prove_run(command, errors)
+            self._check(code, argv, errors, printed)
+            process.require_every_rank()
+            printed.seek(0)
+            return printed.read().decode(errors="replace")
 
     def stream(
         self, argv: Sequence[str], cwd: Optional[str] = None, env: Environment = None
@@ -170,7 +201,7 @@ class Task:
         They are read once it has ended, so that nothing here wakes during its runs, and so that a
         program which fails after its last run yields none of them.
         """
-        for line in self._lines(argv, cwd, env):
+        for line in self.output(argv, cwd, env, is_measured=True).splitlines():
             if line.lstrip().startswith("{"):
                 try:
                     value = json.loads(line)
@@ -180,13 +211,6 @@ class Task:
 
     def end_children(self) -> None:
         processes.end(self._children)
-
-    def _lines(self, argv: Sequence[str], cwd: Optional[str], env: Environment) -> List[str]:
-        with processes.log_file() as errors, processes.log_file() as printed:
-            child = self.start(argv, stdout=printed, stderr=errors, cwd=cwd, env=env)
-            self._check(processes.wait(child), argv, errors, printed)
-            printed.seek(0)
-            return printed.read().decode(errors="replace").splitlines(keepends=True)
 
     def _check(self, code: int, argv: Sequence[str], *logs: IO[bytes]) -> None:
         if code != 0:

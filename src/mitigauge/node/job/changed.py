@@ -1,0 +1,219 @@
+"""Gives a trial the process that its configuration asks for, and gathers the proof of that.
+
+Each trial runs in a new copy of the worker, since a protection cannot be taken off again.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import traceback
+from typing import IO, Any, Callable, Dict, List, Optional, Sequence
+
+from mitigauge.node import protection
+from mitigauge.node.job.endings import Skipped, WorkFailed
+from mitigauge.node.protection import CONTROLS, RANK_MARK
+from mitigauge.node.schema import Process, Proof
+
+UNCHANGED: Process = {"protect": [], "modules": [], "environment": {}, "wrapper": []}
+#: A configuration that sets nothing but these can affect only what is built under it.
+BUILD_VARIABLES = {"CC", "CXX", "FC", "F77", "F90", "MPICC"}
+BUILD_VARIABLES |= {"CFLAGS", "CXXFLAGS", "FFLAGS", "FCFLAGS", "CPPFLAGS", "LDFLAGS"}
+#: These have a daemon start the work, which then inherits nothing from this process.
+_HAND_OVER = {"srun", "sbatch", "salloc", "ssh", "pdsh", "clush", "docker", "systemd-run"}
+_RANK_LINE = re.compile(RANK_MARK.encode() + rb"\|(.*)\|\n")
+_PR_SET_PDEATHSIG = 1
+
+
+def has_own_builds(process: Process) -> bool:
+    return bool(process["modules"] or process["environment"])
+
+
+def changes_only_builds(process: Process) -> bool:
+    others = process["protect"] or process["modules"] or process["wrapper"]
+    return not others and set() < process["environment"].keys() <= BUILD_VARIABLES
+
+
+def with_modules(modules: List[str], node: str) -> Dict[str, str]:
+    """Returns this process's environment as it would be with some more modules loaded."""
+    if not modules:
+        return dict(os.environ)
+    steps = [f"module load {shlex.quote(name)}" for name in modules]
+    # A load can fail and still exit with 0, and a later one can swap an earlier one out.
+    steps += [
+        f"{{ module is-loaded {name} || ! echo {name} is not loaded.; }}"
+        for name in map(shlex.quote, modules)
+    ]
+    script = f"{{ {' && '.join(steps)}; }} >&2 && env -0"
+    done = subprocess.run(
+        ["bash", "-c", script],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-1500:]
+        raise WorkFailed(f"A module could not be loaded on {node}: {said}")
+    pairs = (os.fsdecode(each).partition("=") for each in done.stdout.split(b"\0") if each)
+    return {name: value for name, _, value in pairs}
+
+
+class TimedProcess:
+    """What a task's timed commands are started with. With no `process`, it does nothing."""
+
+    def __init__(self, process: Optional[Process] = None, node: str = "", folder: str = ""):
+        """`folder` is one that every node of the job can write."""
+        self.is_proved = process is not None
+        self.wanted = process or UNCHANGED
+        self._node, self._folder = node, folder
+        self._status: Dict[str, List[str]] = {name: [] for name in CONTROLS}
+        self._ranks: Dict[str, int] = {}
+        self._expected_ranks = 0
+        #: The names of the variables that differ from the job's.
+        self.variables: List[str] = []
+        #: Whether the modules and variables that were asked for are any change from the job's.
+        self.is_other_environment = False
+
+    def enter(self, loaded: Dict[str, str]) -> None:
+        """Changes this process for good. `loaded` is the environment from `with_modules`."""
+        for name in self.wanted["protect"]:
+            why = protection.why_not_switchable(name, protection.status_of()[name])
+            if why:
+                raise Skipped(why)
+        protection.protect(self.wanted["protect"])
+        self.note_status(protection.status_of(), self._node)
+        environment = dict(loaded, **self.wanted["environment"])
+        self.variables = sorted(k for k, v in environment.items() if os.environ.get(k) != v)
+        asked = {"LOADEDMODULES", *self.wanted["environment"]}
+        self.is_other_environment = bool(asked.intersection(self.variables))
+        os.environ.clear()
+        os.environ.update(environment)
+
+    def in_each_rank(self, ranks: int) -> List[str]:
+        """Returns the words that stand between a launcher and its program."""
+        if not self.is_proved:
+            return []
+        self._expected_ranks = ranks
+        script = [sys.executable, "-I", "-S", protection.__file__]
+        return [*script, ",".join(self.wanted["protect"]), *self.wanted["wrapper"]]
+
+    def command(self, argv: List[str]) -> List[str]:
+        """Returns a timed command behind the wrapper, unless each of its ranks has that."""
+        if protection.__file__ in argv:
+            return argv
+        if self._is_inherited and os.path.basename(argv[0]) in _HAND_OVER:
+            raise _handed_over(os.path.basename(argv[0]))
+        return [*self.wanted["wrapper"], *argv]
+
+    def watching_for_steps(self) -> Dict[str, str]:
+        """Returns a variable that makes Slurm leave a mark if a command starts steps of its own."""
+        if not self._is_inherited or self._expected_ranks:
+            return {}
+        prolog = os.path.join(self._folder, "task-prolog")
+        if not os.path.exists(prolog):
+            with open(os.open(prolog, os.O_WRONLY | os.O_CREAT, 0o700), "w") as file:
+                file.write('#!/bin/sh\n: >"$MITIGAUGE_STEP_MARK"\n')
+        return {"SLURM_TASK_PROLOG": prolog, "MITIGAUGE_STEP_MARK": self._step_mark}
+
+    def note_ended(self, pid: int) -> None:
+        """Reads the status of a timed process that has ended, and has not been reaped."""
+        if self.is_proved and not self._expected_ranks:
+            # Under hidepid, a program that changes its user cannot be seen.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                self.note_status(protection.status_of(pid), self._node)
+
+    def note_status(self, status: Dict[str, str], node: str) -> None:
+        for name, text in status.items():
+            if name in self.wanted["protect"] and text != CONTROLS[name].on:
+                raise Skipped(
+                    f"On {node}, protection against {CONTROLS[name].title} did not take effect "
+                    f"({CONTROLS[name].key}: {text})."
+                )
+            if text not in self._status[name]:
+                self._status[name].append(text)
+
+    def prove_run(self, argv: Sequence[str], errors: IO[bytes]) -> None:
+        """Checks the lines that a run's ranks wrote, and takes them out of its standard error."""
+        if self._is_inherited and os.path.exists(self._step_mark):
+            os.remove(self._step_mark)
+            raise _handed_over("srun")
+        if protection.__file__ not in " ".join(argv):
+            return
+        errors.seek(0)
+        said = errors.read()
+        errors.seek(0)
+        errors.truncate()
+        errors.write(_RANK_LINE.sub(b"", said))
+        errors.flush()
+        self._ranks = {}
+        for line in _RANK_LINE.findall(said):
+            node, *status, modules = os.fsdecode(line).split("|", 1 + len(CONTROLS))
+            self._ranks[node] = self._ranks.get(node, 0) + 1
+            self.note_status(dict(zip(CONTROLS, status)), node)
+            if modules != os.environ.get("LOADEDMODULES", ""):
+                raise WorkFailed(
+                    f"A rank on {node} had the modules {modules or '(none)'}, not those of the "
+                    "job. Let the launcher pass the environment on."
+                )
+
+    def require_every_rank(self) -> None:
+        seen = sum(self._ranks.values())
+        if seen != self._expected_ranks:
+            raise WorkFailed(
+                f"{seen} of {self._expected_ranks} ranks showed their state, so the configuration "
+                "is not proved. The launcher's options must leave the ranks' standard error alone."
+            )
+
+    def proof(self) -> Optional[Proof]:
+        if not self.is_proved:
+            return None
+        modules = list(filter(None, os.environ.get("LOADEDMODULES", "").split(":")))
+        return {"status": self._status, "ranks": self._ranks, "modules": modules}
+
+    @property
+    def _is_inherited(self) -> bool:
+        """Whether the change reaches only this process's descendants, as variables do not."""
+        return bool(self.wanted["protect"] or self.wanted["wrapper"])
+
+    @property
+    def _step_mark(self) -> str:
+        return os.path.join(self._folder, f"step-{self._node}-{os.getpid()}")
+
+
+def _handed_over(launcher: str) -> Skipped:
+    return Skipped(
+        f"Its command starts the work through {launcher}, which passes on no protection or "
+        "wrapper. Give the program itself as the command, with ranks_per_node if it uses MPI."
+    )
+
+
+def in_a_copy(work: Callable[[], Any]) -> Any:
+    """Calls a function in a forked copy of this process, and returns its result, which is JSON."""
+    reading, writing = os.pipe()
+    child = os.fork()
+    if not child:
+        try:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+            with open(writing, "w") as answer:
+                json.dump(work(), answer)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        with open(reading) as answer:
+            text = answer.read()
+    except BaseException:
+        os.kill(child, signal.SIGTERM)
+        raise
+    finally:
+        os.waitpid(child, 0)
+    if not text:
+        raise WorkFailed("The process that measured it was killed.")
+    return json.loads(text)
