@@ -3,6 +3,7 @@ from dataclasses import replace
 import reframe as rfm
 from reframe.core.builtins import parameter, run_before
 
+from mitigauge.campaign.staging import build_name
 from mitigauge.harness import Benchmark, Measured, context
 from mitigauge.harness.case import Case
 from mitigauge.harness.internals import is_reframe
@@ -37,11 +38,14 @@ class application(Benchmark):
         sizes = Case.benchmark_sizes(self).items()
         return {name: each.but(runs=self.runs, warmups=self.warmups) for name, each in sizes}
 
-    def inputs_of_case(self) -> Values:
+    def inputs_of_case(self, label: str) -> Values:
         name, step, work = self.application_name, self.job.case.step, context.folder().work
         inputs = APPLICATIONS[name].model_dump()
-        inputs["prepared"] = str(work / "inputs" / f"{name}-prepared")
-        inputs["failed"] = str(work / "failed" / name / step.label / f"round-{step.round}")
+        # Its prepare step may be a build. In a folder of the site's there is room for only one.
+        process = context.folder().plan.configuration(label).process
+        own = "" if inputs["directory"] else build_name(process)
+        inputs["prepared"] = str(work / "inputs" / f"{name}-prepared{own}")
+        inputs["failed"] = str(work / "failed" / name / label / f"round-{step.round}")
         if inputs["nodes"] > 1 and not inputs["scratch"]:  # Every rank must see the run's folder.
             inputs["scratch"] = str(work)
         return inputs
@@ -73,4 +77,5 @@ def _declared(usual: Check, name: str, table: Application) -> Check:
         nodes=table.nodes,
         metrics=tuple(table.metric),
         wall_time=table.wall_time,
+        is_built_from_source=bool(table.prepare),
     )

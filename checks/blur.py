@@ -18,6 +18,8 @@ class blur(Benchmark):
 
     suite = "paper"
     sources = "blur"
+    one_process = True
+    start_seconds = 1
 
     # The image has workers x rows_per_worker rows.
     workers = variable(int)

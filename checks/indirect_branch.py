@@ -4,6 +4,7 @@ import reframe as rfm
 from reframe.core.builtins import variable
 
 from mitigauge.harness import Benchmark
+from mitigauge.node.job.changed import has_own_builds
 from mitigauge.node.job.timed import WORD, expect, timed_runs, with_rate
 from mitigauge.node.job.workload import Run, Task, WorkFailed
 
@@ -47,9 +48,11 @@ def runs(task: Task) -> Iterator[Run]:
     for run in timed_runs(task, f"indirect_branch_{build}", build, rounds):
         expect("the value after every call", run.pop("value"), value_after(rounds))
         thunk = bool(run.pop("thunk"))
-        if thunk != (build == "retpoline"):
+        # A configuration's own compiler or flags may put retpolines into the plain build too.
+        if thunk != (build == "retpoline") and not (thunk and has_own_builds(task.process.wanted)):
             raise WorkFailed(
                 f"The {build} build's calls {'go' if thunk else 'do not go'} through a retpoline. "
                 "Set CC to a GCC or Clang that adds no flags of its own."
             )
+        task.note(retpolines=thunk)
         yield with_rate(run, "call", rounds * TARGETS)

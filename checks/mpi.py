@@ -20,6 +20,8 @@ class mpi(Benchmark):
     sources = "micro"
     make_target = "mpi"
     placement = "pair"
+    one_process = True
+    start_seconds = 0.5
     variants = {
         f"mpi_{pattern}_{span}": {"pattern": pattern, "nodes": nodes}
         for span, nodes in (("1node", 1), ("2nodes", 2))

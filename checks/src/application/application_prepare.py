@@ -40,6 +40,7 @@ def _prepare(task: Task, command: List[str], folder: str) -> None:
             cwd=task.inputs["directory"] or draft,
             env=task.inputs["environment"],
             called=command[0],
+            is_measured=False,
         )
     except WorkFailed as error:
         raise WorkFailed(

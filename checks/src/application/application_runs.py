@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import shutil
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
 from application_output import Written, judge
 from application_prepare import copy, prepared
@@ -86,8 +86,13 @@ def _with_output_kept(task: Task, error: WorkFailed, paths: List[str]) -> WorkFa
     return error
 
 
+def _variable(task: Task, name: str) -> Optional[str]:
+    """Returns the value that the configuration or else the application's table gives a variable."""
+    return dict(task.inputs["environment"], **task.process.wanted["environment"]).get(name)
+
+
 def _threads(task: Task) -> int:
-    outermost = re.match(r"[1-9]\d*", task.inputs["environment"].get("OMP_NUM_THREADS", ""))
+    outermost = re.match(r"[1-9]\d*", _variable(task, "OMP_NUM_THREADS") or "")
     return int(outermost.group()) if outermost else 1
 
 
@@ -117,7 +122,7 @@ def _filled(task: Task, words: List[str], ranks: int) -> List[str]:
 
 def _located(task: Task, command: List[str]) -> List[str]:
     """A launcher's own word on a missing program is long, and differs from one to the next."""
-    program, path = command[0], task.inputs["environment"].get("PATH")
+    program, path = command[0], _variable(task, "PATH")
     if os.sep in program:
         return command
     found = shutil.which(program, path=path)

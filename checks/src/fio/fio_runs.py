@@ -116,7 +116,7 @@ def _arguments(task: Task, pattern: bytes) -> List[str]:
 
 
 def _fio(task: Task, pattern: bytes) -> List[Job]:
-    reports = task.output(["fio", *_arguments(task, pattern)], cwd=task.scratch)
+    reports = task.output(["fio", *_arguments(task, pattern)], cwd=task.scratch, is_measured=True)
     try:
         # fio may print notes before and after its JSON.
         report, _ = json.JSONDecoder().raw_decode(reports, ("\n" + reports).index("\n{"))

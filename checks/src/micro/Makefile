@@ -1,8 +1,9 @@
-# Built once a campaign, so that every configuration runs the same binaries. The flags ignore the
+# Built once a campaign, so that configurations run the same binaries. The flags ignore the
 # environment, and leave out debugging information (it holds paths) and -march=native (the login
-# node's CPU need not be the compute nodes').
+# node's CPU need not be the compute nodes'). A configuration with modules or variables has a build
+# of its own, and its flags arrive as MORE_FLAGS.
 MPICC ?= mpicc
-FLAGS := -std=gnu11 -O2 -Wall -Wextra -D_GNU_SOURCE -pthread
+FLAGS := -std=gnu11 -O2 -Wall -Wextra -D_GNU_SOURCE -pthread $(MORE_FLAGS)
 HEADERS := timed.h pages.h
 
 # $(call accepted,FLAGS) is FLAGS where the compiler takes them, else nothing.

@@ -30,7 +30,7 @@ class _Boots:
 
 def run(session: Session) -> None:
     folder, side = session.folder, session.campaign.side
-    labels = [side] if side else folder.plan.labels
+    labels = [side] if side else folder.plan.leading_labels
     batches, has_run = _batches(session, labels), False
     for (label, number), nodes in batches.items():
         step = session.begin(session.campaign.step(number, label).on(nodes))

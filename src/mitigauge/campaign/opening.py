@@ -10,6 +10,7 @@ from mitigauge.plan.architectures import suite_units
 from mitigauge.plan.checks import Check, choose, choose_with_files
 from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate, estimate
 from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
+from mitigauge.plan.leaving_out import without_unaffected
 from mitigauge.plan.plan import Plan
 from mitigauge.plan.planning import RunOptions, make_plan, site_nodes
 from mitigauge.plan.step import BootStep, whole_step
@@ -56,6 +57,7 @@ def begin(
     checks = catalogue(site, options.check_files)
     words = options.benchmarks or (() if options.check_files else site.benchmarks)
     plan = make_plan(site, options, choose_with_files(checks, words, options.check_files))
+    plan = without_unaffected(site, plan, checks)
     return Campaign(Folder(path, site, plan), plan.site_file, _of(plan, checks), False, side)
 
 
@@ -79,7 +81,10 @@ def one_more_round(options: RunOptions, output: Path | None) -> Folder:
 
 def _identity(plan: Plan) -> dict[str, object]:
     """What all rounds share. Descriptions and hints may change with mitigauge's version."""
-    boots = [(c.label, c.boots, {**c.expectation, "switches": None}) for c in plan.configurations]
+    boots = [
+        (c.label, c.boots, c.process, {**c.expectation, "switches": None})
+        for c in plan.configurations
+    ]
     return plan.model_dump(include={"site", "protocol", "nodes"}) | {"configurations": boots}
 
 

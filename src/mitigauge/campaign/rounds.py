@@ -1,4 +1,4 @@
-"""A campaign on nodes that Slurm reboots: round after round, until the plan or the time ends."""
+"""A campaign that needs no person to reboot: round after round, until the plan or time ends."""
 
 import statistics
 import subprocess
@@ -54,7 +54,8 @@ class Rounds:
             if step.units:
                 left = (self._plan.rounds - number + 1) * len(labels) - index
                 seconds = left * self._seconds_a_step() + self._planned.boot_seconds
-                session.observer.stage(f"Round {number} of {self._plan.rounds}: {label}", seconds)
+                names = ", ".join([label, *(each.label for each in self._plan.beside(label))])
+                session.observer.stage(f"Round {number} of {self._plan.rounds}: {names}", seconds)
                 began = time.monotonic()
                 measure(session, step, self._until)
                 self._step_seconds.append(time.monotonic() - began)

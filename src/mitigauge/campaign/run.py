@@ -56,7 +56,7 @@ def _measure(session: Session, deadline: float | None) -> bool:
     folder, side = session.folder, session.campaign.side
     if side:
         folder.log("side", f"Measuring {side}.", side=side)
-    if folder.is_manual:
+    if folder.is_manual and not folder.plan.only_takes_turns:
         manual.run(session)
         return True
     if folder.plan.needs_discovery:

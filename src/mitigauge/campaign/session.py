@@ -31,7 +31,7 @@ from mitigauge.plan.layout import Cell
 from mitigauge.plan.lock import CampaignLock
 from mitigauge.plan.outline import cells
 from mitigauge.plan.planning import refuse_unsafe
-from mitigauge.plan.step import BootStep
+from mitigauge.plan.step import BootStep, steps_beside
 from mitigauge.settings.values import fold_nodes
 from mitigauge.slurm.drains import ForeignDrains
 from mitigauge.slurm.replies import PRODUCTION_FEATURE
@@ -157,8 +157,8 @@ class Session:
 
     def expect(self, step: BootStep) -> None:
         """The session succeeds only if this is measured."""
-        if step.units:
-            self._expected[step.round, step.label] |= step.cells
+        for part in [step, *steps_beside(self.folder.plan, step)] if step.units else []:
+            self._expected[part.round, part.label] |= part.cells
 
     @property
     def has_begun(self) -> bool:
@@ -175,7 +175,11 @@ class Session:
     def begin(self, step: BootStep) -> BootStep:
         """Expects a step, and gives what it still lacks."""
         self.expect(step)
-        return step.without(cells(self.folder.records_of(step.round, step.label), "ok", "skipped"))
+        lacking: set[Cell] = set()
+        for part in (step, *steps_beside(self.folder.plan, step)):
+            done = cells(self.folder.records_of(part.round, part.label), "ok", "skipped")
+            lacking |= part.cells - done
+        return step.without(step.cells - lacking)
 
     def tell(self, event: str, text: str, **details: object) -> None:
         self.folder.log(event, text, **details)

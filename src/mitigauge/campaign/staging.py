@@ -17,12 +17,14 @@ from mitigauge.campaign import building
 from mitigauge.cluster.workspace import copy_once
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.node.files import write_json
+from mitigauge.node.job.changed import changes_only_builds, has_own_builds
 from mitigauge.node.job.workload import Skipped
-from mitigauge.node.schema import Values
+from mitigauge.node.schema import Process, Values
 from mitigauge.paths import DATA
 from mitigauge.plan.architectures import architectures
 from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
+from mitigauge.plan.plan import LeftOut
 from mitigauge.settings.protocols import Size, size
 
 _LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
@@ -60,7 +62,68 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
         if not (made / architecture).exists():
             _build_on_node(folder, check, architecture, nodes)
             (made / architecture).touch()
+    planned = check.variants.keys() & folder.plan.benchmarks
+    for side in folder.plan.configurations:
+        if side.process and any(folder.plan.has(side.label, benchmark) for benchmark in planned):
+            _build_own(folder, check, side.process, made)
     return dict(json.loads((made / "inputs.json").read_bytes()))
+
+
+def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> None:
+    """Builds the binaries of a configuration that has modules or variables of its own."""
+    if not _own_builds(check, process):
+        return
+    places = {"": []} if folder.site.is_local else architectures(folder)
+    for architecture, nodes in places.items():
+        place = _place(check, architecture, process)
+        if (made / place).exists():
+            continue
+        copy_program(check, folder.work, place)
+        try:
+            if nodes:
+                _build_on_node(folder, check, architecture, nodes, process)
+            else:
+                build(check, folder.work, folder.site.modules_of(check.name), place, process)
+        except InputError as error:
+            if not changes_only_builds(process):
+                raise
+            # The usual build has worked, so this compiler or CPU lacks what the flags ask for.
+            _leave_out(folder, check, process, str(error).splitlines()[1].strip())
+            return
+        (made / place).touch()
+
+
+def _leave_out(folder: Folder, check: Check, process: Process, said: str) -> None:
+    plan, reason = folder.plan, f"It cannot be built with these flags: {said}"
+    own = [each for each in plan.configurations if each.process == process]
+    if not all(each.beside for each in own):
+        raise InputError(f"{check.name} under {own[0].label}: {reason}")
+    more = [
+        LeftOut(configuration=each.name, kernel=each.kernel, benchmark=name, reason=reason)
+        for each in own
+        for name in check.variants
+        if name in plan.benchmarks
+    ]
+    folder.save(plan.model_copy(update={"left_out": (*plan.left_out, *more)}))
+
+
+def _own_builds(check: Check, process: Process | None) -> bool:
+    """Flags alone do not make it worth building again what is only a helper."""
+    if not (process and has_own_builds(process) and _is_compiled(check)):
+        return False
+    return check.is_built_from_source or not changes_only_builds(process)
+
+
+def build_name(process: Process | None) -> str:
+    """Returns a name for a configuration's own builds, or "" if it uses the usual ones."""
+    if not (process and has_own_builds(process)):
+        return ""
+    return "own-" + _digest(process["modules"], sorted(process["environment"].items()))
+
+
+def _place(check: Check, architecture: str, process: Process | None) -> str:
+    own = build_name(process) if _own_builds(check, process) else ""
+    return "-".join(filter(None, [architecture, own]))
 
 
 def require_work(check: Check, variables: Values) -> None:
@@ -80,11 +143,14 @@ def program(check: Check, work: Path, architecture: str = "") -> Path:
     return work / f"src-{_digest(source.parent)}" / architecture / source.name / name
 
 
-def built_programs(folder: Folder, check: Check) -> dict[str, str]:
-    """By node, the copy beside the binaries for its architecture."""
+def built_programs(folder: Folder, check: Check, process: Process | None) -> dict[str, str]:
+    """Returns, by node, the copy beside the binaries for its architecture and configuration."""
+    here = {"": list(folder.plan.nodes)}
     return {
-        node: str(program(check, folder.work, architecture))
-        for architecture, nodes in _to_build_on(folder, check).items()
+        node: str(program(check, folder.work, _place(check, architecture, process)))
+        for architecture, nodes in (
+            here if folder.site.is_local else _to_build_on(folder, check)
+        ).items()
         for node in nodes
     }
 
@@ -139,16 +205,31 @@ def _to_build_on(folder: Folder, check: Check) -> dict[str, list[str]]:
     return architectures(folder) if is_needed else {}
 
 
-def _make(check: Check, loads: Sequence[str]) -> str:
+def _make(check: Check, loads: Sequence[str], process: Process | None) -> str:
     # `module` is a shell function, which jobs inherit in the same way.
     steps = [f"module load {shlex.quote(name)}" for name in loads]
-    return " && ".join([*steps, f"LC_ALL=C make --silent {check.make_target}"])
+    make = f"LC_ALL=C make --silent {check.make_target}"
+    if process:
+        # Only the configuration's flags reach the compiler, and never those of the user's shell.
+        steps.append("unset CPPFLAGS CFLAGS LDFLAGS")
+        steps += [f"module load {shlex.quote(name)}" for name in process["modules"]]
+        steps += [f"export {k}={shlex.quote(v)}" for k, v in process["environment"].items()]
+        make += ' MORE_FLAGS="$CPPFLAGS $CFLAGS $LDFLAGS"'
+    return " && ".join([*steps, make])
 
 
-def _build_on_node(folder: Folder, check: Check, architecture: str, nodes: list[str]) -> None:
-    place = copy_program(check, folder.work, architecture).parent
+def _build_on_node(
+    folder: Folder,
+    check: Check,
+    architecture: str,
+    nodes: list[str],
+    process: Process | None = None,
+) -> None:
+    own = _place(check, architecture, process)
+    place = copy_program(check, folder.work, own).parent
     log, loads = place / f"{check.name}.log", folder.site.modules_of(check.name)
-    command = f"cd {shlex.quote(str(place))} && {{ {_make(check, loads)}; }} 2>{log.name}"
+    make = _make(check, loads, process)
+    command = f"cd {shlex.quote(str(place))} && {{ {make}; }} 2>{log.name}"
     try:
         (node,) = building.working_nodes(folder, nodes, 1)
         if building.run_in_production(folder, command, [node], f"building {check.name}"):
@@ -158,18 +239,24 @@ def _build_on_node(folder: Folder, check: Check, architecture: str, nodes: list[
         if not architecture.startswith(f"{platform.machine()}-"):
             raise
         try:
-            build(check, folder.work, loads, architecture)
+            build(check, folder.work, loads, own, process)
         except InputError:
             raise error from None
         folder.log("built", f"{check.name} was built on the login node, because: {error}")
 
 
-def build(check: Check, work: Path, loads: Sequence[str] = (), architecture: str = "") -> None:
-    """On this machine."""
+def build(
+    check: Check,
+    work: Path,
+    loads: Sequence[str] = (),
+    place: str = "",
+    process: Process | None = None,
+) -> None:
+    """Builds a check's programs on this machine."""
     if _is_compiled(check):
         done = subprocess.run(
-            ["bash", "-c", _make(check, loads)],
-            cwd=program(check, work, architecture).parent,
+            ["bash", "-c", _make(check, loads, process)],
+            cwd=program(check, work, place).parent,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

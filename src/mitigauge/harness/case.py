@@ -34,6 +34,9 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
     make_target: str | None = ""
     #: The least value of a variable, where that is not 1.
     least: dict[str, float] = {}
+    #: Whether one process makes all the runs, and about how long that takes to start.
+    one_process = False
+    start_seconds = 0.0
     prerun_cmds: list[str]
     descr: str
 
@@ -53,6 +56,10 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             make_target=cls.make_target,
             least=cls.least,
             inputs=cls.inputs,
+            one_process=cls.one_process,
+            start_seconds=cls.start_seconds,
+            # The other folders' Makefiles build helpers, and not what is timed.
+            is_built_from_source=cls.sources == "micro",
         )
         return [check]
 
@@ -61,8 +68,8 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         """What the program needs from the login side. `folder` is for files that nodes read."""
         return {}
 
-    def inputs_of_case(self) -> Values:
-        """More inputs, which differ from case to case."""
+    def inputs_of_case(self, label: str) -> Values:
+        """Returns more inputs, which differ from case to case and between configurations."""
         return {}
 
     def as_check(self) -> Check:
@@ -113,7 +120,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
         if not self.is_dry_run():  # That builds and fetches nothing.
             self._stage(job)
         job.version = self.version
-        job.inputs |= self.inputs_of_case()
+        job.own_inputs = {label: self.inputs_of_case(label) for label in job.labels}
         self.executable, self.executable_opts = "exec", [shlex.join(job.prepare(job.step))]
         self.modules.extend(job.folder.site.modules_of(job.check.name))
         self.prerun_cmds = [modules.AFTER_LOADING, *self.prerun_cmds]

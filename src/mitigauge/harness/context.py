@@ -66,7 +66,7 @@ def folder() -> Folder:
 
 def partitions() -> dict[str, str]:
     """The label of the configuration that each partition stands for."""
-    labels = [step.label] if (step := given_step()) else folder().plan.labels
+    labels = [step.label] if (step := given_step()) else folder().plan.leading_labels
     return {re.sub(r"[^\w-]|^(?=\d)", "_", label): label for label in labels}
 
 

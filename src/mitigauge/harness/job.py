@@ -10,16 +10,20 @@ from mitigauge.cluster.states import await_file, why_silent
 from mitigauge.cluster.workspace import Workspace
 from mitigauge.node.files import write_json
 from mitigauge.node.job.record import give_up, new_record
-from mitigauge.node.schema import BenchmarkSpec, JobSpec, Mpi, Record, Values
+from mitigauge.node.schema import BenchmarkSpec, JobSpec, Mpi, Record, Side, Turns, Values, sides_of
 from mitigauge.plan import expectations
 from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
-from mitigauge.settings.protocols import Size
+from mitigauge.plan.outline import Outline
+from mitigauge.plan.step import BootStep, steps_beside
+from mitigauge.settings.protocols import Size, protocol
 from mitigauge.store.documents import parsed
 
 #: Time for a job to write its record before Slurm's own limit ends it.
 _SPARE_SECONDS = 15
+#: The share of a job's time limit that its turns may take.
+_OF_THE_LIMIT = 0.8
+_TRIALS_APART = 1_000_000
 
 
 @dataclass(eq=False)
@@ -37,6 +41,8 @@ class CaseJob:
     is_held: bool = False
     version: int = 1
     inputs: Values = field(default_factory=dict)
+    #: By the label of a configuration: more inputs, which it alone gets.
+    own_inputs: dict[str, Values] = field(default_factory=dict)
     #: Slurm's id for the latest attempt, and how that ended.
     number: str | None = None
     ending: str = ""
@@ -48,6 +54,11 @@ class CaseJob:
     def purpose(self) -> str:
         """The job's comment in Slurm. The progress display shows it as far as the #."""
         return f"{self.check.name} under {self.step.label} #group{self.group}."
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of the configurations that take turns in the job, with its own first."""
+        return [self.step.label, *(e.label for e in steps_beside(self.folder.plan, self.step))]
 
     def prepare(self, step: BootStep) -> list[str]:
         """Writes the JobSpec of an attempt. The command that runs it is the same for each."""
@@ -82,9 +93,10 @@ class CaseJob:
     def give_up(self, status: str, reason: str) -> None:
         """For work that was not started, and would end this way again."""
         spec = self._job_spec()
-        record = new_record(spec["heading"])
-        give_up(record, spec["benchmarks"], spec["controls"], status, reason)
-        self._record = self._write_unrun(record)
+        for side in reversed(sides_of(spec)):
+            record = new_record(side["heading"])
+            give_up(record, side["benchmarks"], spec["controls"], status, reason)
+            self._record = self._write_unrun(record)
 
     def why_pointless(self) -> str | None:
         """Why these nodes are too few, or would be the same in another configuration."""
@@ -124,6 +136,22 @@ class CaseJob:
         folder, plan, step, nodes = self.folder, self.folder.plan, self.step, self.step.nodes
         planned, boot = plan.configuration(step.label), folder.booted(step.label)
         production = folder.production_states(step.label)
+        limit = max(1, round(folder.site.limits.job_minutes * 60) - _SPARE_SECONDS)
+        own = {
+            "same_boot": self.purpose.removeprefix(self.check.name),
+            "limit_seconds": limit,
+            "controls": [node for node in plan.controls if node in nodes],
+            "expectations": {
+                node: expectations.of_node(planned, boot, production.get(node)) for node in nodes
+            },
+            "proves_process": any(each.process for each in plan.configurations),
+            "turns": self._turns(limit),
+        }
+        return cast(JobSpec, {**self._side(step), **own})
+
+    def _side(self, step: BootStep) -> Side:
+        folder, plan = self.folder, self.folder.plan
+        planned = plan.configuration(step.label)
         parts = [f"r{step.round:02}", planned.kernel, planned.name, self.check.name]
         name = "-".join([*filter(None, parts), secrets.token_hex(4)])
         return {
@@ -134,25 +162,49 @@ class CaseJob:
                 "protocol": plan.protocol,
                 "configuration": planned.name,
                 "kernel": planned.kernel,
-                "flavour": boot.flavour,
-                "process": None,
+                "flavour": folder.booted(step.label).flavour,
+                "process": planned.process,
                 "round": step.round,
                 "check": self.check.name,
                 "group": self.group,
                 "benchmarks": list(step.units),
             },
             "record": str((self.stage if self.is_held else folder.inbox) / f"{name}.json"),
-            "same_boot": self.purpose.removeprefix(self.check.name),
-            "limit_seconds": max(1, round(folder.site.limits.job_minutes * 60) - _SPARE_SECONDS),
-            "controls": [node for node in plan.controls if node in nodes],
-            "expectations": {
-                node: expectations.of_node(planned, boot, production.get(node)) for node in nodes
-            },
-            "benchmarks": [self._benchmark_spec(name) for name in step.units],
-            "programs": staging.built_programs(folder, self.check),
+            "benchmarks": [self._benchmark_spec(name, step.label) for name in step.units],
+            "programs": staging.built_programs(folder, self.check, planned.process),
         }
 
-    def _benchmark_spec(self, name: str) -> BenchmarkSpec:
+    def _turns(self, limit: int) -> Turns | None:
+        folder, plan, step = self.folder, self.folder.plan, self.step
+        if not (others := steps_beside(plan, step)):
+            return None
+        names = [plan.configuration(each.label).name for each in (step, *others)]
+        earlier = folder.records_of(step.round, step.label)
+        seconds, most = self._seconds(earlier), _OF_THE_LIMIT * limit
+        again = sum(not step.cells.isdisjoint(each.statuses) for each in earlier)
+        return {
+            "others": [self._side(each) for each in others],
+            "baseline": names.index(plan.baseline) if plan.baseline in names else -1,
+            "seed": plan.seed + step.round,
+            # Trials with one number count as taken side by side, so a second job starts far on.
+            "first_trial": 1 + again * _TRIALS_APART,
+            "seconds": min(seconds, most),
+            "most_seconds": most if plan.may_overrun else min(seconds, most),
+            "tolerance": plan.tolerance if plan.until_decided and plan.only_takes_turns else None,
+            "progress": str(folder.progress_file) if folder.site.is_local else None,
+        }
+
+    def _seconds(self, earlier: list[Outline]) -> float:
+        """Returns the job's share of the time for turns. What one job saves goes to the rest."""
+        plan = self.folder.plan
+        if plan.seconds is None:
+            return protocol(plan.protocol).turn_seconds * len(self.step.units)
+        done = {name for each in earlier for name, _ in each.statuses} - self.step.units.keys()
+        waiting = sum(weight for name, weight in plan.shares.items() if name not in done)
+        own = sum(plan.shares.get(name, 0) for name in self.step.units)
+        return (plan.seconds - sum(each.seconds for each in earlier)) * own / waiting
+
+    def _benchmark_spec(self, name: str, label: str) -> BenchmarkSpec:
         check, site, size = self.check, self.folder.site, self.sizes[name]
         return {
             "benchmark": name,
@@ -162,9 +214,10 @@ class CaseJob:
             "sizes": size.sizes,
             "runs": size.runs,
             "warmups": size.warmups,
+            "one_process": check.one_process,
             "program": str(staging.program(check, self.folder.work)),
             "version": self.version,
-            "inputs": self.inputs,
+            "inputs": self.inputs | self.own_inputs.get(label, {}),
             "scratch": site.paths.local_scratch,
             "mpi": cast(Mpi, site.mpi.model_dump()),
         }

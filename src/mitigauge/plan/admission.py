@@ -16,10 +16,12 @@ def production_boots(
     """The states that can stand for their node's production boot; and why others cannot be used."""
     good, refused, before = {}, {}, folder.production_states()
     wanted = [folder.booted(label) for label in folder.plan.labels]
+    # Nobody will reboot a node that is not in production, so it is refused with the reason.
+    must_be_usual = folder.plan.only_takes_turns and wanted[0].name == "production"
     for node, state in states.items():
         if why := hardware.why_unfit(folder.site, wanted, state):
             refused[node] = why
-        elif side and (label := labels(state["cmdline"])):
+        elif (side or must_be_usual) and (label := labels(state["cmdline"])):
             refused[node] = f"It was booted as {label[0]}. Reboot it as usual."
         elif (
             side == "after"
@@ -29,7 +31,7 @@ def production_boots(
             refused[node] = why
         elif side:
             good[node] = state
-        elif is_manual:
+        elif is_manual and not must_be_usual:
             rules = (_weakening, _missing, _has_update, _other_boot)
             if not any(rule(folder, state) for rule in rules):
                 good[node] = state

@@ -39,6 +39,10 @@ class Check:
     #: Of an application. Each is judged as a benchmark, and `wall_time` says whether its time is.
     metrics: tuple[str, ...] = ()
     wall_time: bool = True
+    one_process: bool = False
+    start_seconds: float = 0
+    #: Whether the program that is timed may be compiled in the campaign.
+    is_built_from_source: bool = True
 
     @property
     def judged(self) -> list[str]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mitigauge.node.job.turns import TRIALS
 from mitigauge.plan import layout
 from mitigauge.plan.checks import Check
 from mitigauge.plan.plan import Plan
 from mitigauge.plan.planning import booted
 from mitigauge.settings.mitigations import families
-from mitigauge.settings.protocols import size
+from mitigauge.settings.protocols import protocol, size
 from mitigauge.settings.site import Site
 
 _JOB_SECONDS = 10
@@ -36,7 +37,8 @@ def estimate(
     site: Site, plan: Plan, checks: Sequence[Check], mitigations: int = USUAL_MITIGATIONS
 ) -> Estimate:
     """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
-    planned = plan.configurations[:1] if plan.design == "flash" else plan.configurations
+    leading = [each for each in plan.configurations if not each.beside]
+    planned = leading[:1] if plan.design == "flash" else leading
     reboots = not site.is_local and bool(booted(site, planned[0]).features)
     waves = -(-len(plan.nodes) // (site.slurm.max_reboots or len(plan.nodes)))
     boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves * reboots
@@ -46,16 +48,33 @@ def estimate(
     each = len(planned) + mitigations * plan.needs_discovery
     discovery = (1 + mitigations + len(families())) * boot / waves * plan.needs_discovery
     steps = each * plan.rounds
+    turns = sum(turn_seconds(site, plan, check) for check in chosen)
+    turns = turns if plan.seconds is None or not turns else plan.seconds
     return Estimate(
         steps_a_round=each,
         jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),
         reboots_a_node=(steps + 1) * reboots,
         boot_seconds=boot,
-        round_seconds=each * (boot + work),
-        total_seconds=discovery + steps * (boot + work) + boot,
+        round_seconds=each * (boot + work) + turns,
+        total_seconds=discovery + steps * (boot + work) + plan.rounds * turns + boot,
         discovery_seconds=discovery,
         is_manual=not site.reboots,
     )
+
+
+def block_seconds(site: Site, plan: Plan, check: Check, benchmark: str) -> float:
+    """Returns the allowance for one trial of each configuration that takes turns, or 0."""
+    sides = 1 + sum(plan.has(c.label, benchmark) for c in plan.configurations if c.beside)
+    own = size(site, plan.protocol, check.name, benchmark)
+    runs = own.runs + own.warmups if check.one_process else 1
+    return sides * (check.start_seconds + runs * own.estimate_seconds) if sides > 1 else 0
+
+
+def turn_seconds(site: Site, plan: Plan, check: Check) -> float:
+    """Returns the allowance for a check's turns in one round."""
+    names = check.variants.keys() & plan.benchmarks
+    blocks = filter(None, (block_seconds(site, plan, check, name) for name in names))
+    return sum(max(TRIALS * each, protocol(plan.protocol).turn_seconds) for each in blocks)
 
 
 def _jobs(plan: Plan, check: Check, groups: int) -> int:

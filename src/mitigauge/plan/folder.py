@@ -108,6 +108,11 @@ class Folder:
         return not (self.site.reboots and self.booted(self.plan.labels[0]).features)
 
     @property
+    def progress_file(self) -> Path:
+        """Where a job on this machine says how far its turns are."""
+        return self.work / "progress.json"
+
+    @property
     def resume_command(self) -> str:
         return f"mitigauge run --resume {shlex.quote(str(self.path))}"
 

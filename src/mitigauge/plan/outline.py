@@ -18,6 +18,7 @@ class Outline:
     group: int
     status: str
     reason: str
+    seconds: float
     boot_ids: dict[str, str | None]
     #: Of the nodes that were in a wrong state.
     faults: dict[str, str]
@@ -34,6 +35,7 @@ class Outline:
             group=record["group"],
             status=record["status"],
             reason=record["reason"] or "",
+            seconds=record["seconds"],
             boot_ids={name: seen["before"]["boot_id"] for name, seen in nodes},
             faults={name: "\n".join(seen["faults"]) for name, seen in nodes if seen["faults"]},
             statuses={

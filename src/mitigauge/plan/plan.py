@@ -5,11 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema
 
-from mitigauge.node.schema import Expectation
+from mitigauge.node.schema import Expectation, Process
 from mitigauge.store.findings import Findings
 
 FORMAT = 1
 FLASH_SIDES = {"before": "Before the update", "after": "After the update"}
+
+
+# pydantic refuses the TypedDict that the nodes use.
+_AS_DICT = GetPydanticSchema(lambda _, schema_of: schema_of(dict))
 
 
 class _Stored(BaseModel):
@@ -25,8 +29,21 @@ class PlannedConfiguration(_Stored):
     #: The configuration that is booted: another one for the A/A copy and the sides of a flash.
     boots: str
     description: str
-    # pydantic refuses the TypedDict that the nodes use.
-    expectation: Annotated[Expectation, GetPydanticSchema(lambda _, schema_of: schema_of(dict))]
+    expectation: Annotated[Expectation, _AS_DICT]
+    process: Annotated[Process, _AS_DICT] | None = None
+    #: The label of the configuration in whose jobs this one takes turns, if it has none of its own.
+    beside: str | None = None
+    #: False where the nodes are measured in the boot that they are in.
+    reboots: bool = True
+
+
+class LeftOut(_Stored):
+    """A benchmark that a configuration cannot affect here."""
+
+    configuration: str
+    kernel: str
+    benchmark: str
+    reason: str
 
 
 class Plan(_Stored):
@@ -55,6 +72,15 @@ class Plan(_Stored):
     attribute: bool = False
     #: Of an attribution. Until they are in, its configurations and their order are not complete.
     findings: Findings | None = None
+    left_out: tuple[LeftOut, ...] = ()
+    #: The benchmarks and configurations that were asked for by name.
+    named: tuple[str, ...] = ()
+    #: The time for all of a round's turns, where it is not the protocol's; and whether it is
+    #: exceeded to reach ten trials.
+    seconds: float | None = None
+    may_overrun: bool = True
+    #: By benchmark: its weight when `seconds` is shared out.
+    shares: dict[str, float] = {}
 
     @property
     def needs_discovery(self) -> bool:
@@ -63,6 +89,24 @@ class Plan(_Stored):
     @property
     def labels(self) -> list[str]:
         return [each.label for each in self.configurations]
+
+    @property
+    def leading_labels(self) -> list[str]:
+        """Those of the configurations that have jobs of their own."""
+        return [each.label for each in self.configurations if not each.beside]
+
+    @property
+    def only_takes_turns(self) -> bool:
+        """Whether all configurations share the boot that the nodes are in."""
+        return not any(each.reboots for each in self.configurations)
+
+    def beside(self, label: str) -> list[PlannedConfiguration]:
+        return [each for each in self.configurations if each.beside == label]
+
+    def has(self, label: str, benchmark: str) -> bool:
+        """Whether a benchmark is to be measured in a configuration."""
+        name = self.configuration(label).name
+        return (name, benchmark) not in {(x.configuration, x.benchmark) for x in self.left_out}
 
     def configuration(self, label: str) -> PlannedConfiguration:
         return next(each for each in self.configurations if each.label == label)

@@ -2,7 +2,7 @@
 
 import secrets
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -60,10 +60,10 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
         baseline = _baseline(planned, options.baseline)
     if options.copy_baseline:
         planned += [_copy(each) for each in planned if baseline in (each.name, each.label)]
-    one_boot = [each.label for each in planned] == ["as_booted"]
+    one_boot = [each.label for each in planned] == ["as_booted"] or not planned[0].reboots
     rounds = options.rounds or (1 if one_boot else DEFAULT_ROUNDS)
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
-    labels = [each.label for each in planned]
+    labels = [each.label for each in planned if not each.beside]
     shuffle = options.shuffle and not options.flash
     protocol(name := options.protocol or site.protocol)
     return Plan(
@@ -88,13 +88,18 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
         order=shuffled(labels, rounds, seed) if shuffle else (tuple(labels),) * rounds,
         command=_command(options, name, rounds, seed),
         attribute=options.attribute,
+        named=(
+            *(word for word in options.benchmarks if word in benchmarks),
+            *options.configurations,
+        ),
     )
 
 
 def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
     if site.boot.attribute and planned.boots in switched_boots():
         return switched(planned.boots)
-    return resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
+    boot = resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
+    return boot if planned.reboots else replace(boot, features=())
 
 
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
@@ -169,19 +174,40 @@ def _site_file(name: str | None) -> str | None:
 
 def _chosen(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
     names = options.configurations or default_names(site)
-    if not options.site and set(names) != {"as_booted"}:
-        resolve(None, names)
+    found = resolve(site if options.site else None, names)
+    if not options.site and (to_boot := [each.name for each in found if each.features]):
         raise InputError(
             "With no site, this machine is measured as it is, as as_booted. To boot "
-            f"{', '.join(names)}, name a site: your own (mitigauge site init), or the lab "
+            f"{', '.join(to_boot)}, name a site: your own (mitigauge site init), or the lab "
             "(mitigauge lab up, then --site lab)."
         )
-    found = resolve(site, names)
-    if len(found) > 1 and (still := [c.label for c in found if not c.features]):
+    boots = [each for each in found if not each.changes_only_process]
+    if len(boots) > 1 and (still := [each.label for each in boots if not each.features]):
         raise InputError(
-            f"{still[0]} does not reboot, so it cannot share a campaign. Run it alone."
+            f"{still[0]} does not reboot, so it cannot share a campaign with one that does. "
+            "Use production in its place, or run it alone."
         )
-    return _planned(found)
+    if len(boots) == len(found):
+        return _planned(found)
+    return _taking_turns(site, found, options.baseline)
+
+
+def _taking_turns(
+    site: Site, found: list[Configuration], baseline: str | None
+) -> list[PlannedConfiguration]:
+    """Puts the configurations that change only the process into the jobs of the usual boot."""
+    guests = [each for each in found if each.changes_only_process]
+    boots = [each for each in found if not each.changes_only_process]
+    usual = "as_booted" if site.is_local and not boots else "production"
+    hosts = [each for each in boots if each.name == "production" or not each.features]
+    (host,) = hosts or resolve(site, [usual])
+    others = [each for each in boots if each not in hosts]
+    # Two modules are compared with each other alone, since the program may not run with neither.
+    is_host_measured = hosts or baseline not in [each.name for each in guests]
+    leader, *rest = _planned([host, *guests] if is_host_measured else guests)
+    shared = {"boots": host.name, "reboots": bool(others)}
+    beside = [each.model_copy(update=shared | {"beside": leader.label}) for each in rest]
+    return [leader.model_copy(update=shared), *beside, *_planned(others)]
 
 
 def _to_attribute(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
@@ -208,6 +234,7 @@ def _planned(found: list[Configuration]) -> list[PlannedConfiguration]:
             boots=c.name,
             description=c.description,
             expectation=c.expectation,
+            process=c.process,
         )
         for c in found
     ]
@@ -241,7 +268,8 @@ def _baseline(planned: list[PlannedConfiguration], wanted: str | None) -> str:
 
 def _copy(each: PlannedConfiguration) -> PlannedConfiguration:
     names = {"name": f"{each.name}_copy", "label": f"{each.label}_copy"}
-    return each.model_copy(update=names | {"description": f"{each.label} again: the noise floor"})
+    copy = each.model_copy(update=names | {"description": f"{each.label} again: the noise floor"})
+    return copy if each.reboots else copy.model_copy(update={"beside": each.beside or each.label})
 
 
 def _controls(site: Site, options: RunOptions) -> tuple[str, ...]:

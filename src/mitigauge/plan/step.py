@@ -44,6 +44,17 @@ class BootStep(BaseModel, frozen=True):
         return self.model_copy(update={"units": {name: us for name, us in units.items() if us}})
 
 
+def steps_beside(plan: Plan, step: BootStep) -> list[BootStep]:
+    """Returns the part of each configuration that takes turns in a step's jobs."""
+    parts = (
+        step.on(step.nodes, [name for name in step.units if plan.has(each.label, name)]).model_copy(
+            update={"label": each.label}
+        )
+        for each in plan.beside(step.label)
+    )
+    return [part for part in parts if part.units]
+
+
 def placed(check: Check, groups: Iterable[list[str]]) -> dict[str, list[Unit]]:
     """The units of each of a check's benchmarks."""
     if check.units is not None:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, NonNegativeInt, PlainValidator
 
 from mitigauge.paths import DATA
 from mitigauge.settings.tables import Table, choices, read_toml
-from mitigauge.settings.values import Count, FullPath, Name, Pattern, Word
+from mitigauge.settings.values import Count, FullPath, Name, Pattern, Variable, Word
 
 SHIPPED = DATA / "config" / "applications.toml"
 
@@ -26,12 +26,6 @@ def _ranks(value: object) -> object:
     if value in ("all", None) or (type(value) is int and value > 0):
         return value
     raise ValueError(f'found {value!r}, expected a number above zero, or "all".')
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise ValueError(f"found {name!r}, expected a name of letters, digits and _.")
-    return name
 
 
 def _unit(text: str) -> str:
@@ -65,7 +59,7 @@ class Application(Table):
     command: tuple[str, ...]
     prepare: tuple[str, ...] = ()
     modules: tuple[Word, ...] = ()
-    environment: dict[Annotated[str, AfterValidator(_variable)], str] = {}
+    environment: dict[Variable, str] = {}
     skip_if_missing: bool = False
     directory: FullPath | None = None
     scratch: FullPath | None = None

@@ -8,7 +8,7 @@ from typing import cast
 
 from mitigauge.errors import InputError
 from mitigauge.node.arguments import name_of, spelled
-from mitigauge.node.schema import Expectation
+from mitigauge.node.schema import Expectation, Process
 from mitigauge.paths import DATA
 from mitigauge.settings import production
 from mitigauge.settings.kernels import flavours
@@ -46,6 +46,9 @@ class Configuration:
     #: Those of `boot.production_arguments` that its boot must have, and must not have.
     inherits: tuple[str, ...] = ()
     removes: tuple[str, ...] = ()
+    process: Process | None = None
+    #: Whether `process` is all that it changes, so that it takes turns in another's boot.
+    changes_only_process: bool = False
 
 
 @cache
@@ -91,7 +94,9 @@ def resolve(site: Site | None, names: Sequence[str]) -> list[Configuration]:
 
 def bootable(site: Site) -> list[Configuration]:
     """All that the site's helper must know how to boot."""
-    names = [name for name, r in recipes(site).items() if r.reboot and not lacking(site, name)]
+    names = [
+        name for name, r in recipes(site).items() if r.has_own_boot and not lacking(site, name)
+    ]
     names = list(filter(site.allows, names))
     more = map(switched, switched_boots()) if site.boot.attribute else ()
     return [*resolve(site, names), *more]
@@ -201,9 +206,11 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         microcode=recipe.microcode,
         weakened=bool(flavour or weakening(added)),
         expectation=expectation,
-        features=(f"{stem}_a", f"{stem}_b") if recipe.reboot else (),
+        features=(f"{stem}_a", f"{stem}_b") if recipe.has_own_boot else (),
         removes_flags=recipe.removes_flags,
         own_arguments=recipe.arguments,
+        process=recipe.process,
+        changes_only_process=recipe.changes_only_process,
     )
 
 

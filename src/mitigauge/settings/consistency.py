@@ -93,7 +93,9 @@ def _configurations(site: Site) -> Iterator[Fault]:
         elif lack := lacking(site, name):
             yield Fault(("boot", "allow"), lack)
     yield from _same_features(("configuration",), recipes(site))
-    taken = [*recipes(), "before", "after", "normal"]
+    # A site may give its own meaning to ssbd and the others that change only the process.
+    shipped = [name for name, recipe in recipes().items() if not recipe.changes_only_process]
+    taken = [*shipped, "before", "after", "normal"]
     taken += switched_boots() if site.boot.attribute else ()
     for name, recipe in site.configuration.items():
         place = ("configuration", name)
@@ -101,6 +103,8 @@ def _configurations(site: Site) -> Iterator[Fault]:
             yield Fault(place, "mitigauge has its own meaning for this name. Choose another.")
         if (recipe.pti is None) != (recipe.retpoline is None):
             yield Fault(place, "give both pti and retpoline, or neither.")
+        if recipe.wrapper and not recipe.wrapper[0].strip():
+            yield Fault((*place, "wrapper"), "its first word must be a program.")
         yield from _release(place, recipe)
 
 
@@ -162,6 +166,7 @@ def _workloads(site: Site) -> Iterator[Fault]:
         if name not in checks:
             yield _unknown(("modules", "load", name), name, checks)
     loads = [*site.modules.load.values(), *(a.modules for a in site.application.values())]
+    loads += [each.modules for each in site.configuration.values()]
     if any(loads) and site.modules.system == "none":
         yield Fault(("modules", "system"), 'modules are named, so set it to "lmod" or "tmod".')
     for name, application in site.application.items():

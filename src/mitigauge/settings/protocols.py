@@ -18,6 +18,8 @@ class Protocol(Table):
     description: str
     runs: Count
     warmups: int
+    #: How long configurations that take turns go on with one benchmark, once they have ten trials.
+    turn_seconds: int
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from mitigauge.node.schema import Process
 from mitigauge.settings.applications import Application, completed, shipped
 from mitigauge.settings.suite import Reframe
 from mitigauge.settings.tables import Table
@@ -20,6 +21,7 @@ from mitigauge.settings.values import (
     Price,
     Revision,
     Signature,
+    Variable,
     Word,
 )
 
@@ -122,6 +124,31 @@ class Recipe(Build):
     microcode: Literal["old", "new", "normal"] = "normal"
     arguments: tuple[Word, ...] = ()
     removes_flags: tuple[Word, ...] = ()
+    protect: tuple[Literal["store_bypass", "indirect_branch"], ...] = ()
+    modules: tuple[Word, ...] = ()
+    environment: dict[Variable, str] = {}
+    wrapper: tuple[str, ...] = ()
+
+    @property
+    def process(self) -> Process | None:
+        """What it changes in the timed process, if anything."""
+        process = Process(
+            protect=list(dict.fromkeys(self.protect)),
+            modules=list(self.modules),
+            environment=dict(self.environment),
+            wrapper=list(self.wrapper),
+        )
+        return process if any(process.values()) else None
+
+    @property
+    def changes_only_process(self) -> bool:
+        """Whether it runs in another configuration's boot, and so needs none of its own."""
+        of_boot = self.image or self.arguments or self.removes_flags or self.microcode != "normal"
+        return bool(self.process) and self.pti is None and not of_boot
+
+    @property
+    def has_own_boot(self) -> bool:
+        return self.reboot and not self.changes_only_process
 
 
 class Firewall(Table):

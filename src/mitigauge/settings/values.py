@@ -100,3 +100,12 @@ Signature = Annotated[
     str,
     AfterValidator(_matching(r"\d+-\d+-\d+", 'family-model-stepping in decimal, like "6-63-2"')),
 ]
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"found {name!r}, expected a name of letters, digits and _.")
+    return name
+
+
+Variable = Annotated[str, AfterValidator(_variable)]

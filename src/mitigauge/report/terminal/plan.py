@@ -12,7 +12,10 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
     count, each = len(plan.nodes), planned.reboots_a_node
     reboots = f"{each} a node, the last into production; {each * count} in all"
     reboots += ", done by you" * planned.is_manual
-    order = [(f"  {n}", side or ", ".join(labels)) for n, labels in enumerate(plan.order, 1)]
+    order = [
+        (f"  {n}", side or ", ".join(_with_turns(plan, label) for label in labels))
+        for n, labels in enumerate(plan.order, 1)
+    ]
     rows = [
         ("Site", plan.site or "this machine"),
         ("Nodes", f"{fold_nodes(plan.nodes)} ({count})"),
@@ -22,6 +25,7 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
         ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
         ("Rounds", f"{'at most ' * plan.until_decided}{plan.rounds}, from seed {plan.seed}"),
         *(_before_discovery(plan, planned) if plan.needs_discovery else order),
+        *_left_out(plan),
         ("Reboots", reboots if each else "none by mitigauge"),
         ("Jobs", f"{planned.jobs} that measure"),
         (
@@ -34,6 +38,21 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
     for name, text in rows:
         lines = textwrap.wrap(text, 68, break_long_words=False, break_on_hyphens=False)
         print(f"{name:<12}" + ("\n" + " " * 12).join(lines))
+
+
+def _with_turns(plan: Plan, label: str) -> str:
+    others = ", ".join(each.label for each in plan.beside(label))
+    return f"{label} (in turns with {others})" if others else label
+
+
+def _left_out(plan: Plan) -> list[tuple[str, str]]:
+    benchmarks: dict[tuple[str, str], list[str]] = {}
+    for each in plan.left_out:
+        benchmarks.setdefault((each.configuration, each.reason), []).append(each.benchmark)
+    return [
+        ("Left out", f"{', '.join(names)} under {configuration}. {reason}")
+        for (configuration, reason), names in benchmarks.items()
+    ]
 
 
 def _before_discovery(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
