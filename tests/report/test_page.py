@@ -318,3 +318,14 @@ def test_past_its_budget_the_page_holds_bitmaps(campaign, monkeypatch):
     monkeypatch.setattr("mitigauge.report.html.markup._MOST_SVG_BYTES", 1000)
     (source,) = page_of(campaign({"as_booted": 0}, ["app"])).xpath("//img/@src")
     assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+
+
+def test_kernel_arguments_are_shown_only_if_they_differ_or_are_switches(campaign):
+    made = campaign({"baseline": 0, "pti": 0.1})
+    for record in made.records:
+        own = " pti=on" if record["configuration"] == "pti" else ""
+        for seen in record["nodes"].values():
+            seen["before"]["cmdline"] = f"rd.iscsi.password=MADEUP mds=off{own}"
+    page = write_report(*made.analyse(), made.folder)
+    text = page.read_text() + page.with_name("summary.md").read_text()
+    assert ["pti=on" in text, "mds=off" in text, "MADEUP" in text] == [True, True, False]

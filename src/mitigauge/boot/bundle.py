@@ -7,6 +7,7 @@ from typing import Any
 from mitigauge.boot.helper import boots, digest, label
 from mitigauge.boot.helper.digest import PROGRAMS
 from mitigauge.errors import InputError
+from mitigauge.output import require_ours
 from mitigauge.settings.configurations import Configuration, bootable, displaced
 from mitigauge.settings.site import Site
 
@@ -18,6 +19,9 @@ _LAUNCHER = "launcher.py"
 def write_bundle(site: Site, folder: Path | str) -> None:
     folder = Path(folder)
     files = _files(site)
+    if not (folder / digest.PACKAGE).is_dir():
+        for name in (*files, digest.SHARED):
+            require_ours(folder / name)
     for place in sorted({(folder / name).parent for name in files}):
         place.mkdir(parents=True, exist_ok=True)
         place.chmod(0o755)

@@ -13,6 +13,7 @@ from pathlib import Path
 from mitigauge.boot import kconfig
 from mitigauge.boot.flavour import Flavour
 from mitigauge.errors import InputError
+from mitigauge.output import require_ours
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ def prepare(order: Order) -> Order:
             f"{order.flavour.name} needs its patch, which mitigauge cannot ship. "
             "Give your licensed copy with --patch."
         )
+    for build in order.flavour.builds:
+        require_ours(order.output / build / ".config", "-mg-")
+        require_ours(order.output / f"{build}.json", "-mg-")
     order.output.mkdir(parents=True, exist_ok=True)
     return replace(order, source=_patched(order, order.patch)) if order.patch else order
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mitigauge.boot.helper import ucode
 from mitigauge.errors import InputError
+from mitigauge.output import require_ours
 from mitigauge.text import decode
 
 #: All of Intel's updates together are about 15 MiB, and three times that as text.
@@ -109,11 +110,20 @@ def _members(sources: Sequence[Source]) -> Iterator[tuple[str, int, bytes]]:
     yield "TRAILER!!!", 0, b""
 
 
+def _is_early_image(path: Path) -> bool:
+    """Say whether the file holds microcode and nothing else. An initrd can begin like one."""
+    data = path.read_bytes()
+    is_whole = data.rstrip(b"\0").endswith(b"TRAILER!!!") and data.count(b"TRAILER!!!") == 1
+    return is_whole and data.startswith(early_image([])[:120])
+
+
 def write_image(sources: Sequence[Source], path: Path) -> None:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file. Name a file for the image.")
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}. Make it, or choose another.")
+    if path.exists() and not _is_early_image(path):
+        require_ours(path)
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.write_bytes(early_image(sources))

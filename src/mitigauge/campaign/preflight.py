@@ -165,6 +165,7 @@ def _trial(
     if not site.is_local:
         changes["slurm"] = site.slurm.model_copy(update={"nodes": fold_nodes(nodes)})
     file = scratch / DERIVED
+    file.touch(0o600)
     file.write_text(site.model_copy(update=changes).model_dump_json(exclude_unset=True))
     options = RunOptions(str(file), "smoke", campaign.folder.plan.benchmarks, ("as_booted",))
     trial = opening.begin(catalogue, options, scratch / "trial")

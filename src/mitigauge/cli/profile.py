@@ -5,11 +5,13 @@ import json
 import math
 import os
 import sys
+from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
 from mitigauge.node.profile.rank import METHODS, Options
-from mitigauge.predict.profile.document import Profile
+from mitigauge.output import require_ours
+from mitigauge.predict.profile.document import KIND, Profile
 from mitigauge.predict.profile.profiling import profile
 from mitigauge.report.terminal.profile import profile_lines
 
@@ -79,6 +81,7 @@ def _require_writable(output: str) -> None:
             f"--output {output}: {place} is missing or closed to you. Nothing was run. "
             "Give a file in a folder that you can write to."
         )
+    require_ours(Path(output), f'"{KIND}"')
 
 
 def _saved(found: Profile, output: str) -> bool:
@@ -87,7 +90,7 @@ def _saved(found: Profile, output: str) -> bool:
             with open(output, "w") as device:
                 print(json.dumps(found), file=device)
         else:
-            write_json(os.path.realpath(output), found)
+            write_json(os.path.realpath(output), found, private=True)
     except OSError as error:
         print(
             f"mitigauge: {output} could not be written: {error.strerror}. "

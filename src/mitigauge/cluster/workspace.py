@@ -65,7 +65,7 @@ class Workspace:
             slurm_bin=self.site.slurm.bin,
             restore=str(self.path / FOLDER / DUE),
         )
-        write_json(str(file), spec | place)
+        write_json(str(file), spec | place, private=True)
         return [*self.python, kind, str(file)]
 
     def state_script(self, nodes: list[str], spec: StateJobSpec) -> Path:

@@ -8,7 +8,12 @@ from typing import Any
 from mitigauge.node.encoding import readable
 
 
-def write_json(path: str, value: Any) -> None:
+def open_private(path: str, flags: int) -> int:
+    """Open a file that only its owner can read, if it is new. Give this to open() as `opener`."""
+    return os.open(path, flags, 0o600)
+
+
+def write_json(path: str, value: Any, private: bool = False) -> None:
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.part")
     text = json.dumps(value, separators=(",", ":"))
@@ -16,7 +21,7 @@ def write_json(path: str, value: Any) -> None:
         value = json.loads(readable(json.dumps(value, ensure_ascii=False)))
         text = json.dumps(value, separators=(",", ":"))
     try:
-        with open(draft, "w") as file:
+        with open(draft, "w", opener=open_private if private else None) as file:
             file.write(text + "\n")
             file.flush()
             os.fsync(file.fileno())

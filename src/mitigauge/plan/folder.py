@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
 from mitigauge.node.schema import Record, State
+from mitigauge.output import REPORT_MARKS, require_ours
 from mitigauge.parsing import parse
 from mitigauge.plan import layout
 from mitigauge.plan.outline import Outline
@@ -30,6 +31,11 @@ from mitigauge.store import documents
 
 #: Room for one more step's records and for restoring: a base, a part for each node, a cap.
 _ROOM, _ROOM_A_NODE, _MOST_ROOM = 1 << 20, 1 << 15, 1 << 24
+#: The parts of the work folder that can hold an application's arguments, variables or output.
+#: Records and the restore folder stay open, for another administrator and for root over NFS.
+_PRIVATE = ("reframe", "steps", "suite", "inputs", "failed")
+#: A campaign writes these later, when it would be too late to refuse its folder.
+_WRITTEN_LATER = ("journal.jsonl", "normal.json", "normal-after.json", *REPORT_MARKS)
 
 
 class Event(documents.Event):
@@ -120,10 +126,18 @@ class Folder:
         return booted(self.site, self.plan.configuration(label))
 
     def create(self) -> None:
+        if not holds_campaign(self.path):
+            for name in _WRITTEN_LATER:
+                require_ours(self.path / name, REPORT_MARKS.get(name))
         for folder in (self.path / "records", self.inbox, self.work):
             folder.mkdir(parents=True, exist_ok=True)
-        if self.plan.site_file and not (self.path / "site.toml").exists():
-            shutil.copyfile(site_path(self.plan.site_file), self.path / "site.toml")
+        for name in _PRIVATE:
+            (self.work / name).mkdir(exist_ok=True)
+            with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+                (self.work / name).chmod((self.work / name).stat().st_mode & ~0o077)
+        if self.plan.site_file and not (copy := self.path / "site.toml").exists():
+            copy.touch(0o600)
+            shutil.copy(site_path(self.plan.site_file), copy)
         self.save(self.plan)
 
     def save(self, plan: Plan) -> None:

@@ -4,11 +4,13 @@ import json
 import shlex
 from collections.abc import Iterable
 
+from mitigauge.node.arguments import name_of
 from mitigauge.node.schema import Measurement, State
 from mitigauge.report import wording
 from mitigauge.report.content.states import microcode
 from mitigauge.report.table import Row, Table, make_table
 from mitigauge.report.view import Configuration, View
+from mitigauge.settings.mitigations import rules
 from mitigauge.store.records import describe_state
 
 _MOST_ARGUMENTS = 40
@@ -34,8 +36,11 @@ def change_table(view: View) -> Table:
                 _joined(own) or "none",
             )
             rows.append(Row((view.label(config), kind, *cells)))
-        if shared:
-            legend.append(f"Every boot{f' of {kind}' * bool(kind)} also had: {_joined(shared)}")
+        # Any others are the site's own, and can hold addresses and passwords.
+        if switches := [word for word in shared if name_of(word) in rules()]:
+            legend.append(
+                f"Every boot{f' of {kind}' if kind else ''} also had: {_joined(switches)}"
+            )
     return make_table(
         "How the nodes were booted" if view.counts_trials else "What was changed",
         ["Configuration", "Node type", "Kernel", "Microcode", "BIOS", "Its own kernel arguments"],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mitigauge import __version__
 from mitigauge.cost.result import Costs
+from mitigauge.output import REPORT_MARKS, is_ours, require_ours
 from mitigauge.report.content import attribution, campaigns, differences, journal, noise, slowdowns
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.changes import change_table, process_table
@@ -16,7 +17,7 @@ from mitigauge.report.content.progress import unfinished
 from mitigauge.report.content.states import state_table
 from mitigauge.report.figures.fastest import draw_fastest
 from mitigauge.report.figures.shares import draw_shares
-from mitigauge.report.figures.sheet import Picture, house_style
+from mitigauge.report.figures.sheet import house_style
 from mitigauge.report.html.markup import render_markdown, render_page
 from mitigauge.report.html.sections import sections
 from mitigauge.report.published import paper
@@ -56,9 +57,10 @@ def write_report(
     tables = shares, matrix_table(view), slowdowns.leading_table(view, _MOST_ROWS_IN_SUMMARY)
     leading = next((table for table in tables if table.rows), shares)
     summary = render_markdown(**parts, leading=leading, doubts=slowdowns.doubts(view))
-    _write_figures(page, pictures)
-    (folder / "summary.md").write_bytes(summary.encode())
-    page.write_bytes(html.encode())
+    files = {"summary.md": summary.encode(), page.name: html.encode()}
+    for picture in pictures:
+        files |= {f"{picture.name}.svg": picture.svg, f"{picture.name}.png": picture.png}
+    _replace_report(folder, files)
     return page
 
 
@@ -104,12 +106,19 @@ def _parts(view: View, gaps: list[Gap], costs: Costs | None) -> dict[str, object
     }
 
 
-def _write_figures(page: Path, pictures: list[Picture]) -> None:
-    """An earlier report's figures go with it, or they would pass for this one's."""
-    earlier = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
-    for name in re.findall(r'<figure data-mitigauge="(\w+)">', earlier):
-        for extension in ("svg", "png"):
-            page.with_name(f"{name}.{extension}").unlink(missing_ok=True)
-    for picture in pictures:
-        page.with_name(f"{picture.name}.svg").write_bytes(picture.svg)
-        page.with_name(f"{picture.name}.png").write_bytes(picture.png)
+def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
+    """Write the files in place of an earlier report's, and of nobody else's."""
+    earlier = {name for name, mark in REPORT_MARKS.items() if is_ours(folder / name, mark)}
+    if "report.html" in earlier:
+        page = (folder / "report.html").read_text(encoding="utf-8", errors="replace")
+        figures = re.findall(r'<figure data-mitigauge="(\w+)">', page)
+        earlier |= {f"{name}.{end}" for name in figures for end in ("svg", "png")}
+    elif earlier:  # The page was removed, and only it said which figures were drawn.
+        earlier |= files.keys() - REPORT_MARKS.keys()
+    for name in sorted(files.keys() - earlier):
+        require_ours(folder / name)
+    # A figure that stayed would pass for this report's.
+    for name in earlier - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
