@@ -7,6 +7,7 @@ from mitigauge.campaign.staging import build_name
 from mitigauge.harness import Benchmark, Measured, context
 from mitigauge.harness.case import Case
 from mitigauge.harness.internals import is_reframe
+from mitigauge.node.private import named
 from mitigauge.node.schema import Values
 from mitigauge.plan.checks import Check
 from mitigauge.settings.applications import Application
@@ -45,6 +46,7 @@ class application(Benchmark):
         process = context.folder().plan.configuration(label).process
         own = "" if inputs["directory"] else build_name(process)
         inputs["prepared"] = str(work / "inputs" / f"{name}-prepared{own}")
+        inputs["notes"], inputs["configuration"] = str(work / "inputs" / f"{name}-notes"), label
         inputs["failed"] = str(work / "failed" / name / label / f"round-{step.round}")
         if inputs["nodes"] > 1 and not inputs["scratch"]:  # Every rank must see the run's folder.
             inputs["scratch"] = str(work)
@@ -71,7 +73,7 @@ def _declared(usual: Check, name: str, table: Application) -> Check:
         usual,
         name=name,
         suite=table.suite,
-        description=table.description or " ".join(table.command),
+        description=table.description or " ".join(named(table.command)),
         variants={name: {}},
         placement="turns" if table.take_turns or shares_output else "node",
         nodes=table.nodes,

@@ -1,5 +1,6 @@
 """An application's proof and metrics, in a real job on this machine. Their figures are made up."""
 
+import hashlib
 import runpy
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from mitigauge.errors import InputError
+from mitigauge.node.private import sealed
+from mitigauge.node.schema import PROGRAM_KEYS
 from mitigauge.plan.layout import units
 from mitigauge.settings.applications import Application
 from mitigauge.settings.protocols import size
@@ -20,11 +23,12 @@ RATE = {"rate": {"pattern": r"rate=(\S+)", "unit": "GB/s", "better": "higher"}}
 
 @pytest.fixture
 def measure(tmp_path):
-    def run(table, sizes=None, runs=2):
-        places = {key: str(tmp_path / key) for key in ("failed", "prepared")}
+    def run(table, sizes=None, runs=2, configuration="as_booted", **options):
+        places = {key: str(tmp_path / key) for key in ("failed", "prepared", "notes")}
+        places["configuration"] = configuration
         program = TOP / "checks/src/application/application_runs.py"
         given = {"inputs": table.model_dump() | places, "sizes": sizes or {}, "runs": runs}
-        job = Job(tmp_path, program, benchmark="app", **given)
+        job = Job(tmp_path, program, benchmark="app", **given, **options)
         subprocess.run(job.command)
         return {each["benchmark"]: each for each in job.record()["measurements"]}
 
@@ -79,6 +83,152 @@ def test_what_an_earlier_run_wrote_proves_nothing(measure, tmp_path, script):
     assert "Run 1 of app on here did not print 'done'" in failed["reason"]
 
 
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("touch log; echo done rate=5", "only touched log, which holds an earlier run's output"),
+        ("echo done rate=5 > log", None),
+        ("echo done rate=5 > new; mv new log", None),
+        ("rm log; echo done rate=5 > log", None),
+    ],
+)
+def test_an_output_must_be_written_even_if_it_comes_out_the_same(measure, tmp_path, script, reason):
+    (tmp_path / "log").write_text("done rate=5\n")
+    found = measure(shell(script, output="log", directory=str(tmp_path)))["app"]["reason"]
+    assert reason in found if reason else found is None
+
+
+@pytest.mark.parametrize(
+    ("background", "name"),
+    [
+        ("sleep 30 &", "sleep"),
+        ("(sleep 30; echo late) &", "sleep"),
+        ("setsid nohup yes >/dev/null 2>&1 &", "yes"),
+    ],
+)
+def test_work_that_outlives_the_command_fails_the_run(measure, background, name):
+    (failed,) = measure(shell(f"{background} echo done rate=1")).values()
+    assert "The work outlived the command on here: sh ended after" in failed["reason"]
+    assert f"and {name} went on" in failed["reason"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "setsid sleep 30 & echo done rate=1",
+        "sleep 30 >/dev/null 2>&1 & echo done rate=1",
+        "exec > >(cat); echo done rate=1",
+    ],
+)
+def test_an_idle_daemon_or_a_filter_that_ends_is_no_failure(measure, script):
+    table = Application(command=["bash", "-c", script], success="done")
+    assert measure(table)["app"]["reason"] is None
+
+
+def test_runs_that_carry_on_from_the_first_fail_in_later_jobs_too(measure, tmp_path):
+    script = "[ -e checkpoint ] || { sleep 2; touch checkpoint; }; echo done rate=1"
+    table = shell(script, directory=str(tmp_path))
+    for configuration in ("baseline", "update"):
+        (failed,) = measure(table, runs=5, configuration=configuration).values()
+        assert "Later runs of app did not do the first one's work: it took 2" in failed["reason"]
+
+
+def test_a_slow_warm_up_and_a_far_faster_configuration_are_no_failure(measure, tmp_path):
+    (tmp_path / "pause").write_text("0.1")
+    script = "[ -e warm ] || sleep 1; touch warm; sleep $(cat pause); echo done rate=1"
+    table = shell(script, directory=str(tmp_path))
+    assert measure(table)["app"]["reason"] is None
+    (tmp_path / "pause").write_text("0")
+    assert measure(table, configuration="faster")["app"]["reason"] is None
+
+
+@pytest.fixture(scope="module")
+def counters(tmp_path_factory):
+    """One program that prints its number of ranks, built with MPI and without."""
+    folder = tmp_path_factory.mktemp("counters")
+    source = Path(__file__).with_name("count_ranks.c")
+    subprocess.run(["mpicc", "-DWITH_MPI", source, "-o", folder / "joined"], check=True)
+    subprocess.run(["cc", source, "-o", folder / "lone"], check=True)
+    return folder
+
+
+LONE = "2 ranks were started, and the program saw 1"
+
+
+@pytest.mark.parametrize(
+    ("build", "says", "ranks_seen", "reason"),
+    [
+        ("joined", "MPI ranks", None, None),
+        ("lone", "MPI ranks", None, LONE),
+        ("lone", "MPI ranks", "", None),
+        ("lone", "workers", r"(\d+) workers", LONE),
+        ("joined", "workers", r"(\d+) helpers", "did not say how many ranks it had"),
+    ],
+)
+def test_ranks_must_join(measure, counters, build, says, ranks_seen, reason):
+    command = [str(counters / build), says]
+    table = Application(command=command, success=says, ranks_per_node=2, ranks_seen=ranks_seen)
+    found = measure(table, runs=1)["app"]["reason"]
+    assert reason in found if reason else found is None
+
+
+def test_the_program_its_modules_and_inherited_tuning_are_recorded(measure, impostor, monkeypatch):
+    def work(script):
+        impostor("solver", script)
+        found = measure(Application(command=["solver"], success=""), runs=1)["app"]["work"]
+        program = Path(shutil.which("solver"))
+        assert found["binary_sha256"] == hashlib.sha256(program.read_bytes()).hexdigest()
+        return found
+
+    monkeypatch.setenv("OMP_PROC_BIND", "close")
+    before = work("echo one")
+    monkeypatch.setenv("OMP_PROC_BIND", "spread")
+    monkeypatch.setenv("LOADEDMODULES", "solver/2:gcc/12")
+    after = work("echo two")
+    assert {key for key in before if before[key] != after[key]} == set(PROGRAM_KEYS)
+    assert after["build"] == ["gcc/12", "solver/2"]
+    assert "OMP_PROC_BIND" in after["variables"]
+    assert "spread" not in after["variables"]
+
+
+GROMACS = """case $1 in mdrun) cat >md.log ;; *) touch water.gro water.tpr ;; esac <<END
+GROMACS version:    %s
+      Potential    Kinetic En.
+   -2.50000e+04    %s
+Performance:       12.500        1.920
+Finished mdrun on rank 0
+END"""
+MDTEST = """echo 'SUMMARY: (of 1 iterations)
+   File creation     :   1100.000   1100.000   1100.000   0.000
+   File stat         :   2200.000   2200.000   2200.000   0.000
+   File removal      :   3300.000   3300.000   3300.000   0.000'"""
+HPCG = "echo 'HPCG result is VALID with a GFLOP/s rating of%s' >%s"
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "expected"),
+    [
+        ("gromacs", GROMACS % ("2019.6", "4.00000e+03"), [12.5]),
+        ("gromacs", GROMACS % ("2019.6", "-nan"), "matches its failure pattern"),
+        ("gromacs", GROMACS % ("2022.5", "4.00000e+03"), "gave no energy_drift"),
+        ("mdtest", MDTEST, [1100, 2200, 3300]),
+        ("hpcg", HPCG % (": 2.5", "HPCG-Benchmark-3.0_2020.01.01.yaml"), [2.5]),
+        ("hpcg", HPCG % ("=7.5", "n16-1p-1t_V3.1_2020-01-01.txt"), [7.5]),
+    ],
+    ids=["gromacs 2019", "gromacs nan", "gromacs 2022", "mdtest 1.9", "hpcg 3.0", "intel hpcg"],
+)
+def test_other_versions_of_the_shipped_programs(measure, impostor, name, script, expected):
+    """Scripts stand in for these versions, and print their headings with made-up figures."""
+    site = load_site(None)
+    table = site.applications[name].model_copy(update={"ranks_per_node": None})
+    impostor(table.command[0], script)
+    found = measure(table, size(site, "smoke", name).sizes, runs=1)
+    if isinstance(expected, str):
+        assert expected in found["app"]["reason"]
+    else:
+        assert [value for each in found.values() for value in values(each)] == expected
+
+
 def test_inputs_are_prepared_once_and_each_run_gets_a_copy(measure, tmp_path):
     prepare = ["sh", "-c", f"echo done rate=7 > input; echo once >> {tmp_path}/count"]
     table = shell("cat input; rm input", prepare=prepare, wall_time=False)
@@ -95,10 +245,9 @@ def test_a_failed_preparation_is_not_taken_for_done(measure):
 
 def test_a_plain_command_has_the_work_of_the_first_release(measure):
     found = measure(Application(command=["echo", "{ranks}"], success=r"\{ranks\}"))
-    assert (found["app"]["status"], found["app"]["work"]) == (
-        "ok",
-        {"version": 1, "command": ["echo", "{ranks}"]},
-    )
+    work = {key: value for key, value in found["app"]["work"].items() if key not in PROGRAM_KEYS}
+    assert found["app"]["status"] == "ok"
+    assert work == sealed({"version": 1, "command": ["echo", "{ranks}"]})
 
 
 def test_groups_are_whole_and_share_no_node():
@@ -160,6 +309,17 @@ def test_a_shipped_application_gives_its_metrics(measure, name):
     assert {key: each["reason"] for key, each in found.items()} == {
         f"app.{metric}": None for metric in table.metric
     }
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("lmp"), reason="lmp is not installed")
+@pytest.mark.parametrize("start", ["", 'env -i PATH="$PATH" HOME="$HOME"'], ids=["joined", "lone"])
+def test_lammps_must_see_all_its_ranks(measure, impostor, start):
+    """With the launcher's variables gone it runs alone, as one built for another MPI does."""
+    impostor("lmp", f'exec {start} {shutil.which("lmp")} "$@"')
+    table = load_site(None).applications["lammps"].model_copy(update={"ranks_per_node": 2})
+    (found,) = measure(table, {"atoms_per_rank": 500, "steps": 10}, runs=1).values()
+    assert LONE in found["reason"] if start else found["reason"] is None
 
 
 @pytest.mark.slow

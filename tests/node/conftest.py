@@ -38,7 +38,8 @@ class Node:
     def application(self, *command, success="", directory=None, modules=(), **options):
         table = {"success": success, "directory": directory, "modules": modules}
         inputs = Application(command=list(map(str, command)), **table).model_dump()
-        inputs["failed"] = str(self.folder / "failed")
+        inputs |= {key: str(self.folder / key) for key in ("failed", "notes")}
+        inputs["configuration"] = "as_booted"
         return self.job("application/application_runs.py", inputs=inputs, **options)
 
     def start(self, command):

@@ -1,5 +1,6 @@
-"""Another process that eats the CPU gives a warning on the measurement."""
+"""Another process that eats the CPU has a measurement taken again, and marked if it stays."""
 
+import json
 import sys
 
 import pytest
@@ -24,6 +25,32 @@ def test_a_hog_is_named_even_at_smoke_size(node):
     (record,) = node.records()
     (warning,) = warnings(record)
     assert "most of all yes, used the CPU" in warning
+
+
+COUNTED = 'echo run >>"$NODE_TEST/count"; sleep 0.5'
+
+
+@pytest.mark.parametrize("stays", [True, False])
+def test_a_disturbed_measurement_is_taken_again_once(node, python, stays):
+    # The hog is in the first take, and a passing one is ended by that take's last act.
+    end = "" if stays else '; kill $(cat "$NODE_TEST/hog") || :'
+    job = node.application("sh", "-c", COUNTED + end, python=python)
+    script = f"{ALONE}; {HOG * 4} jobs -p >hog"
+    node.in_namespace(script, job.command, *OWN_PROCESSES)
+    (measurement,) = job.record()["measurements"]
+    assert (node.folder / "count").read_text() == "run\n" * 2
+    assert (measurement["status"], len(measurement["runs"])) == ("ok", 1)
+    assert (measurement["disturbed"], len(measurement["warnings"])) == (stays, stays)
+
+
+def test_a_job_with_no_time_for_a_retake_keeps_its_disturbed_runs(node):
+    job = node.application("sh", "-c", COUNTED.replace("0.5", "2"))
+    spec = json.loads((node.folder / "job.json").read_text())
+    (node.folder / "job.json").write_text(json.dumps(spec | {"limit_seconds": 6}))
+    node.in_namespace(f"{ALONE}; {HOG * 2}", job.command, *OWN_PROCESSES)
+    (measurement,) = job.record()["measurements"]
+    assert (node.folder / "count").read_text() == "run\n"
+    assert (measurement["status"], measurement["disturbed"]) == ("ok", True)
 
 
 def test_an_idle_machine_gives_none(node):

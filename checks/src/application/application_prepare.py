@@ -8,6 +8,7 @@ import os
 import shutil
 from typing import List, Optional
 
+from mitigauge.node.files import open_private
 from mitigauge.node.job.workload import Task, WorkFailed
 
 
@@ -30,6 +31,8 @@ def _prepare(task: Task, command: List[str], folder: str) -> None:
     draft, log = f"{folder}.{task.node}", f"{folder}.{task.node}.log"
     shutil.rmtree(draft, ignore_errors=True)
     os.mkdir(draft)
+    for path in (log, log + ".err"):  # They may quote the arguments.
+        open(path, "w", opener=open_private).close()
     # An MPI program that sees a Slurm step takes itself for one of its ranks.
     alone = ["env", *(f"--unset={name}" for name in os.environ if name.startswith("SLURM"))]
     try:

@@ -9,12 +9,11 @@ from typing import Iterator, List, Optional
 
 from application_output import Written, judge
 from application_prepare import copy, prepared
+from application_sameness import identify_program, refuse_resuming
 
 from mitigauge.node.encoding import readable
+from mitigauge.node.files import open_private
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
-
-#: Cold caches seldom make a first run this many times slower than the next.
-SUSPECT_SPEED_UP = 10
 
 
 def runs(task: Task) -> Iterator[Run]:
@@ -31,25 +30,23 @@ def runs(task: Task) -> Iterator[Run]:
     command = _located(task, _filled(task, wanted["command"], ranks))
     launcher = _launcher(task, ranks) if ranks else []
     inputs = prepared(task, _filled(task, wanted["prepare"], ranks))
-    first = 0.0
+    identify_program(task, os.path.join(wanted["directory"] or inputs or task.scratch, command[0]))
     for number in itertools.count(1):
         # A new one each time, or a run could carry on from the files of the one before.
         fresh = os.path.join(task.scratch, f"work-{number}")
         os.mkdir(fresh)
         if inputs:
             copy(task, inputs, fresh)
-        run = _run(task, number, launcher, command, wanted["directory"] or fresh)
+        run = _run(task, number, ranks, launcher, command, wanted["directory"] or fresh)
         shutil.rmtree(fresh, ignore_errors=True)
-        first = first or run["seconds"]
-        if wanted["directory"] and first > SUSPECT_SPEED_UP * run["seconds"]:
-            task.warn(
-                f"A run was over {SUSPECT_SPEED_UP} times faster than the first. Check that it "
-                "does not carry on from files that the first left in its folder."
-            )
+        if wanted["directory"]:
+            refuse_resuming(task, run["seconds"])
         yield run
 
 
-def _run(task: Task, number: int, launcher: List[str], command: List[str], folder: str) -> Run:
+def _run(
+    task: Task, number: int, ranks: int, launcher: List[str], command: List[str], folder: str
+) -> Run:
     streams = [os.path.join(task.scratch, name) for name in ("stdout.txt", "stderr.txt")]
     written = Written(folder, task.inputs["output"])
     try:
@@ -61,9 +58,11 @@ def _run(task: Task, number: int, launcher: List[str], command: List[str], folde
             env=task.inputs["environment"],
             called=command[0],
         )
-        run["metrics"] = judge(task, number, [*map(written.text, streams + written.files())])
+        run["metrics"] = judge(task, number, ranks, streams, written)
     except WorkFailed as error:
         raise _with_output_kept(task, error, streams + written.files()) from None
+    finally:
+        written.close()
     for path in streams:  # Only now, so that a scratch which they filled is still seen to be full.
         os.remove(path)
     if len(task.nodes) > 1 or "srun" in launcher:  # The ranks were not this process's children.
@@ -79,7 +78,9 @@ def _with_output_kept(task: Task, error: WorkFailed, paths: List[str]) -> WorkFa
         if paths:
             os.makedirs(folder)
             for path in paths:
-                shutil.copy(path, folder)
+                kept = os.path.join(folder, os.path.basename(path))
+                open(kept, "w", opener=open_private).close()  # It may quote the arguments.
+                shutil.copyfile(path, kept)
             # Summaries show only the first line.
             first, end, rest = str(error).partition("\n")
             return WorkFailed(f"{first.rstrip('.')}. Its output is in {folder}{end}{rest}")

@@ -30,6 +30,8 @@ def runs(task: Task) -> Iterator[Run]:
         ranks = wanted["ranks_per_node"]
         task.warn(f"There were more ranks ({ranks}) than CPUs, so waiting is in the time.")
     environment = _job_environment(task)
+    if os.path.exists(os.path.join(wanted["keep"], "before.out")):  # It is being taken again.
+        folders.fill(wanted["stage"], wanted["unused_stage"])
     if wanted["fresh_start"]:
         for number in range(1, task.total_runs + 1):
             folders.fill(wanted["stage"], wanted["unused_stage"])
@@ -52,7 +54,6 @@ def _job_environment(task: Task) -> Dict[str, str]:
     path = os.path.join(task.inputs["keep"], "environment")
     with open(path, "rb") as file:
         pairs = [os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each]
-    os.remove(path)
     environment = {name: value for name, _, value in pairs}
     environment["PATH"] = os.environ["PATH"]
     if "SLURM_JOB_ID" in environment:

@@ -164,6 +164,7 @@ def copy_program(check: Check, work: Path, architecture: str = "") -> Path:
             shutil.copyfile(path, copy.parent / path.name)
     if not check.program:
         copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.touch(check.file.stat().st_mode & 0o666 | 0o200)
         copy.write_text(_for_nodes(check), encoding="utf-8")
     return copy
 

@@ -15,6 +15,7 @@ class Process(NamedTuple):
     #: Tells it from an earlier process with the same id.
     started: int
     is_running: bool
+    waits_for_disk: bool
     #: It only waits for its parent to collect it.
     has_ended: bool
     is_before_exec: bool
@@ -52,9 +53,9 @@ def descendants(table: Table, root: int) -> Set[int]:
     return {pid for pid in table if root in ancestors(table, pid)}
 
 
-def own_descendants(but: Set[int]) -> List[Process]:
-    """This process's, except those in `but` and theirs."""
-    root = os.getpid()
+def own_descendants(but: Set[int], root: int = 0) -> List[Process]:
+    """Return the descendants of this process or of `root`, except those in `but` and theirs."""
+    root = root or os.getpid()
     # Not every kernel lists a task's children, and reading all processes is much slower.
     listed = os.path.exists(f"/proc/{root}/task/{root}/children")
     by_parent: Dict[int, List[Process]] = {}
@@ -95,6 +96,7 @@ def _read(pids: Iterable[str]) -> List[Process]:
                     group=field[5],
                     started=field[22],
                     is_running=tail.startswith("R"),
+                    waits_for_disk=tail.startswith("D"),
                     has_ended=tail.startswith(("Z", "X")),
                     is_before_exec=bool(field[9] & _PF_FORKNOEXEC),
                     resident_bytes=field[24] * _PAGE,

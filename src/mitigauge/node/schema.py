@@ -141,6 +141,11 @@ class Proof(TypedDict):
     modules: List[str]
 
 
+#: The keys of `work` that say which program ran. Not every record has them, and an update or a
+#: configuration may change them.
+PROGRAM_KEYS = ("binary_sha256", "build", "variables")
+
+
 class Measurement(TypedDict):
     """One benchmark on one node or group of nodes, in one boot."""
 
@@ -163,7 +168,8 @@ class Measurement(TypedDict):
     work: Values
     facts: Values
     warnings: List[str]
-    #: Other processes used the CPU during the runs, and again when they were repeated.
+    #: Other processes used the CPU during the runs, and either again when they were repeated or
+    #: the job had no time for that. Never so where configurations take turns.
     disturbed: bool
     proof: Optional[Proof]
     #: Each has `seconds`, `started`, and `user_seconds` and `system_seconds` or a metric's `value`.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from mitigauge.node.private import named
 from mitigauge.predict import origin
 from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate
 from mitigauge.predict.demand import Demands, demands
@@ -53,7 +54,9 @@ def predict(
     warnings += (Note(Kind.DISTURBED, text) for text in _disturbance(asked))
     warnings += (Note(Kind.PROFILE, text) for text in _doubts(application))
     warnings += (Note(Kind.CAMPAIGN, text) for text in _left_out(runs, known))
-    return Forecast(application.counted["command"], emulated, tuple(predictions), tuple(warnings))
+    return Forecast(
+        named(application.counted["command"]), emulated, tuple(predictions), tuple(warnings)
+    )
 
 
 def _predict(

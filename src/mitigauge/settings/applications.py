@@ -49,6 +49,8 @@ class Proof(Table):
     pattern: Capture
     min: float | None = None
     max: float | None = None
+    #: A run whose output matches this need not print the number, as an old version may not.
+    unless: Pattern | None = None
 
 
 class Application(Table):
@@ -72,6 +74,10 @@ class Application(Table):
     sizes: dict[Name, dict[Name, Count]] = {}
     success: Pattern
     failure: Pattern | None = None
+    #: Finds the number of ranks that the program says it has. Empty if they are not to join.
+    ranks_seen: (
+        Annotated[Pattern, AfterValidator(lambda text: text and _one_group(text))] | None
+    ) = None
     output: str | None = None
     proof: dict[Name, Proof] = {}
     wall_time: bool = True

@@ -8,6 +8,7 @@ from typing import TypedDict, TypeVar
 
 from pydantic_core import from_json
 
+from mitigauge.node.private import withhold
 from mitigauge.node.schema import Record
 from mitigauge.parsing import Misshapen, parse
 from mitigauge.text import decode
@@ -71,7 +72,9 @@ class Event(TypedDict):
 
 
 def read_record(path: str | Path) -> Record:
-    return _document(path, "record", Record)
+    record = _document(path, "record", Record)
+    withhold(record)
+    return record
 
 
 def read_planned(path: Path) -> Planned:

@@ -1,15 +1,20 @@
 """Opens a file of results: CSV or another tool's JSON, plain or gzipped, or from a pipe."""
 
+import contextlib
 import gzip
 import io
+import json
 import zlib
 from pathlib import Path
 from typing import BinaryIO
 
+import polars as pl
+
 from mitigauge.errors import InputError
+from mitigauge.node.private import sealed
 from mitigauge.store.csv.reader import read_csv
 from mitigauge.store.documents import MAX_FILE_BYTES
-from mitigauge.store.study import Study
+from mitigauge.store.study import Study, distinct
 
 MAX_BYTES = 4 * 2**30
 #: Unpacked in memory, so a small file must not be able to fill it.
@@ -37,11 +42,22 @@ def read_file(path: Path) -> Study:
         _require_text(start := file.read(4096), path)
         file.seek(0)
         if not start.lstrip(_LEAD).startswith(b"{"):
-            return Study(read_csv(file, path))
+            return Study(_sealed(read_csv(file, path)))
         # Imported late: it brings pydantic, which a CSV file does not need.
         from mitigauge.store.tools.reader import read_results
 
         return read_results(_in_memory(file, path, MAX_FILE_BYTES).read(), path)
+
+
+def _sealed(runs: pl.DataFrame) -> pl.DataFrame:
+    """Withhold the values of arguments and variables, which an earlier release's export has."""
+    changed = {}
+    for text in distinct(runs, "work"):
+        with contextlib.suppress(ValueError, RecursionError):
+            work = json.loads(text)
+            if isinstance(work, dict) and sealed(work) != work:
+                changed[text] = json.dumps(sealed(work), sort_keys=True, separators=(",", ":"))
+    return runs.with_columns(pl.col("work").replace(changed)) if changed else runs
 
 
 def _unpacked(file: BinaryIO, path: Path) -> BinaryIO:

@@ -16,6 +16,7 @@ from mitigauge.node.job import metrics
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble
 from mitigauge.node.job.record import give_up, new_record, unmeasured
 from mitigauge.node.job.task import Outcome
+from mitigauge.node.private import withhold
 from mitigauge.node.schema import (
     BenchmarkSpec,
     JobSpec,
@@ -30,6 +31,8 @@ from mitigauge.node.state.verify import changes, verify
 
 Unit = List[str]
 QUEUE_FILE = "/proc/cpuinfo"
+#: A measurement is taken again only if the job has this many times its length left.
+_ROOM_FOR_RETAKE = 2
 
 
 def run(spec: JobSpec) -> int:
@@ -53,6 +56,8 @@ def run(spec: JobSpec) -> int:
                 give_up(record, side["benchmarks"], spec["controls"], "failed", late)
     signal.alarm(0)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for record in records:
+        withhold(record)
     for reason in dict.fromkeys(filter(None, (record["reason"] for record in records))):
         print(reason.encode("ascii", "backslashreplace").decode(), file=sys.stderr)
     seconds = time.monotonic() - began
@@ -154,7 +159,9 @@ class _Measurer:
             for benchmark in self._spec["benchmarks"]
             for units in _batches(benchmark["units"], benchmark["placement"] == "turns")
         ]
+        taken = []
         for done, (benchmark, units) in enumerate(batches):
+            began = time.monotonic()
             processes = {
                 number: side["heading"]["process"]
                 for number, side in enumerate(sides_of(self._spec))
@@ -164,10 +171,28 @@ class _Measurer:
                 outcomes = self._in_turns(benchmark, units, processes, len(batches) - done)
             else:
                 outcomes = {0: self._once(benchmark, units)}
+            taken.append((benchmark, units, outcomes, time.monotonic() - began))
+        # After all the others, which gives a disturbance time to pass and costs them no time.
+        for benchmark, units, outcomes, seconds in taken:
+            if len(outcomes) == 1:
+                self._retake_disturbed(benchmark, units, outcomes[0], seconds)
             for side, own in outcomes.items():
                 for unit in units:
                     for measurement in self._measurements(benchmark, unit, own[unit[0]]):
                         yield side, measurement
+
+    def _retake_disturbed(
+        self,
+        benchmark: BenchmarkSpec,
+        units: List[Unit],
+        outcomes: Dict[str, Outcome],
+        seconds: float,
+    ) -> None:
+        """Replaces the outcomes that other processes disturbed, if the job has the time."""
+        spoiled = {n for n, o in outcomes.items() if o["status"] == "ok" and o.get("disturbed")}
+        left, _ = signal.getitimer(signal.ITIMER_REAL)
+        if spoiled and left > _ROOM_FOR_RETAKE * seconds:
+            outcomes.update(self._once(benchmark, [unit for unit in units if unit[0] in spoiled]))
 
     def _once(
         self, benchmark: BenchmarkSpec, units: List[Unit], side: int = 0, trial: int = 0
@@ -185,8 +210,11 @@ class _Measurer:
                 if other.get("status"):  # The second node of a pair could not change its process.
                     outcomes[leader] = other
         if not trial:
-            _add_warnings(outcomes, units, results)
-            _add_warnings(outcomes, units, ask("watched"))
+            for by_node in (results, ask("watched")):
+                _add_warnings(outcomes, units, by_node)
+                for unit in units:
+                    if any(said.get("disturbed") for said in filter(None, map(by_node.get, unit))):
+                        outcomes[unit[0]]["disturbed"] = True
         return outcomes
 
     def _in_turns(

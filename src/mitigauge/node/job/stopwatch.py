@@ -25,12 +25,12 @@ def time_command(
     env: Dict[str, str],
     streams: Sequence[int],
     cwd: Optional[str],
-    inspect: Optional[Callable[[int], None]] = None,
+    inspect: Optional[Callable[[int, float], None]] = None,
 ) -> Tuple[int, Dict[str, float]]:
     """Returns the exit code and the times.
 
     `argv[0]` is a path, and `streams` become descriptors 0 to 2. `inspect` gets the id of the
-    process once it has ended, while /proc still shows it.
+    process and its time once it has ended, while /proc still shows it and its group lives.
     """
     words, variables = _strings(argv), _strings([f"{key}={env[key]}" for key in env])
     child = ctypes.c_int()
@@ -45,7 +45,7 @@ def time_command(
             os.waitid(os.P_PID, child.value, ended)
             seconds = clock() - began
             if inspect:
-                inspect(child.value)
+                inspect(child.value, seconds)
         except BaseException:
             if child.value:
                 with contextlib.suppress(ChildProcessError):

@@ -33,6 +33,7 @@ class Outcome(TypedDict, total=False):
     work: Values
     facts: Values
     warnings: List[str]
+    disturbed: bool
     warmups: List[Run]
     runs: List[Run]
     metrics: Dict[str, Metric]
@@ -61,7 +62,7 @@ def measure(
     `other` says where the peer listens; without it a pair is this node twice.
     """
     measurement: Outcome = {"status": "ok", "reason": None, "warmups": [], "runs": []}
-    task = Task(spec, node, state, process, trial)
+    task = Task(spec, node, state, process, trial, reaper)
     try:
         with contextlib.ExitStack() as cleanup:
             if other:
@@ -79,6 +80,7 @@ def measure(
             culprit = watch and watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
             if culprit:
                 task.warn(warning(culprit))
+                measurement["disturbed"] = True
         measurement.update({"warmups": runs[: spec["warmups"]], "runs": runs[spec["warmups"] :]})
     except Skipped as reason:
         measurement.update({"status": "skipped", "reason": str(reason)})
@@ -108,19 +110,17 @@ def serve(
             return cleanup.enter_context(_server(spec, node, state))
 
         peer.serve(listener, token, server)
-    culprit = watch.culprit(with_steps=True)
-    return {"warnings": [warning(culprit, "the second node's CPU")] if culprit else []}
+    return _load(watch, "the second node's CPU")
 
 
 def stand_by(reaper: int, cpu: str = "another node's CPU") -> Callable[[], Outcome]:
     """Watches a node's load while others do the work. Call what it returns once they have ended."""
-    watch = LoadWatch(reaper)
+    return functools.partial(_load, LoadWatch(reaper), cpu)
 
-    def outcome() -> Outcome:
-        culprit = watch.culprit(with_steps=True)
-        return {"warnings": [warning(culprit, cpu)] if culprit else []}
 
-    return outcome
+def _load(watch: LoadWatch, cpu: str) -> Outcome:
+    culprit = watch.culprit(with_steps=True)
+    return {"warnings": [warning(culprit, cpu)] if culprit else [], "disturbed": bool(culprit)}
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
-from mitigauge.node.job import mpi, processes, stopwatch
+from mitigauge.node.job import leftovers, mpi, processes, stopwatch
 from mitigauge.node.job.changed import TimedProcess
 from mitigauge.node.job.endings import Skipped as Skipped
 from mitigauge.node.job.endings import WorkFailed as WorkFailed
@@ -43,6 +43,7 @@ class Task:
         state: State,
         process: Optional[TimedProcess] = None,
         trial: int = 0,
+        reaper: Optional[int] = None,
     ):
         #: What the configuration changes in the timed commands.
         self.process = process or TimedProcess()
@@ -70,7 +71,7 @@ class Task:
         self.wall_time = True
         #: Whether Slurm may start some of the work, which is then no descendant of this process.
         self.may_start_steps = False
-        self._mpi = spec["mpi"]
+        self._mpi, self._reaper = spec["mpi"], reaper
         self._children: List["subprocess.Popen[Any]"] = []
 
     def require(self, program: str) -> str:
@@ -156,10 +157,16 @@ class Task:
             sink = files.enter_context(open(stdout or os.devnull, "wb"))
             source = files.enter_context(open(stdin or os.devnull, "rb"))
             streams = [file.fileno() for file in (source, sink, errors)]
+            unfinished = None
+
+            def inspect(pid: int, seconds: float) -> None:
+                nonlocal unfinished
+                process.note_ended(pid)
+                if is_measured and self._reaper:
+                    unfinished = leftovers.still_working(self._reaper, streams[1:], seconds)
+
             try:
-                code, run = stopwatch.time_command(
-                    argv, variables, streams, cwd, process.note_ended
-                )
+                code, run = stopwatch.time_command(argv, variables, streams, cwd, inspect)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise self._missing(argv[0], cwd) from error
             except OSError as error:
@@ -170,6 +177,12 @@ class Task:
             process.prove_run(argv, errors)
             self._check(code, [called], errors)
             process.require_every_rank()
+        if unfinished:
+            raise WorkFailed(
+                f"The work outlived the command on {self.node}: {os.path.basename(called)} ended "
+                f"after {run['seconds']:.3g} s, and {unfinished} went on. Have the command wait "
+                "for its work. Start a daemon with setsid, or redirect its output."
+            )
         return run
 
     def output(
