@@ -9,6 +9,7 @@ import shutil
 from typing import List, Optional
 
 from mitigauge.node.files import open_private
+from mitigauge.node.job import changed
 from mitigauge.node.job.workload import Task, WorkFailed
 
 
@@ -35,6 +36,11 @@ def _prepare(task: Task, command: List[str], folder: str) -> None:
         open(path, "w", opener=open_private).close()
     # An MPI program that sees a Slurm step takes itself for one of its ranks.
     alone = ["env", *(f"--unset={name}" for name in os.environ if name.startswith("SLURM"))]
+    first = changed.before_building(
+        task.process.wanted, os.path.dirname(changed.__file__), os.path.join(task.scratch, "cc")
+    )
+    if first:
+        alone += ["bash", "-c", " && ".join([*first, 'exec "$@"']), "bash"]
     try:
         task.time(
             [*alone, *command],

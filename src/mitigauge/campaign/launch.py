@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import Site
 
 _PR_SET_PDEATHSIG = 1
+_SHOW_SECONDS = 5
 
 
 def measure(session: Session, step: BootStep, until: float | None = None) -> None:
@@ -110,6 +112,14 @@ def _run_suite(
     return log
 
 
+def _next_output(session: Session, pipe: int) -> bytes:
+    """Sleep until ReFrame says something. Only turns bear waking: it costs each side the same."""
+    takes_turns = session.folder.plan.only_takes_turns
+    while takes_turns and not select.select([pipe], [], [], _SHOW_SECONDS)[0]:
+        session.show_turns()
+    return os.read(pipe, 1 << 16)
+
+
 def _run_python(
     session: Session,
     step: BootStep,
@@ -141,7 +151,7 @@ def _run_python(
             start_new_session=True,
         )
         try:
-            while child.stdout and (said := os.read(child.stdout.fileno(), 1 << 16)):
+            while child.stdout and (said := _next_output(session, child.stdout.fileno())):
                 log.write(said)
                 session.tell_news()
             child.wait(None if until is None else max(0, until - time.time()))

@@ -5,6 +5,7 @@ rounds they plan, and in who starts ReFrame.
 """
 
 import contextlib
+import json
 import signal
 import threading
 from collections import defaultdict
@@ -13,6 +14,7 @@ from types import TracebackType
 
 from mitigauge.boot.bundle import boots_of
 from mitigauge.boot.remote.adaptors import adaptor_of
+from mitigauge.campaign import news
 from mitigauge.campaign.opening import Campaign
 from mitigauge.cluster import readiness, restoring
 from mitigauge.cluster.queue import Queue
@@ -188,6 +190,13 @@ class Session:
     def tell_news(self) -> None:
         attend([self._tell])
 
+    def show_turns(self) -> None:
+        """Show how far the job on this machine is."""
+        with contextlib.suppress(OSError, ValueError):
+            done = json.loads(self.folder.progress_file.read_bytes())
+            doing = f"{done['benchmark']}, {done['trials']} trials so far"
+            self.observer.show({doing: list(self.folder.plan.nodes)})
+
     def absences(self) -> str:
         by_reason: dict[str, list[str]] = {}
         for node, why in self.found.silent.items():
@@ -245,8 +254,7 @@ class Session:
         self.observer.show(activity(jobs, known, nodes))
 
     def _tell(self) -> None:
-        for record in self.folder.records():
-            if record.id not in self._told:
-                self._told.add(record.id)
-                what = f"{record.check} under {record.label}: {record.status.replace('_', ' ')}"
-                self.observer.say(f"{what}: {record.reason}" if record.reason else what)
+        new = [record for record in self.folder.records() if record.id not in self._told]
+        self._told.update(record.id for record in new)
+        for line in news.lines(self.folder, new):
+            self.observer.say(line)

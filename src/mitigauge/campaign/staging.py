@@ -14,10 +14,15 @@ from pathlib import Path
 
 from mitigauge import __version__
 from mitigauge.campaign import building
-from mitigauge.cluster.workspace import copy_once
+from mitigauge.cluster.workspace import Workspace, copy_once
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.node.files import write_json
-from mitigauge.node.job.changed import changes_only_builds, has_own_builds
+from mitigauge.node.job.changed import (
+    before_building,
+    changes_only_builds,
+    has_own_builds,
+    shell_commands,
+)
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Process, Values
 from mitigauge.paths import DATA
@@ -78,12 +83,12 @@ def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> No
         place = _place(check, architecture, process)
         if (made / place).exists():
             continue
-        copy_program(check, folder.work, place)
+        changes = changing_a_build(folder, process, copy_program(check, folder.work, place).parent)
         try:
             if nodes:
                 _build_on_node(folder, check, architecture, nodes, process)
             else:
-                build(check, folder.work, folder.site.modules_of(check.name), place, process)
+                build(check, folder.work, folder.site.modules_of(check.name), place, changes)
         except InputError as error:
             if not changes_only_builds(process):
                 raise
@@ -206,15 +211,19 @@ def _to_build_on(folder: Folder, check: Check) -> dict[str, list[str]]:
     return architectures(folder) if is_needed else {}
 
 
-def _make(check: Check, loads: Sequence[str], process: Process | None) -> str:
+def changing_a_build(folder: Folder, process: Process, place: Path) -> list[str]:
+    """Returns the commands that give a build in some place a configuration's changes."""
+    package = str(Workspace(folder.site, folder.work).job_package)
+    return shell_commands(process) + before_building(process, package, str(place / ".compilers"))
+
+
+def _make(check: Check, loads: Sequence[str], changes: Sequence[str]) -> str:
     # `module` is a shell function, which jobs inherit in the same way.
     steps = [f"module load {shlex.quote(name)}" for name in loads]
     make = f"LC_ALL=C make --silent {check.make_target}"
-    if process:
+    if changes:
         # Only the configuration's flags reach the compiler, and never those of the user's shell.
-        steps.append("unset CPPFLAGS CFLAGS LDFLAGS")
-        steps += [f"module load {shlex.quote(name)}" for name in process["modules"]]
-        steps += [f"export {k}={shlex.quote(v)}" for k, v in process["environment"].items()]
+        steps += ["unset CPPFLAGS CFLAGS LDFLAGS", *changes]
         make += ' MORE_FLAGS="$CPPFLAGS $CFLAGS $LDFLAGS"'
     return " && ".join([*steps, make])
 
@@ -229,7 +238,8 @@ def _build_on_node(
     own = _place(check, architecture, process)
     place = copy_program(check, folder.work, own).parent
     log, loads = place / f"{check.name}.log", folder.site.modules_of(check.name)
-    make = _make(check, loads, process)
+    changes = changing_a_build(folder, process, place) if process else []
+    make = _make(check, loads, changes)
     command = f"cd {shlex.quote(str(place))} && {{ {make}; }} 2>{log.name}"
     try:
         (node,) = building.working_nodes(folder, nodes, 1)
@@ -240,7 +250,7 @@ def _build_on_node(
         if not architecture.startswith(f"{platform.machine()}-"):
             raise
         try:
-            build(check, folder.work, loads, own, process)
+            build(check, folder.work, loads, own, changes)
         except InputError:
             raise error from None
         folder.log("built", f"{check.name} was built on the login node, because: {error}")
@@ -251,12 +261,12 @@ def build(
     work: Path,
     loads: Sequence[str] = (),
     place: str = "",
-    process: Process | None = None,
+    changes: Sequence[str] = (),
 ) -> None:
     """Builds a check's programs on this machine."""
     if _is_compiled(check):
         done = subprocess.run(
-            ["bash", "-c", _make(check, loads, process)],
+            ["bash", "-c", _make(check, loads, changes)],
             cwd=program(check, work, place).parent,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -61,5 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
         from mitigauge.report.terminal.verdicts import print_verdicts
 
         print_verdicts(result, study)
-    # A slowdown stands whatever else is missing. Nothing milder does.
+    return exit_code(result, gaps)
+
+
+def exit_code(result: Result, gaps: int) -> int:
+    """Let a slowdown stand whatever else is missing. Nothing milder does."""
     return result.exit_code if result.verdict is Verdict.SLOWER else gaps or result.exit_code

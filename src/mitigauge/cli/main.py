@@ -13,6 +13,7 @@ from mitigauge.errors import InputError, MitigaugeError
 
 # Each is a module here with add_arguments(parser) and run(arguments), imported only when used.
 COMMANDS = {
+    "try": "measure what mitigations cost on this machine, with no reboot",
     "run": "measure a whole campaign",
     "compare": "give the verdict on campaigns or CSV files",
     "report": "write report.html, the figures and a summary",

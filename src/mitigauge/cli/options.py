@@ -47,14 +47,15 @@ def run_options(arguments: argparse.Namespace) -> RunOptions:
     return RunOptions(
         site=arguments.site,
         protocol=arguments.protocol,
-        benchmarks=_words(arguments.benchmark),
-        configurations=_words(arguments.configuration),
+        benchmarks=words(arguments.benchmark),
+        configurations=words(arguments.configuration),
         rounds=arguments.boots,
         attribute=arguments.attribute,
     )
 
 
-def _words(given: list[str]) -> tuple[str, ...]:
+def words(given: list[str]) -> tuple[str, ...]:
+    """Split the values of a repeatable option at commas and spaces."""
     return tuple(word for text in given for word in text.replace(",", " ").split())
 
 

@@ -37,7 +37,7 @@ def read_sources(arguments: argparse.Namespace) -> Study:
         gc.enable()
 
 
-def warn_of_gaps(study: Study) -> int:
+def warn_of_gaps(study: Study, is_quiet: bool = False) -> int:
     """Names what could not be read or measured. Returns the exit code that this alone deserves."""
     failed = failures(study.records)
     lines = [*map(str, study.problems), *failed[:_FAILURES_SHOWN]]
@@ -47,7 +47,7 @@ def warn_of_gaps(study: Study) -> int:
     lines += (f"an exported campaign {text}" for gap, text in _EXPORTED.items() if gap in exported)
     for note in study.notes:
         print(f"mitigauge: {note}", file=sys.stderr)
-    for line in lines:
+    for line in () if is_quiet else lines:
         print(f"mitigauge: warning: {line}", file=sys.stderr)
     if Gap.UNREADABLE in exported or any(problem.affects_runs for problem in study.problems):
         return InputError.exit_code

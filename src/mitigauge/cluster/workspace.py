@@ -45,6 +45,8 @@ class Workspace:
         python = sys.executable if site.is_local else site.paths.python
         #: Starts mitigauge's code on a node.
         self.python = [python, "-E", "-S", str(self._code)]
+        #: The nodes' copy of node/job.
+        self.job_package = self._code / "mitigauge" / "node" / "job"
         #: Set when a message names a file in a passing workspace, which must then stay.
         self.is_kept = False
 

@@ -21,8 +21,10 @@ from mitigauge.node.protection import CONTROLS, RANK_MARK
 from mitigauge.node.schema import Process, Proof
 
 UNCHANGED: Process = {"protect": [], "modules": [], "environment": {}, "wrapper": []}
+#: Flags for every call of a compiler: see compilers.sh.
+COMPILER_FLAGS = "MITIGAUGE_COMPILER_FLAGS"
 #: A configuration that sets nothing but these can affect only what is built under it.
-BUILD_VARIABLES = {"CC", "CXX", "FC", "F77", "F90", "MPICC"}
+BUILD_VARIABLES = {"CC", "CXX", "FC", "F77", "F90", "MPICC", COMPILER_FLAGS}
 BUILD_VARIABLES |= {"CFLAGS", "CXXFLAGS", "FFLAGS", "FCFLAGS", "CPPFLAGS", "LDFLAGS"}
 #: These have a daemon start the work, which then inherits nothing from this process.
 _HAND_OVER = {"srun", "sbatch", "salloc", "ssh", "pdsh", "clush", "docker", "systemd-run"}
@@ -39,17 +41,36 @@ def changes_only_builds(process: Process) -> bool:
     return not others and set() < process["environment"].keys() <= BUILD_VARIABLES
 
 
+def loading(modules: List[str]) -> List[str]:
+    """Returns shell commands that load modules, and fail unless all of them are loaded then."""
+    names = [shlex.quote(name) for name in modules]
+    # A load can fail and still exit with 0, and a later one can swap an earlier one out.
+    return [f"module load {name}" for name in names] + [
+        f"{{ module is-loaded {name} || ! echo {name} is not loaded. >&2; }}" for name in names
+    ]
+
+
+def shell_commands(process: Process) -> List[str]:
+    """Returns the commands that give a shell a configuration's modules and variables."""
+    pairs = process["environment"].items()
+    return loading(process["modules"]) + [f"export {k}={shlex.quote(v)}" for k, v in pairs]
+
+
+def before_building(process: Process, job_package: str, folder: str) -> List[str]:
+    """Returns the commands that make a build use the configuration's compiler flags, if it has any.
+
+    `job_package` is this file's folder as the build sees it, and `folder` is one that it may make.
+    """
+    if COMPILER_FLAGS not in process["environment"]:
+        return []
+    return [f". {shlex.quote(os.path.join(job_package, 'compilers.sh'))} {shlex.quote(folder)}"]
+
+
 def with_modules(modules: List[str], node: str) -> Dict[str, str]:
     """Returns this process's environment as it would be with some more modules loaded."""
     if not modules:
         return dict(os.environ)
-    steps = [f"module load {shlex.quote(name)}" for name in modules]
-    # A load can fail and still exit with 0, and a later one can swap an earlier one out.
-    steps += [
-        f"{{ module is-loaded {name} || ! echo {name} is not loaded.; }}"
-        for name in map(shlex.quote, modules)
-    ]
-    script = f"{{ {' && '.join(steps)}; }} >&2 && env -0"
+    script = f"{{ {' && '.join(loading(modules))}; }} >&2 && env -0"
     done = subprocess.run(
         ["bash", "-c", script],
         stdin=subprocess.DEVNULL,

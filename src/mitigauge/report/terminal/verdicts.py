@@ -5,7 +5,7 @@ from rich.console import Console
 from mitigauge.report.content import attribution, journal
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.conditions import remarks
-from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
+from mitigauge.report.content.gaps import LEFT_OUT, SKIPPED, Gap, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
     fastest_table,
@@ -60,7 +60,7 @@ def _print_ending(console: Console, view: View) -> None:
     gaps = find_gaps(view)
     print_paragraphs(console, remarks(view))
     print_paragraphs(console, [f"Warning: {text}" for text in general_warnings(view)])
-    _print_gaps(console, gaps)
+    _print_gaps(console, gaps, is_brief=view.counts_trials)
     if view.guest_notice:
         print_paragraphs(console, [view.guest_notice])
     found = answer(view, gaps)
@@ -71,9 +71,9 @@ def _print_ending(console: Console, view: View) -> None:
         say(console, alarm, style="bold red")
 
 
-def _print_gaps(console: Console, gaps: list[Gap]) -> None:
+def _print_gaps(console: Console, gaps: list[Gap], is_brief: bool) -> None:
     for gap in gaps:
-        if gap.kind == LEFT_OUT:
+        if gap.kind == LEFT_OUT or (gap.kind == SKIPPED and is_brief):
             say(console, one_line(f"{gap.kind}: {gap.where}. {gap.reason}"))
             continue
         say(console, f"{gap.kind}: {gap.where}", hanging="    ")

@@ -1,0 +1,39 @@
+"""Says what the jobs that have just ended found."""
+
+from collections.abc import Iterator, Sequence
+
+from mitigauge.plan.folder import Folder
+from mitigauge.plan.outline import Outline, cells
+
+
+def lines(folder: Folder, records: Sequence[Outline]) -> Iterator[str]:
+    """Yield a line for each record. One job on this machine can already give a verdict."""
+    has_verdicts = folder.site.is_local and folder.plan.only_takes_turns
+    for record in records:
+        if record.status != "ok" or not has_verdicts:
+            what = f"{record.check} under {record.label}: {record.status.replace('_', ' ')}"
+            yield f"{what}: {record.reason}" if record.reason else what
+    # A job writes its leading record last.
+    leading = [record for record in records if record.label in folder.plan.leading_labels]
+    if has_verdicts and (measured := {name for name, _ in cells(leading, "ok")}):
+        yield from _verdicts(folder, measured)
+
+
+def _verdicts(folder: Folder, benchmarks: set[str]) -> Iterator[str]:
+    # Imported late, since the bare command seldom needs the numerical libraries.
+    from mitigauge.compare import compare_runs
+    from mitigauge.report import wording
+    from mitigauge.store.sources import load
+
+    runs = load([folder.path]).runs
+    asked = runs["benchmark"].str.replace(r"\.[^.]*$", "")
+    runs = runs.filter(runs["benchmark"].is_in(benchmarks) | asked.is_in(benchmarks))
+    if folder.plan.baseline not in runs["configuration"]:
+        return
+    for row in compare_runs(runs, folder.plan.baseline).comparisons:
+        interval = f" ({wording.interval(row.interval)})" if row.interval else ""
+        yield (
+            f"{row.benchmark} under {row.configuration}: "
+            f"{wording.percent(row.slowdown)}{interval}, {row.verdict.value}"
+            f"{', emulated' if row.emulated else ''}"
+        )

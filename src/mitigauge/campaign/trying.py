@@ -1,0 +1,158 @@
+"""Plans the campaign of `mitigauge try`: this machine, no reboot, and a limit in seconds."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from mitigauge.campaign import opening
+from mitigauge.campaign.opening import Campaign, Catalogue
+from mitigauge.errors import InputError
+from mitigauge.node.job.turns import TRIALS
+from mitigauge.node.private import named
+from mitigauge.paths import DATA
+from mitigauge.plan.estimate import block_seconds
+from mitigauge.plan.plan import LeftOut, Plan
+from mitigauge.plan.planning import RunOptions
+from mitigauge.settings.configurations import recipes, resolve
+from mitigauge.settings.site import Site, load_site
+from mitigauge.settings.tables import read_toml
+
+USUAL_SECONDS = 90
+BASELINE = "as_booted"
+#: The benchmark's name, where a command is given.
+COMMAND = "command"
+#: Of a site file, these hold on any machine. A site that is this machine also gives the others.
+_PORTABLE = {"name", "configuration", "modules"}
+_OF_THIS_MACHINE = {"paths", "mpi", "firewall", "lustre", "limits"}
+#: A job with no time limit of its own, in minutes: ten trials take what they take.
+_NO_LIMIT = 60 * 24 * 365
+
+
+@dataclass(frozen=True)
+class TryOptions:
+    site: str | None = None
+    configurations: tuple[str, ...] = ()
+    seconds: float | None = None
+    command: tuple[str, ...] = ()
+
+
+@contextlib.contextmanager
+def begin(catalogue: Catalogue, options: TryOptions, output: Path | None) -> Iterator[Campaign]:
+    """Open the campaign. Its site file exists until the end, and the campaign keeps a copy."""
+    given, usual = load_site(options.site), read_toml(DATA / "config" / "try.toml")
+    names = _configurations(given, options.configurations) or usual["configurations"]
+    values = _site_values(given) | {"configurations": [BASELINE, *names]}
+    if options.command:
+        values |= {"benchmarks": [COMMAND], "application": {COMMAND: _table(options.command)}}
+    else:
+        values |= {"benchmarks": usual["benchmarks"], "sizes": usual["sizes"]}
+    with tempfile.TemporaryDirectory(prefix="mitigauge-try-") as folder:
+        file = Path(folder, "try.toml")
+        file.touch(0o600)
+        file.write_text(tomli_w.dumps(values), encoding="utf-8")
+        run = RunOptions(site=str(file), baseline=BASELINE, until_decided=True)
+        campaign = opening.begin(catalogue, run, output)
+        campaign.folder.plan = _in_time(campaign, options)
+        kept = campaign.folder.plan.benchmarks
+        yield replace(campaign, checks=[c for c in campaign.checks if c.variants.keys() & kept])
+
+
+def _configurations(site: Site, asked: Sequence[str]) -> list[str]:
+    """Return those that were asked for, or else those of the site's list that need no reboot."""
+    if not asked:
+        return [name for name in site.configurations if recipes(site)[name].changes_only_process]
+    names = [name for name in dict.fromkeys(asked) if name != BASELINE]
+    for name in names:
+        if name not in recipes(site):
+            resolve(site, [name])
+        if not recipes(site)[name.rpartition("/")[2]].changes_only_process:
+            possible = [key for key, each in recipes(site).items() if each.changes_only_process]
+            raise InputError(
+                f"{name} needs a boot of its own, and try reboots nothing. Measure it with "
+                f"mitigauge run, or choose among: {', '.join(possible)}."
+            )
+    if not names:
+        raise InputError(f"{BASELINE} is the baseline. Name a configuration to compare with it.")
+    return names
+
+
+def _site_values(site: Site) -> dict[str, Any]:
+    keys = _PORTABLE | _OF_THIS_MACHINE if site.is_local else _PORTABLE
+    values = site.model_dump(mode="json", include=keys, exclude_unset=True, exclude_none=True)
+    own = values.get("configuration", {})
+    kept = {name: own[name] for name in own if site.configuration[name].changes_only_process}
+    return {"limits": {"job_minutes": _NO_LIMIT}} | values | {"configuration": kept}
+
+
+def _table(command: Sequence[str]) -> dict[str, Any]:
+    """Return the application that runs a command as the user's shell would."""
+    if not shutil.which(command[0]):
+        raise InputError(
+            f"There is no program {command[0]!r} that you can run. Give its path, as in ./my_app. "
+            "For a pipeline, use: mitigauge try -- sh -c '...'"
+        )
+    for word in (*command, os.getcwd()):
+        if any("\ud800" <= letter <= "\udfff" for letter in word):
+            raise InputError(f"{word!a} is not UTF-8 text. Put the command in a script.")
+    return {
+        "command": list(command),
+        "directory": os.getcwd(),
+        "success": "",
+        # Benchmarks run in the C locale, which makes some programs much faster.
+        "environment": {"LC_ALL": os.environ.get("LC_ALL", "")},
+    }
+
+
+def _in_time(campaign: Campaign, options: TryOptions) -> Plan:
+    """Share the time out, without the benchmarks that are too slow to start for ten trials."""
+    site, plan = campaign.folder.site, campaign.folder.plan
+    seconds = options.seconds or USUAL_SECONDS
+    shares = {
+        name: block_seconds(site, plan, check, name) or 1
+        for check in campaign.checks
+        for name in check.variants
+        if name in plan.benchmarks
+    }
+    slow = [
+        name
+        for check in campaign.checks
+        for name in check.variants
+        if check.start_seconds and TRIALS * shares.get(name, 0) > seconds
+    ]
+    too_slow = [
+        LeftOut(
+            configuration=each.name,
+            kernel=each.kernel,
+            benchmark=name,
+            reason=f"Ten trials of it need --seconds {TRIALS * shares[name]:.0f}.",
+        )
+        for name in slow
+        for each in plan.beside(BASELINE)
+        if plan.has(each.label, name)
+    ]
+    return plan.model_copy(
+        update={
+            "benchmarks": tuple(name for name in plan.benchmarks if name not in slow),
+            "left_out": (*plan.left_out, *too_slow),
+            "seconds": seconds,
+            "may_overrun": bool(options.command) and options.seconds is None,
+            "shares": {name: share for name, share in shares.items() if name not in slow},
+            "named": options.configurations,
+            "command": _command_line(options),
+        }
+    )
+
+
+def _command_line(options: TryOptions) -> str:
+    words = ["mitigauge", "try", *(["--site", options.site] if options.site else [])]
+    words += [word for name in options.configurations for word in ("--configuration", name)]
+    words += ["--seconds", f"{options.seconds:g}"] if options.seconds else []
+    return shlex.join([*words, "--", *named(options.command)] if options.command else words)

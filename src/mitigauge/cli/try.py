@@ -1,0 +1,86 @@
+"""mitigauge try: a verdict on this machine, from configurations that need no reboot."""
+
+import argparse
+import contextlib
+import math
+import sys
+from pathlib import Path
+
+from mitigauge.campaign import trying
+from mitigauge.campaign.run import run_campaign
+from mitigauge.cli.compare import exit_code, print_json
+from mitigauge.cli.options import words
+from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.sources import warn_of_gaps
+from mitigauge.compare import compare_study
+from mitigauge.harness.catalogue import catalogue
+from mitigauge.report.terminal.progress import Progress
+from mitigauge.report.terminal.verdicts import print_summary
+from mitigauge.store.sources import load
+
+_MOST_SECONDS = 7 * 24 * 3600
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [-- COMMAND...]"
+    add = parser.add_argument
+    add("--site", metavar="S", help="a site file whose configurations can be named")
+    add(
+        "--configuration",
+        action="append",
+        default=[],
+        metavar="C",
+        help="one that needs no reboot; repeatable (default: ssbd, ibpb and user_retpoline)",
+    )
+    add(
+        "--seconds",
+        type=_seconds,
+        metavar="N",
+        help=f"the most time to spend measuring (default: {trying.USUAL_SECONDS}, "
+        "or what ten trials of a long command need)",
+    )
+    add("--output", type=Path, metavar="DIR", help="default: reports/DATE-try")
+    add("--json", action="store_true", help="print JSON instead of a table")
+    add(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND",
+        help="it runs many times in this folder, without a shell, and must exit with 0 "
+        "(default: a few short benchmarks)",
+    )
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= _MOST_SECONDS:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number of seconds above 0 and up to {_MOST_SECONDS}, such as 30"
+        )
+    return seconds
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    options = trying.TryOptions(
+        arguments.site, words(arguments.configuration), arguments.seconds, tuple(command)
+    )
+    with trying.begin(catalogue, options, arguments.output) as campaign:
+        interrupt_on_signals()
+        with contextlib.closing(Progress()) as progress:
+            run_campaign(campaign, progress, None)
+    study = load([campaign.folder.path])
+    result = compare_study(study)
+    gaps = warn_of_gaps(study, is_quiet=not arguments.json)
+    if arguments.json:
+        print_json(study, result)
+    else:
+        print_summary(study, result)
+    sys.stdout.flush()
+    # Imported late, so that the verdict does not wait for the figures.
+    from mitigauge.report.html.write import write_report
+
+    print(f"Report: {write_report(study, result, campaign.folder.path)}", file=sys.stderr)
+    return exit_code(result, gaps)
