@@ -1,27 +1,29 @@
 """Sets LAMMPS under mitigauge beside the same job by plain sbatch, on a site's first nodes.
 
-The fastest runs must agree within 1%, or within the spread of the plain job against itself, and
-the ranks must be bound alike. Exits 1 if not. It reboots nothing.
+The two take turns in a random order, and each turn counts with its fastest run. The difference's
+whole 95% interval must be within 1%, and the ranks must be bound alike. Exits 1 if not. It reboots
+nothing.
 """
 
 import argparse
 import json
+import math
 import os
+import random
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
-from in_turns import fastest
-
 from mitigauge.cluster.slurm import access
+from mitigauge.node import paired
 from mitigauge.paths import DATA
 from mitigauge.settings.applications import shipped
 from mitigauge.settings.site import DERIVED, Site, load_site
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.stats.spread import TAIL, critical
 
 SHARE = 0.01
 #: Each rank notes its number, node and CPUs, and then becomes LAMMPS.
@@ -89,7 +91,7 @@ def main() -> int:
     parser.add_argument("--ranks-per-node", type=int, default=1)
     parser.add_argument("--atoms-per-rank", type=int, default=4000)
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=20)
     parser.add_argument("--runs", type=int, default=3, help="in each turn")
     given = parser.parse_args()
     site = load_site(given.site)
@@ -97,16 +99,19 @@ def main() -> int:
     site = site.model_copy(update={"slurm": site.slurm.model_copy(update={"nodes": nodes})})
     with tempfile.TemporaryDirectory(dir=site.paths.work or Path.cwd()) as name:
         folder = Path(name)
-        print(f"The time of one step, on {nodes} by {site.mpi.launcher}")
-        ways = {"mitigauge": by_mitigauge, "sbatch": by_sbatch, "once more": by_sbatch}
-        ours, plain, again = fastest(
-            {key: partial(way, site, given, folder) for key, way in ways.items()}, given.turns, "ms"
-        )
+        print(f"The time of one step, on {nodes} by {site.mpi.launcher}, in {given.turns} turns")
+        differences = []
+        for _ in range(given.turns):
+            ways = random.sample([by_mitigauge, by_sbatch], 2)
+            seconds = {way: min(way(site, given, folder)) for way in ways}
+            differences.append(math.log(seconds[by_mitigauge] / seconds[by_sbatch]))
         bound = [set((folder / way).read_text().splitlines()) for way in ("mitigauge", "sbatch")]
-    agree = abs(ours / plain - 1) <= max(SHARE, abs(again / plain - 1))
+    found = paired.estimate(differences)
+    reach = float(critical(found.dof, TAIL)) * math.sqrt(found.variance)
+    agree = abs(found.effect) + reach <= SHARE
     print(
-        f"  {ours / plain - 1:+.2%}: {'within' if agree else 'NOT within'} {SHARE:.0%} or the "
-        f"spread. sbatch against itself: {again / plain - 1:+.2%}"
+        f"  mitigauge against sbatch: {found.effect:+.2%} ({found.effect - reach:+.2%} to "
+        f"{found.effect + reach:+.2%}), {'within' if agree else 'NOT surely within'} {SHARE:.0%}"
     )
     print(f"  The ranks are {'' if bound[0] == bound[1] else 'NOT '}bound alike.")
     for way, lines in zip(("mitigauge", "sbatch"), bound, strict=True):

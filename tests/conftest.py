@@ -4,9 +4,12 @@ import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+
+from mitigauge.node import protection
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -41,6 +44,17 @@ def mitigauge():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def switchable():
+    """Return a shipped configuration that this machine can switch, and its line in /proc."""
+    status = protection.status_of()
+    for name, control in (("ssbd", "store_bypass"), ("ibpb", "indirect_branch")):
+        if not protection.why_not_switchable(control, status[control]):
+            own = protection.CONTROLS[control]
+            return SimpleNamespace(name=name, control=control, key=own.key, on=own.on, off=own.off)
+    return pytest.skip("this machine has no per-process mitigation to switch on")
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,8 @@ def measure(folder: Path, name: str) -> dict:
     plan = json.loads((folder / "plan.json").read_text())
     if name in plan["programs"]:
         program, sizes, parameters = DATA / "checks/src/application/application_runs.py", {}, {}
-        inputs, runs = plan["applications"][name] | {"failed": str(folder / "failed")}, 1
+        places = {key: str(folder / key) for key in ("failed", "notes")}
+        inputs, runs = plan["applications"][name] | places, 1
     else:
         check, sizes, parameters = plan["calibration"][name]
         program, inputs, runs = folder / "micro" / f"{check}_runs.py", {}, 2

@@ -1,11 +1,13 @@
 """One test for each use of ReFrame's private parts, in a real ReFrame with no campaign."""
 
+import inspect
 import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from reframe.core.schedulers import Job
@@ -124,3 +126,10 @@ def test_no_other_module_has_such_a_use():
     private = re.compile(r"\bgc\.|sys\.argv|_rfm_|os\._exit|atexit|f_locals|(?<!self)\._[a-z]")
     files = Path(internals.__file__).parent.rglob("*.py")
     assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]
+
+
+def test_a_command_goes_before_a_jobs_own():
+    job = SimpleNamespace(prepare=lambda commands, environs, login: (commands, environs, login))
+    internals.begin_with(job, "first")
+    assert job.prepare(["own"], [], login=True) == (["first", "own"], [], True)
+    assert list(inspect.signature(Job.prepare).parameters)[:2] == ["self", "commands"]

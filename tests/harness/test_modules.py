@@ -108,3 +108,62 @@ def test_a_checks_own_modules_count_in_its_build_and_its_job(system, tmp_path):
     assert statuses == {"built": "failed", "only_run": "failed", "sound": "ok"}
     for name in ("built", "only_run"):
         assert UNKNOWN[system] in done.records[name]["reason"]
+
+
+def test_two_modules_are_compared_with_builds_of_their_own(system, tmp_path):
+    for version in "12":
+        (tmp_path / "modules/stack").mkdir(exist_ok=True)
+        (tmp_path / "modules/stack" / version).write_text(
+            f"#%Module\nsetenv CPPFLAGS -DV={version}"
+        )
+    source = '#include <stdio.h>\nint main() { printf("hello %d\\n", V); }'
+    (tmp_path / "app.c").write_text(source)
+    site = f"""
+        modules.system = "{system}"
+        configuration.old.modules = ["stack/1"]
+        configuration.new.modules = ["stack/2", "later"]
+        [application.app]
+        modules = ["mine"]
+        prepare = ["sh", "-c", "cc $CPPFLAGS -o app {tmp_path}/app.c"]
+        command = ["./app"]
+        success = "hello"
+    """
+    (tmp_path / "site.toml").write_text(site)
+    command = [Path(sys.executable).with_name("mitigauge"), "run", "--site=site.toml"]
+    command += ["--protocol=smoke", "--output=out", "--benchmark=app"]
+    command += ["--configuration=old,new", "--baseline=old"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("out/records/*.json")]
+    found = {record["configuration"]: record["measurements"][0] for record in records}
+    assert {name: each["proof"]["modules"] for name, each in found.items()} == {
+        "old": ["mine", "stack/1"],
+        "new": ["mine", "stack/2", "later"],
+    }
+    assert len({each["work"]["binary_sha256"] for each in found.values()}) == 2
+    assert "Verdicts against old" in done.stdout
+    assert "stack/2" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_checks_job_loads_a_configurations_modules_after_its_own(system, tmp_path):
+    (tmp_path / "mine.py").write_text(CHECK)
+    site = f"""
+        modules.system = "{system}"
+        configuration.more.modules = ["later"]
+        configuration.same.modules = ["mine"]
+        configuration.typo.modules = ["absent/9.9"]
+    """
+    (tmp_path / "site.toml").write_text(site)
+    command = [Path(sys.executable).with_name("mitigauge"), "run", "--site=site.toml"]
+    command += ["--protocol=smoke", "--output=out", "--check=mine.py", "--benchmark=sound"]
+    subprocess.run([*command, "--configuration=more,same,typo"], cwd=tmp_path, capture_output=True)
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("out/records/*.json")]
+    found = {record["configuration"]: record["measurements"][0] for record in records}
+    assert {name: each["status"] for name, each in found.items()} == {
+        "as_booted": "ok",
+        "more": "ok",
+        "same": "skipped",
+        "typo": "failed",
+    }
+    assert found["more"]["proof"]["modules"] == ["mine", "later"]
+    assert UNKNOWN[system] in found["typo"]["reason"]

@@ -1,7 +1,9 @@
 """Applications that span nodes, on a real Slurm whose nodes are slurmd daemons."""
 
+import json
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,21 @@ warmups = 0
 command = ["true"]
 success = ""
 nodes = 8
+"""
+SPREAD = """
+import reframe as rfm
+import reframe.utility.sanity as sn
+
+@rfm.simple_test
+class spread(rfm.RunOnlyRegressionTest):
+    valid_systems = valid_prog_environs = ["*"]
+    num_tasks, num_tasks_per_node = 4, 2
+    executable = "hostname"
+    executable_opts = ["2>&1"]
+
+    @sanity_function
+    def only_four_names(self):
+        return sn.assert_eq(sn.count(sn.findall(r"^.+$", self.stdout)), 4)
 """
 LAUNCHERS = {"mpirun": "", "srun": '[mpi]\nlauncher = "srun"\nflavour = "pmix"\n'}
 AS_BOOTED = ["--configuration", "as_booted", "--boots", 1]
@@ -105,3 +122,44 @@ def test_one_campaign_gives_verdicts_for_two_node_lammps_hpl_and_an_unedited_che
     }
     assert all(row["interval"] for row in rows.values())
     assert campaign.lab.is_back()
+
+
+@pytest.mark.parametrize("launcher", ["srun", pytest.param("mpirun", marks=pytest.mark.slow)])
+def test_every_rank_on_both_nodes_is_protected_with_no_reboot(start, launcher, switchable):
+    # Each rank also notes its own status, which mitigauge never sees.
+    note = f"echo $(uname -n) $(grep {switchable.key} /proc/self/status) >> $LAB/share/work/seen"
+    command = ["sh", "-c", f"{note}; exec $LAB/share/work/ranks"]
+    settings = SPAN.replace('["$LAB/share/work/ranks"]', json.dumps(command))
+    campaign = start(settings + LAUNCHERS[launcher])
+    done = campaign.run("--configuration", f"production,{switchable.name}", "--benchmark", "span")
+    assert done.returncode == 0, done.stderr
+    proofs = {r["configuration"]: r["measurements"][0]["proof"] for r in campaign.records("ok")}
+    assert proofs["production"]["status"][switchable.control] == [switchable.off]
+    assert proofs[switchable.name]["status"][switchable.control] == [switchable.on]
+    assert proofs[switchable.name]["ranks"] == {"n1": 2, "n2": 2}
+    row = next(r for r in campaign.comparisons().values() if r["benchmark"] == "span")
+    assert row["trials"] >= 10 and row["interval"]
+    assert Counter((campaign.lab.work / "seen").read_text().splitlines()) == {
+        f"{node} {switchable.key}: {status}": 2 * row["trials"]
+        for node in ("n1", "n2")
+        for status in (switchable.on, switchable.off)
+    }
+    assert [len(campaign.lab.boots(node)) for node in ("n1", "n2")] == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_checks_ranks_are_protected_and_a_script_that_calls_srun_is_left_out(start, switchable):
+    campaign = start(
+        '[application.by_hand]\ncommand = ["sh", "-c", "srun --overlap true"]\nsuccess = ""\n'
+    )
+    check = campaign.lab.work / "spread.py"
+    check.write_text(SPREAD)
+    options = "--configuration", switchable.name, "--check", check, "--benchmark", "by_hand"
+    done = campaign.run(*options)
+    assert done.returncode == 0, done.stderr
+    own = [r for r in campaign.records() if r["configuration"] == switchable.name]
+    found = {record["check"]: record["measurements"][0] for record in own}
+    assert found["spread"]["proof"]["ranks"] == {"n1": 2, "n2": 2}
+    assert found["spread"]["proof"]["status"][switchable.control] == [switchable.on]
+    assert "passes on no protection" in found["by_hand"]["reason"]
+    assert [row["benchmark"] for row in campaign.comparisons().values()] == ["spread"]

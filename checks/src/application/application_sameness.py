@@ -10,7 +10,7 @@ import os
 import re
 from typing import Any, Callable
 
-from mitigauge.node.files import write_json
+from mitigauge.node.files import checksum, write_json
 from mitigauge.node.job.workload import Task, WorkFailed
 from mitigauge.node.private import digest
 
@@ -39,7 +39,7 @@ def identify_program(task: Task, program: str) -> None:
         note = _note(task, "checksum", task.node, program, found.st_ino, found.st_ctime_ns)
         # A node may have other contents after a reboot, under the same inode and time.
         note += f"-{task.state['boot_id']}"
-        task.identify(binary_sha256=_remembered(note, lambda: _checksum(program)))
+        task.identify(binary_sha256=_remembered(note, lambda: checksum(program)))
 
 
 def refuse_resuming(task: Task, seconds: float) -> None:
@@ -59,14 +59,6 @@ def refuse_resuming(task: Task, seconds: float) -> None:
             f"s, and a run on {task.node} then took {seconds:.3g} s. They share the folder "
             f"{task.inputs['directory']}, so have the command start afresh each time."
         )
-
-
-def _checksum(path: str) -> str:
-    checksum = hashlib.sha256()
-    with open(path, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            checksum.update(block)
-    return checksum.hexdigest()
 
 
 def _note(task: Task, kind: str, *key: object) -> str:

@@ -4,12 +4,15 @@ What each run printed or wrote is kept, for the check's own functions to judge o
 """
 
 import contextlib
+import glob
 import os
 import re
 import shutil
 import threading
 import time
 from typing import Dict, Iterator, List, Optional, Tuple
+
+from launch_process import ChangedLine
 
 from mitigauge.node.job import folders, processes
 from mitigauge.node.job.record import now
@@ -24,6 +27,9 @@ STREAMS = ("out", "err")
 
 def runs(task: Task) -> Iterator[Run]:
     wanted = task.inputs
+    if "given_up" in wanted:
+        status, reason = wanted["given_up"]
+        raise (Skipped if status == "skipped" else WorkFailed)(reason)
     task.may_start_steps = True
     task.identify(**wanted["work"])
     if wanted["ranks_per_node"] > len(task.cores):
@@ -33,7 +39,9 @@ def runs(task: Task) -> Iterator[Run]:
     if os.path.exists(os.path.join(wanted["keep"], "before.out")):  # It is being taken again.
         folders.fill(wanted["stage"], wanted["unused_stage"])
     if wanted["fresh_start"]:
-        for number in range(1, task.total_runs + 1):
+        # Each trial adds its runs to those of the trials before.
+        done = len(glob.glob1(wanted["keep"], "run-*.out")) if task.trial > 1 else 0
+        for number in range(done + 1, done + task.total_runs + 1):
             folders.fill(wanted["stage"], wanted["unused_stage"])
             (run,) = _script(task, environment, [number])
             folders.move(wanted["stage"], os.path.join(wanted["keep"], f"run-{number}"))
@@ -51,8 +59,7 @@ def runs(task: Task) -> Iterator[Run]:
 
 def _job_environment(task: Task) -> Dict[str, str]:
     """As Slurm gave it to the job. This process may be in a step, which has another shape."""
-    path = os.path.join(task.inputs["keep"], "environment")
-    with open(path, "rb") as file:
+    with open(task.inputs["job_environment"], "rb") as file:
         pairs = [os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each]
     environment = {name: value for name, _, value in pairs}
     environment["PATH"] = os.environ["PATH"]
@@ -65,12 +72,14 @@ def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List
     """Runs the script once, and its launch line once for each number."""
     keep, made = task.inputs["keep"], []
     paths = {end: os.path.join(task.inputs["stage"], task.inputs[end]) for end in STREAMS}
-    with contextlib.closing(_Shell(task, environment, paths)) as shell:
+    line = ChangedLine(task)
+    with contextlib.closing(_Shell(task, {**environment, **line.variables()}, paths)) as shell:
         used = shell.report()[1]
         if used is None:
             raise _failure(
                 task, f"The job script exited with {shell.wait()} before its launch line"
             )
+        line.note_shell(shell.pid)
         before = {end: _read(path) for end, path in paths.items()}
         for number in numbers:
             for end, path in paths.items():
@@ -80,8 +89,10 @@ def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List
             shell.ask(b"last\n" if number == numbers[-1] else b"more\n")
             code, used = shell.report()
             run: Run = {"seconds": shell.reported_at - began, "started": started}
+            line.prove_run(paths.values())
             if code or (used is None and number != numbers[-1]):
                 raise _failure(task, f"Run {number} exited with {code}")
+            task.process.require_every_rank()
             if used and earlier:
                 run.update(user_seconds=used[0] - earlier[0], system_seconds=used[1] - earlier[1])
             made.append(run)
@@ -112,6 +123,7 @@ class _Shell:
         with open(paths["out"], "ab") as out, open(paths["err"], "ab") as err:
             command, stage = ["env", *unset, *task.inputs["script"]], task.inputs["stage"]
             self._child = task.start(command, cwd=stage, env=given, stdout=out, stderr=err)
+        self.pid = self._child.pid
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 

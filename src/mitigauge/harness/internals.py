@@ -103,6 +103,12 @@ def take_over(job: Any, submit: Callable[[], None]) -> None:
     job.wait = job.cancel = lambda: None
 
 
+def begin_with(job: Any, command: str) -> None:
+    """Puts a command before a job's own, after its modules. A check's hooks could undo a field."""
+    prepare = job.prepare
+    job.prepare = lambda commands, *more, **named: prepare([command, *commands], *more, **named)
+
+
 def mark_ended(job: Any, code: int, nodes: list[str]) -> None:
     """Checks read these, and ReFrame has no setter. It has no times: they would be invented."""
     job._exitcode, job._nodelist, job._state = code, nodes, "FAILED" if code else "COMPLETED"

@@ -86,6 +86,12 @@ class CaseJob:
                     self.release(self._record)
         return self._record
 
+    def records_beside(self) -> dict[str, Record]:
+        """Returns the other configurations' held records, by label, once the job has ended."""
+        paths = [Path(side["record"]) for side in sides_of(self._spec)[1:]]
+        found = zip(self.labels[1:], (await_file([p], self.ending) for p in paths), strict=True)
+        return {label: cast(Record, parsed(data)) for label, data in found if data}
+
     def release(self, record: Record) -> None:
         """Adds a record that was held to the campaign."""
         write_json(str(self.folder.inbox / f"{record['id']}.json"), record)
@@ -215,6 +221,7 @@ class CaseJob:
             "runs": size.runs,
             "warmups": size.warmups,
             "one_process": check.one_process,
+            "is_script": check.is_ordinary,
             "program": str(staging.program(check, self.folder.work)),
             "version": self.version,
             "inputs": self.inputs | self.own_inputs.get(label, {}),

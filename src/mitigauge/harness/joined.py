@@ -5,6 +5,7 @@ from typing import Any
 
 from reframe.core.exceptions import SanityError
 
+from mitigauge.campaign.staging import build_name
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.bare import bare_command
@@ -18,6 +19,8 @@ from mitigauge.node.schema import Record
 from mitigauge.plan.architectures import architectures, units_on
 from mitigauge.plan.layout import Unit
 from mitigauge.plan.step import BootStep
+
+_ONE_BUILD = "To build it with a configuration's modules or variables, use mitigauge run --check."
 
 
 class Joined:
@@ -38,6 +41,8 @@ class Joined:
         self._built_for = next(name for name, nodes in known if self._nodes[0] in nodes)
         if self._folder.site.reframe.settings:
             self._give_up(Skipped("Only mitigauge run --check uses the settings under [reframe]."))
+        if self._needs_own_build(self._label):
+            self._give_up(Skipped(_ONE_BUILD))
         if test.build_job:
             internals.take_over(test.build_job, self._build)
         if test.job.scheduler.is_local:
@@ -52,6 +57,9 @@ class Joined:
         except Skipped as reason:
             self._give_up(reason)
         self.step = self._step(self._launch.shape.nodes)
+        for each in self._folder.plan.beside(self._label):
+            if self._needs_own_build(each.label):
+                self._launch.others[each.label] = "skipped", _ONE_BUILD
 
     def prepare(self, step: BootStep) -> None:
         self.step = step
@@ -81,6 +89,10 @@ class Joined:
             raise SanityError(self.ending)
         self._test.skip_if("ok" not in statuses, statuses.get("skipped"))
         internals.mark_ended(self._test.job, 0, self.step.nodes)
+
+    def _needs_own_build(self, label: str) -> bool:
+        is_built = self._test.build_job or self._test.user_deps()
+        return bool(is_built and build_name(self._folder.plan.configuration(label).process))
 
     def _step(self, span: int) -> BootStep:
         pools = architectures(self._folder).values()

@@ -8,6 +8,16 @@ from typing import Any
 from mitigauge.node.encoding import readable
 
 
+def checksum(path: str) -> str:
+    import hashlib  # Slow to import, and a job that reads states does without it.
+
+    found = hashlib.sha256()
+    with open(path, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            found.update(block)
+    return found.hexdigest()
+
+
 def open_private(path: str, flags: int) -> int:
     """Open a file that only its owner can read, if it is new. Give this to open() as `opener`."""
     return os.open(path, flags, 0o600)

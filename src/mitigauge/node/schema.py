@@ -244,6 +244,9 @@ class BenchmarkSpec(TypedDict):
     warmups: int
     #: Whether one process makes all the runs, so that each trial needs the warm-ups again.
     one_process: bool
+    #: Whether it runs a ReFrame check's job script, which takes on a configuration's modules and
+    #: variables after its own.
+    is_script: bool
     #: The Python file that defines `runs(task)`.
     program: str
     version: int

@@ -33,13 +33,13 @@ _SOFTWARE = frozenset(
 
 def build_of(cell: Cell) -> tuple[object, object]:
     """Return the modules and the variables that the configuration adds."""
-    process = _object(cell.process) or {}
+    process = json_object(cell.process) or {}
     return repr(process.get("modules") or None), repr(process.get("environment") or None)
 
 
 def split_work(cell: Cell) -> tuple[str, str]:
     """Split `work` into what was done, and the software that did it."""
-    if (work := _object(cell.work)) is None:
+    if (work := json_object(cell.work)) is None:
         return cell.work, ""
     done = {key: value for key, value in work.items() if key not in _SOFTWARE}
     software = {key: value for key, value in work.items() if key in _SOFTWARE}
@@ -86,12 +86,12 @@ def _fields(cell: Cell, names: Sequence[str]) -> dict[str, str]:
 
 
 def _opened(name: str, text: str) -> dict[str, str]:
-    if (found := _object(text)) is None:
+    if (found := json_object(text)) is None:
         return {name: text} if text else {}
     return {f"{name}.{key}": json.dumps(value) for key, value in found.items()}
 
 
-def _object(text: str) -> dict[str, Any] | None:
+def json_object(text: str) -> dict[str, Any] | None:
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):

@@ -20,6 +20,7 @@ from mitigauge.harness.suite.once import command_for, stopping_at_failed_modules
 from mitigauge.harness.suite.proof import NeedsFreshStart, Proof
 from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job import folders
+from mitigauge.node.job.changed import UNCHANGED, shell_commands
 from mitigauge.node.job.measuring import settle
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Measurement, Record, Values
@@ -30,6 +31,7 @@ from mitigauge.slurm.client import SlurmRefused
 
 #: Slurm's words for a shape that these nodes cannot give.
 _IMPOSSIBLE = "node configuration|Invalid feature|generic resource|More processors|can not be sat"
+_PARALLEL = re.compile(r"\b(srun|mpirun|mpiexec|ibrun|aprun|jsrun|lrun|upcrun|upcxx-run)\b")
 
 
 def case_job(folder: Folder, check: Check, step: BootStep, keep: Path = Path()) -> CaseJob:
@@ -44,8 +46,9 @@ class Launch:
     def __init__(self, folder: Folder, check: Check, benchmark: str, test: Any):
         self.folder, self.check, self.test = folder, check, test
         self.shape = shape_of(test.job, test.current_partition.processor, folder.site)
-        words = [test.job.launcher.run_command(test.job), test.executable, *test.executable_opts]
-        self._line, self._stage = " ".join(words).strip(), Path(test.stagedir)
+        self._launcher = test.job.launcher.run_command(test.job)
+        self.program = " ".join([test.executable, *test.executable_opts])
+        self._line, self._stage = f"{self._launcher} {self.program}".strip(), Path(test.stagedir)
         self._script = (self._stage / test.job.script_filename).read_text()
         self._refuse_other_shape()
         self._programs = staging.program(check, folder.work).parent
@@ -57,6 +60,9 @@ class Launch:
         self._fresh_mark = folder.work / "suite" / f"fresh-start-{name}"
         #: Whether some output is kept, because a run failed.
         self.has_failed = False
+        #: By label, the configurations that take turns with this one and have builds of their own:
+        #: each one's launch, or the status and reason that stand in for it.
+        self.others: dict[str, Launch | tuple[str, str]] = {}
 
     def _refuse_other_shape(self) -> None:
         test, site, partition = self.test, self.folder.site, self.test.current_partition
@@ -88,14 +94,9 @@ class Launch:
             job.give_up("skipped", reason)
             return
         staging.stage(self.folder, self.check, job.sizes)
-        if not self._unused.exists():
-            (self._stage / self.test.job.script_filename).write_text(self._script)
-            folders.fill(self._unused, self._stage)
-        else:
-            folders.fill(self._stage, self._unused)
-        keep.mkdir()
-        self._is_fresh = site.reframe.of(self.check.name).fresh_start or self._fresh_mark.exists()
-        job.inputs = self._inputs(keep)
+        keep.mkdir(parents=True)
+        job.inputs = {"job_environment": str(keep / "environment")}
+        job.own_inputs = {label: self._inputs_of(label) for label in job.labels}
         batch, command = keep / "job.sh", shlex.join(job.prepare(step))
         first = shlex.quote(str(self._programs / "job.sh"))
         batch.write_text(f"#!/bin/bash\n. {first}\nexec {command}\n")
@@ -118,33 +119,77 @@ class Launch:
         if self.job.is_unrun or not record["measurements"]:
             self.has_failed |= record["status"] == "failed"
             return True
+        # The job's own record comes last, since it stands for them all.
+        records = self.job.records_beside() | {self.job.step.label: record}
         try:
-            record["measurements"] = [p for m in record["measurements"] for p in self._proved(m)]
+            for label, each in records.items():
+                if isinstance(launch := self.others.get(label, self), Launch):
+                    self.has_failed |= not launch.prove(each, self._keep_of(label))
         except NeedsFreshStart:
             self._fresh_mark.parent.mkdir(exist_ok=True)
             self._fresh_mark.touch()
             return False
-        self._keep_if_failed(record)
-        settle(record)
-        self.job.release(record)
+        for each in records.values():
+            settle(each)
+            self.job.release(each)
         return True
 
     def clear(self) -> None:
         if not self.has_failed:
             shutil.rmtree(self._home, ignore_errors=True)
 
-    def _proved(self, measurement: Measurement) -> list[Measurement]:
-        if measurement["status"] != "ok":
-            return [measurement]
-        site, keep = self.folder.site, self.job.stage
-        return Proof(
-            self.test, site, measurement, keep, self._unused, self._is_fresh
-        ).measurements()
+    def _keep_of(self, label: str) -> Path:
+        """Returns the folder in which the node keeps a configuration's runs."""
+        place = self.job.labels.index(label)
+        return self.job.stage / f"beside-{place}" if place else self.job.stage
 
-    def _keep_if_failed(self, record: Record) -> None:
+    def _inputs_of(self, label: str) -> Values:
+        launch, process = (
+            self.others.get(label, self),
+            self.folder.plan.configuration(label).process,
+        )
+        if not isinstance(launch, Launch):
+            return {"given_up": launch}
+        if process and process["wrapper"] and _has_several_commands(launch.program):
+            why = (
+                "Its launch line holds several commands, and a wrapper would cover only the first."
+            )
+            return {"given_up": ("skipped", why)}
+        process = process or UNCHANGED
+        changes = {"changes": shell_commands(process), "changed_names": [*process["environment"]]}
+        return launch.ready(self._keep_of(label)) | changes
+
+    def ready(self, keep: Path) -> Values:
+        """Puts the stage folder as it was before any run, and returns the program's inputs."""
+        if not self._unused.exists():
+            (self._stage / self.test.job.script_filename).write_text(self._script)
+            folders.fill(self._unused, self._stage)
+        else:
+            folders.fill(self._stage, self._unused)
+        keep.mkdir(exist_ok=True)
+        (keep / "begun").touch()
+        # Each trial runs the script anew, and every configuration must then do the same work.
+        has_trials = any(each.beside for each in self.folder.plan.configurations)
+        is_asked = self.folder.site.reframe.of(self.check.name).fresh_start
+        self._is_fresh = has_trials or is_asked or self._fresh_mark.exists()
+        return self._inputs(keep)
+
+    def prove(self, record: Record, keep: Path) -> bool:
+        """Judges a record's runs by the check's own functions. Returns False if one failed."""
+
+        def proved(each: Measurement) -> list[Measurement]:
+            if each["status"] != "ok":
+                return [each]
+            site, unused = self.folder.site, self._unused
+            return Proof(self.test, site, each, keep, unused, self._is_fresh).measurements()
+
+        record["measurements"] = [part for each in record["measurements"] for part in proved(each)]
+        self._keep_if_failed(record, keep / "failed")
+        return all(each["status"] != "failed" for each in record["measurements"])
+
+    def _keep_if_failed(self, record: Record, kept: Path) -> None:
         for each in record["measurements"]:
             if each["status"] == "failed":
-                self.has_failed, kept = True, self.job.stage / "failed"
                 folders.fill(kept, self._stage)
                 each["reason"] = f"{each['reason']}\nIts output is in {kept}."
                 if not self._is_fresh and re.match(r"Run (?!1 )", each["reason"] or ""):
@@ -159,7 +204,13 @@ class Launch:
         before = self._script.removesuffix(f"{self._line}\n{after}")
         if before == self._script:
             raise Skipped("Its launch line changes each time that it is asked for.")
-        line = f"mitigauge_line={shlex.quote(self._line)}\n. {shlex.quote(str(repeat))}\n"
+        parts = {
+            "launcher": self._launcher,
+            "program": self.program,
+            "executable": "".join(self.test.executable.split()[:1]),
+        }
+        line = "".join(f"mitigauge_{key}={shlex.quote(text)}\n" for key, text in parts.items())
+        line += f". {shlex.quote(str(repeat))}\n"
         before = before.replace(f"{modules.BEFORE_LOADING}\n", "")
         return stopping_at_failed_modules(before) + line + after
 
@@ -174,6 +225,7 @@ class Launch:
             "err": job.stderr,
             "fresh_start": self._is_fresh,
             "ranks_per_node": self.shape.tasks_per_node,
+            "launched_ranks": self.shape.tasks if _PARALLEL.search(self._launcher) else 0,
             "work": self._work(),
         }
 
@@ -202,10 +254,17 @@ class Launch:
     def _anywhere(self, text: str) -> str:
         """Stage folders, its own and its fixtures', have other names in other jobs."""
         text = text.replace(str(self._stage), ".")
-        cases = rf"(/[\w-]+/stage)?/{re.escape(self.test.current_system.name)}(/[^/]+){{2}}/\w+"
+        cases = (
+            rf"(/[\w-]+/stage[\w-]*)?/{re.escape(self.test.current_system.name)}(/[^/]+){{2}}/\w+"
+        )
         for root in (self.folder.work / "suite", self._stage.parents[3]):
             text = re.sub(re.escape(str(root)) + cases, "..", text)
         return text
+
+
+def _has_several_commands(line: str) -> bool:
+    unquoted = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", "", line, flags=re.DOTALL)
+    return bool(re.search(r"[;|\n]|&&", unquoted))
 
 
 def run_together(queue: Queue, parts: list[tuple[Launch, BootStep]]) -> None:

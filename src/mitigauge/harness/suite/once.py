@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mitigauge.campaign import building
+from mitigauge.campaign import building, staging
 from mitigauge.errors import MeasurementError
 from mitigauge.harness import internals
 from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job import folders
 from mitigauge.node.job.workload import Skipped
+from mitigauge.node.schema import Process
 from mitigauge.plan.architectures import architectures, prepared_file
 from mitigauge.plan.folder import Folder
 
@@ -35,6 +36,8 @@ class Once:
     architecture: str
     #: False once the nodes may have left production.
     may_run: bool
+    #: That of a configuration with builds of its own.
+    process: Process | None = None
 
     def forget_failures(self) -> None:
         """So that a resumed campaign tries them again."""
@@ -44,7 +47,19 @@ class Once:
 
     @property
     def _home(self) -> Path:
-        return prepared_file(self.folder, self.architecture).with_name("jobs")
+        return self.place("jobs")
+
+    def place(self, name: str) -> Path:
+        """Returns a folder that belongs to this architecture and these builds."""
+        own = "-".join(filter(None, [name, staging.build_name(self.process)]))
+        return prepared_file(self.folder, self.architecture).with_name(own)
+
+    def take_over(self, test: Any, job: Any) -> None:
+        """Has a job run once, with the configuration's modules and variables after the check's."""
+        internals.take_over(job, lambda: self.run(test, job))
+        if self.process:
+            changes = staging.changing_a_build(self.folder, self.process, Path(test.stagedir))
+            internals.begin_with(job, " && ".join(changes) + " || exit")
 
     def run(self, test: Any, job: Any) -> None:
         """In place of the job's submission. A build that fails raises MeasurementError."""

@@ -15,7 +15,6 @@ from mitigauge.harness import internals
 from mitigauge.harness.suite.once import Once
 from mitigauge.harness.suite.settings import stage_under
 from mitigauge.node.job.workload import Skipped
-from mitigauge.plan.architectures import prepared_file
 
 
 def outcome_of(error: Exception) -> tuple[str, str]:
@@ -30,7 +29,7 @@ class Pipeline:
     def __init__(self, once: Once):
         self._once = once
         #: Always the same, since what is built there can hold its own path.
-        self.stage = prepared_file(once.folder, once.architecture).with_name("stage")
+        self.stage = once.place("stage")
         #: The dependencies that are finished, each with its error.
         self._finished: dict[Any, Exception | None] = {}
 
@@ -67,7 +66,7 @@ class Pipeline:
         self._build(case, flexible_nodes)
         test = case.check
         if test.job:
-            internals.take_over(test.job, lambda: self._once.run(test, test.job))
+            self._once.take_over(test, test.job)
         for stage in (test.run, test.run_wait, test.sanity):
             stage()
         try:
@@ -79,6 +78,6 @@ class Pipeline:
         test = case.check
         test.setup(case.partition, case.environ, sched_flex_alloc_nodes=flexible_nodes)
         if test.build_job:
-            internals.take_over(test.build_job, lambda: self._once.run(test, test.build_job))
+            self._once.take_over(test, test.build_job)
         test.compile()
         test.compile_wait()

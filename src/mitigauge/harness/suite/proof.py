@@ -97,7 +97,7 @@ class Proof:
         return constant
 
     def _is_of_this_job(self, path: Path) -> bool:
-        return path.is_file() and path.stat().st_mtime > (self.keep / "job.sh").stat().st_mtime
+        return path.is_file() and path.stat().st_mtime > (self.keep / "begun").stat().st_mtime
 
     def _may_judge_files(self, reading: Reading) -> bool:
         """Whether the job wrote files in the stage folder that the check or postrun_cmds read."""

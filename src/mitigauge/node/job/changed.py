@@ -99,6 +99,8 @@ class TimedProcess:
         self.variables: List[str] = []
         #: Whether the modules and variables that were asked for are any change from the job's.
         self.is_other_environment = False
+        #: LOADEDMODULES, as the timed commands have it.
+        self.modules = ""
 
     def enter(self, loaded: Dict[str, str]) -> None:
         """Changes this process for good. `loaded` is the environment from `with_modules`."""
@@ -114,6 +116,7 @@ class TimedProcess:
         self.is_other_environment = bool(asked.intersection(self.variables))
         os.environ.clear()
         os.environ.update(environment)
+        self.modules = environment.get("LOADEDMODULES", "")
 
     def in_each_rank(self, ranks: int) -> List[str]:
         """Returns the words that stand between a launcher and its program."""
@@ -141,8 +144,8 @@ class TimedProcess:
                 file.write('#!/bin/sh\n: >"$MITIGAUGE_STEP_MARK"\n')
         return {"SLURM_TASK_PROLOG": prolog, "MITIGAUGE_STEP_MARK": self._step_mark}
 
-    def note_ended(self, pid: int) -> None:
-        """Reads the status of a timed process that has ended, and has not been reaped."""
+    def note_process(self, pid: int) -> None:
+        """Reads the status of a timed process, which /proc shows until it is reaped."""
         if self.is_proved and not self._expected_ranks:
             # Under hidepid, a program that changes its user cannot be seen.
             with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -158,25 +161,19 @@ class TimedProcess:
             if text not in self._status[name]:
                 self._status[name].append(text)
 
-    def prove_run(self, argv: Sequence[str], errors: IO[bytes]) -> None:
-        """Checks the lines that a run's ranks wrote, and takes them out of its standard error."""
+    def prove_run(self, argv: Sequence[str], *streams: IO[bytes]) -> None:
+        """Checks the lines that a run's ranks wrote, and takes them out of its output."""
         if self._is_inherited and os.path.exists(self._step_mark):
             os.remove(self._step_mark)
             raise _handed_over("srun")
         if protection.__file__ not in " ".join(argv):
             return
-        errors.seek(0)
-        said = errors.read()
-        errors.seek(0)
-        errors.truncate()
-        errors.write(_RANK_LINE.sub(b"", said))
-        errors.flush()
         self._ranks = {}
-        for line in _RANK_LINE.findall(said):
+        for line in [each for stream in streams for each in _take_rank_lines(stream)]:
             node, *status, modules = os.fsdecode(line).split("|", 1 + len(CONTROLS))
             self._ranks[node] = self._ranks.get(node, 0) + 1
             self.note_status(dict(zip(CONTROLS, status)), node)
-            if modules != os.environ.get("LOADEDMODULES", ""):
+            if modules != self.modules:
                 raise WorkFailed(
                     f"A rank on {node} had the modules {modules or '(none)'}, not those of the "
                     "job. Let the launcher pass the environment on."
@@ -187,13 +184,13 @@ class TimedProcess:
         if seen != self._expected_ranks:
             raise WorkFailed(
                 f"{seen} of {self._expected_ranks} ranks showed their state, so the configuration "
-                "is not proved. The launcher's options must leave the ranks' standard error alone."
+                "is not proved. The command must not send the ranks' standard error elsewhere."
             )
 
     def proof(self) -> Optional[Proof]:
         if not self.is_proved:
             return None
-        modules = list(filter(None, os.environ.get("LOADEDMODULES", "").split(":")))
+        modules = list(filter(None, self.modules.split(":")))
         return {"status": self._status, "ranks": self._ranks, "modules": modules}
 
     @property
@@ -204,6 +201,16 @@ class TimedProcess:
     @property
     def _step_mark(self) -> str:
         return os.path.join(self._folder, f"step-{self._node}-{os.getpid()}")
+
+
+def _take_rank_lines(stream: IO[bytes]) -> List[bytes]:
+    stream.seek(0)
+    said = stream.read()
+    stream.seek(0)
+    stream.truncate()
+    stream.write(_RANK_LINE.sub(b"", said))
+    stream.flush()
+    return _RANK_LINE.findall(said)
 
 
 def _handed_over(launcher: str) -> Skipped:

@@ -246,7 +246,7 @@ class _Measurer:
             random.Random(f"{turns['seed']} {name} {units}"),
             (turns["seconds"] - spent) / batches_left,
             (turns["most_seconds"] - spent) / batches_left,
-            benchmark["runs"],
+            benchmark,
             show,
         )
         load = self._coordinator.ask("watched")

@@ -1,9 +1,9 @@
 """Runs the programs built on checks/src/micro/timed.h, and checks the evidence that they print."""
 
-import hashlib
 import os
 from typing import Any, Iterator, List, Sequence
 
+from mitigauge.node.files import checksum
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
 WORD = 2**64
@@ -20,8 +20,7 @@ def built(task: Task, name: str) -> str:
 def identified(task: Task, name: str) -> str:
     """As `built`, and times from any other binary will not be compared with this one's."""
     path = built(task, name)
-    with open(path, "rb") as binary:
-        task.identify(binary_sha256=hashlib.sha256(binary.read()).hexdigest())
+    task.identify(binary_sha256=checksum(path))
     return path
 
 

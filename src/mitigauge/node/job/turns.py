@@ -13,10 +13,12 @@ from mitigauge.node import paired
 from mitigauge.node.job.changed import UNCHANGED, changes_only_builds, has_own_builds
 from mitigauge.node.job.task import Outcome
 from mitigauge.node.protection import why_not_switchable
-from mitigauge.node.schema import Process, Turns
+from mitigauge.node.schema import BenchmarkSpec, Process, Turns
 
 #: Each configuration gets this many trials, where the time allows.
 TRIALS = 10
+#: Each trial of a ReFrame check keeps its whole stage folder, until the login node has judged it.
+_MOST_FOR_A_SCRIPT = 30
 #: A verdict is plain when the estimate is this many standard errors from the tolerance. The job
 #: looks after many blocks, so this is far stricter than the interval that is reported.
 _PLAIN = 4.0
@@ -126,12 +128,12 @@ def take_turns(
     dice: random.Random,
     seconds: float,
     most_seconds: float,
-    runs: int,
+    spec: BenchmarkSpec,
     show: Callable[[], None],
 ) -> None:
     """Fills a series for `seconds`, or for up to `most_seconds` while it has too few trials.
 
-    A configuration that is left on its own stops at `runs` trials.
+    A configuration that is left on its own stops at the benchmark's number of runs.
     """
     began = shown = time.monotonic()
     next_look = TRIALS
@@ -148,7 +150,9 @@ def take_turns(
         allowed = seconds if series.blocks >= TRIALS else most_seconds
         if (now - began) * (series.blocks + 1) / series.blocks > allowed:
             return
-        if len(series.sides) == 1 and series.blocks >= runs:
+        if len(series.sides) == 1 and series.blocks >= spec["runs"]:
+            return
+        if spec["is_script"] and series.blocks >= max(_MOST_FOR_A_SCRIPT, spec["runs"]):
             return
         if series.blocks >= next_look and now - began >= _LEAST_SECONDS:
             if series.is_decided():

@@ -101,6 +101,9 @@ class _Worker:
         from mitigauge.node.job.endings import Skipped, WorkFailed
 
         wanted = sides_of(self._spec)[side]["heading"]["process"] or changed.UNCHANGED
+        if spec["is_script"]:
+            wanted = wanted.copy()
+            wanted.update({"modules": [], "environment": {}})
 
         def entered() -> "Outcome":
             process = changed.TimedProcess(wanted, self._node, os.getcwd())

@@ -161,7 +161,7 @@ class Task:
 
             def inspect(pid: int, seconds: float) -> None:
                 nonlocal unfinished
-                process.note_ended(pid)
+                process.note_process(pid)
                 if is_measured and self._reaper:
                     unfinished = leftovers.still_working(self._reaper, streams[1:], seconds)
 
@@ -198,7 +198,7 @@ class Task:
         with processes.log_file() as errors, processes.log_file() as printed:
             child = self.start(command, stdout=printed, stderr=errors, cwd=cwd, env=env)
             os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-            process.note_ended(child.pid)
+            process.note_process(child.pid)
             code = processes.wait(child)
             process.prove_run(command, errors)
             self._check(code, argv, errors, printed)
