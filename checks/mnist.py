@@ -42,7 +42,7 @@ class mnist(Benchmark):
     sources = "mnist"
     program = "mnist_runs.py"
     one_process = True
-    start_seconds = 8
+    start_seconds = 4
 
     # Accuracy is measured on test_digits held-out digits; with 0, on the training digits. An
     # emulated step takes seconds, so smoke learns a few digits by heart, and its only warm-up is

@@ -116,20 +116,23 @@ def hyperfine(bench: Bench) -> bool:
 
 
 def launcher(bench: Bench) -> bool:
-    command, dice, differences = bench.command("stores"), random.Random(1), []
-    row = bench.row("ssbd", 10, command)
-    for _ in range(30):
-        ways = dice.sample(["plain", "ssbd"], 2)
-        seconds = {way: timed([bench.program, way, *command]) for way in ways}
-        differences.append(math.log(seconds["ssbd"] / seconds["plain"]))
-    found = paired.estimate(differences)
+    """The two alternate, because on a shared host the cost itself changes from minute to minute."""
+    command, ours, theirs = bench.command("stores"), [], []
+    for _ in range(10):
+        ours.append(math.log1p(bench.row("ssbd", 2, command)["slowdown"]))
+        pairs = []
+        for _ in range(8):
+            ways = random.sample(["plain", "ssbd"], 2)
+            seconds = {way: timed([bench.program, way, *command]) for way in ways}
+            pairs.append(math.log(seconds["ssbd"] / seconds["plain"]))
+        theirs.append(paired.estimate(pairs).effect)
+    found = paired.estimate([one - other for one, other in zip(ours, theirs, strict=True)])
     reach = float(critical(found.dof, TAIL)) * math.sqrt(found.variance)
-    low, high = math.expm1(found.effect - reach), math.expm1(found.effect + reach)
     print(
-        f"ssbd: {row['slowdown']:+.1%} ({row['interval'][0]:+.1%} to {row['interval'][1]:+.1%}). "
-        f"A plain launcher: {math.expm1(found.effect):+.1%} ({low:+.1%} to {high:+.1%})"
+        f"ssbd: {math.exp(median(ours)):.2f} times as long, and {math.exp(median(theirs)):.2f} by "
+        f"a plain launcher. Their ratio: {math.exp(found.effect):.3f} ±{reach:.3f} (aim: 1)"
     )
-    return row["interval"][0] <= high and low <= row["interval"][1]
+    return abs(found.effect) <= reach
 
 
 def main() -> int:
@@ -139,7 +142,8 @@ def main() -> int:
     names = parser.parse_args().part or parts
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder))
-        return 0 if all([parts[name](bench) for name in names]) else 1
+        missed = [name for name in names if not parts[name](bench)]
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -88,8 +88,9 @@ def test_an_old_hog_that_ends_during_the_runs_is_not_counted_again(node):
 def test_work_that_slurm_starts_for_the_job_is_the_jobs_own(node, in_slurm):
     # As srun does, the application has a daemon outside the job start its work.
     node.env |= {"SLURM_JOB_ID": "1"} if in_slurm else {}
-    daemon = "read -r _ <go; for i in 1 2 3; do timeout 1 yes >/dev/null & done; wait; echo >done"
-    script = f"{ALONE}; mkfifo go done; cp /bin/sh slurmd; ./slurmd -c '{daemon}; read _ <go' &"
+    daemon = "for i in 1 2 3; do timeout 1 yes >/dev/null & done; wait; echo >done"
+    daemon = f"while read -r _ <go; do {daemon}; done"
+    script = f"{ALONE}; mkfifo go done; cp /bin/sh slurmd; ./slurmd -c '{daemon}' &"
     job = node.application("sh", "-c", 'cd "$NODE_TEST"; echo >go; cat done')
     node.in_namespace(script, job.command, *OWN_PROCESSES)
     assert job.record()["status"] == "ok"

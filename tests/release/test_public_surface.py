@@ -191,7 +191,10 @@ def test_a_command_takes_what_it_took(command):
         else:
             assert takes == took, flag
     assert set(now["required"]) <= set(then["required"])
-    assert now["positionals"][: len(then["positionals"])] == then["positionals"]
+    assert len(now["positionals"]) >= len(then["positionals"])
+    for took, takes in zip(then["positionals"], now["positionals"], strict=False):
+        assert takes["count"] == took["count"]
+        assert not takes["choices"] or set(took["choices"]) <= set(takes["choices"])
     assert all(new["count"] in ("?", "*") for new in now["positionals"][len(then["positionals"]) :])
 
 

@@ -94,7 +94,7 @@ def test_the_summary_fits_one_screen(tried, capsys, monkeypatch, skipped):
     print_summary(study, compare_study(study))
     text = capsys.readouterr().out
     assert len(text.splitlines()) <= 30 and max(map(len, text.splitlines())) <= 80
-    assert "from 20 trials" in text and "not built from source" in " ".join(text.split())
+    assert "(20 trials)" in text and "not built from source" in " ".join(text.split())
     assert text.count(" slower") == 10 and "reboot" not in text
 
 

@@ -19,7 +19,7 @@ from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import Site
 
 _PR_SET_PDEATHSIG = 1
-_SHOW_SECONDS = 5
+_SHOW_SECONDS = 2
 
 
 def measure(session: Session, step: BootStep, until: float | None = None) -> None:

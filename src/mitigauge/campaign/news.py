@@ -10,7 +10,8 @@ def lines(folder: Folder, records: Sequence[Outline]) -> Iterator[str]:
     """Yield a line for each record. One job on this machine can already give a verdict."""
     has_verdicts = folder.site.is_local and folder.plan.only_takes_turns
     for record in records:
-        if record.status != "ok" or not has_verdicts:
+        # The last screen lists what was skipped.
+        if record.status not in ("ok", "skipped") or not has_verdicts:
             what = f"{record.check} under {record.label}: {record.status.replace('_', ' ')}"
             yield f"{what}: {record.reason}" if record.reason else what
     # A job writes its leading record last.

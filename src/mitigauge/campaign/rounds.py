@@ -4,16 +4,9 @@ import statistics
 import subprocess
 import time
 
-import polars as pl
-
 from mitigauge.campaign.launch import measure
 from mitigauge.campaign.session import Session
 from mitigauge.plan.outline import Outline, cells
-from mitigauge.stats.boundary import FIRST_LOOK
-from mitigauge.stats.compare import compare
-from mitigauge.stats.sequential import decided
-from mitigauge.store.records import by_asked_name
-from mitigauge.store.sources import load
 
 
 class Rounds:
@@ -63,7 +56,18 @@ class Rounds:
     def _look(self, number: int) -> None:
         """At the rounds before this one alone, so that a resumed campaign decides as it did."""
         plan, side = self._plan, self._session.campaign.side
-        if not plan.until_decided or number <= FIRST_LOOK:
+        if not plan.until_decided or number == 1:
+            return
+        # Imported late, so that the first job does not wait for the numerical libraries.
+        import polars as pl
+
+        from mitigauge.stats.boundary import FIRST_LOOK
+        from mitigauge.stats.compare import compare
+        from mitigauge.stats.sequential import decided
+        from mitigauge.store.records import by_asked_name
+        from mitigauge.store.sources import load
+
+        if number <= FIRST_LOOK:
             return
         study = load([self._folder.path])
         other_side = pl.col("configuration") != side if side else False

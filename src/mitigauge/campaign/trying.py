@@ -1,6 +1,7 @@
 """Plans the campaign of `mitigauge try`: this machine, no reboot, and a limit in seconds."""
 
 import contextlib
+import math
 import os
 import shlex
 import shutil
@@ -15,7 +16,6 @@ import tomli_w
 from mitigauge.campaign import opening
 from mitigauge.campaign.opening import Campaign, Catalogue
 from mitigauge.errors import InputError
-from mitigauge.node.job.turns import TRIALS
 from mitigauge.node.private import named
 from mitigauge.paths import DATA
 from mitigauge.plan.estimate import block_seconds
@@ -32,6 +32,8 @@ COMMAND = "command"
 #: Of a site file, these hold on any machine. A site that is this machine also gives the others.
 _PORTABLE = {"name", "configuration", "modules"}
 _OF_THIS_MACHINE = {"paths", "mpi", "firewall", "lustre", "limits"}
+#: A benchmark is left out unless the whole time would hold this many of its blocks of trials.
+_LEAST_BLOCKS = 6
 #: A job with no time limit of its own, in minutes: ten trials take what they take.
 _NO_LIMIT = 60 * 24 * 365
 
@@ -112,27 +114,19 @@ def _table(command: Sequence[str]) -> dict[str, Any]:
 
 
 def _in_time(campaign: Campaign, options: TryOptions) -> Plan:
-    """Share the time out, without the benchmarks that are too slow to start for ten trials."""
+    """Share the time out, without the benchmarks that take too long to start."""
     site, plan = campaign.folder.site, campaign.folder.plan
     seconds = options.seconds or USUAL_SECONDS
-    shares = {
-        name: block_seconds(site, plan, check, name) or 1
-        for check in campaign.checks
-        for name in check.variants
-        if name in plan.benchmarks
-    }
-    slow = [
-        name
-        for check in campaign.checks
-        for name in check.variants
-        if check.start_seconds and TRIALS * shares.get(name, 0) > seconds
-    ]
+    checks = {name: check for check in campaign.checks for name in check.variants}
+    blocks = {name: block_seconds(site, plan, checks[name], name) or 1 for name in plan.benchmarks}
+    needs = {name: _LEAST_BLOCKS * blocks[name] for name in blocks if checks[name].start_seconds}
+    slow = [name for name in needs if needs[name] > seconds]
     too_slow = [
         LeftOut(
             configuration=each.name,
             kernel=each.kernel,
             benchmark=name,
-            reason=f"Ten trials of it need --seconds {TRIALS * shares[name]:.0f}.",
+            reason=f"It is slow to start, and needs --seconds {math.ceil(needs[name])}.",
         )
         for name in slow
         for each in plan.beside(BASELINE)
@@ -144,7 +138,8 @@ def _in_time(campaign: Campaign, options: TryOptions) -> Plan:
             "left_out": (*plan.left_out, *too_slow),
             "seconds": seconds,
             "may_overrun": bool(options.command) and options.seconds is None,
-            "shares": {name: share for name, share in shares.items() if name not in slow},
+            # By the root, so that one slow benchmark does not take the time of all the quick ones.
+            "shares": {name: math.sqrt(blocks[name]) for name in blocks if name not in slow},
             "named": options.configurations,
             "command": _command_line(options),
         }

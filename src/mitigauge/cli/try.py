@@ -2,22 +2,20 @@
 
 import argparse
 import contextlib
+import importlib
 import math
 import sys
+import threading
 from pathlib import Path
 
 from mitigauge.campaign import trying
 from mitigauge.campaign.run import run_campaign
-from mitigauge.cli.compare import exit_code, print_json
 from mitigauge.cli.options import words
 from mitigauge.cli.signals import interrupt_on_signals
-from mitigauge.cli.sources import warn_of_gaps
-from mitigauge.compare import compare_study
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress
-from mitigauge.report.terminal.verdicts import print_summary
-from mitigauge.store.sources import load
 
+_CLOSING = "mitigauge.report.closing"
 _MOST_SECONDS = 7 * 24 * 3600
 
 
@@ -69,18 +67,27 @@ def run(arguments: argparse.Namespace) -> int:
     )
     with trying.begin(catalogue, options, arguments.output) as campaign:
         interrupt_on_signals()
+        # The numerical libraries load on another core while ReFrame starts.
+        loading = threading.Thread(target=importlib.import_module, args=[_CLOSING], daemon=True)
+        loading.start()
         with contextlib.closing(Progress()) as progress:
             run_campaign(campaign, progress, None)
-    study = load([campaign.folder.path])
-    result = compare_study(study)
-    gaps = warn_of_gaps(study, is_quiet=not arguments.json)
-    if arguments.json:
-        print_json(study, result)
-    else:
-        print_summary(study, result)
-    sys.stdout.flush()
-    # Imported late, so that the verdict does not wait for the figures.
-    from mitigauge.report.html.write import write_report
+    loading.join()
+    return _close(campaign.folder.path, arguments.json)
 
-    print(f"Report: {write_report(study, result, campaign.folder.path)}", file=sys.stderr)
+
+def _close(folder: Path, is_json: bool) -> int:
+    from mitigauge.cli.compare import exit_code, print_json
+    from mitigauge.cli.sources import warn_of_gaps
+    from mitigauge.compare import compare_study
+    from mitigauge.report.html.write import write_report
+    from mitigauge.report.terminal.verdicts import print_summary
+    from mitigauge.store.sources import load
+
+    study = load([folder])
+    result = compare_study(study)
+    gaps = warn_of_gaps(study, is_quiet=not is_json)
+    (print_json if is_json else print_summary)(study, result)
+    sys.stdout.flush()
+    print(f"Report: {write_report(study, result, folder)}", file=sys.stderr)
     return exit_code(result, gaps)

@@ -49,7 +49,8 @@ def estimate(
     discovery = (1 + mitigations + len(families())) * boot / waves * plan.needs_discovery
     steps = each * plan.rounds
     turns = sum(turn_seconds(site, plan, check) for check in chosen)
-    turns = turns if plan.seconds is None or not turns else plan.seconds
+    if plan.seconds is not None:
+        work, turns = 0, plan.seconds
     return Estimate(
         steps_a_round=each,
         jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),

@@ -9,6 +9,7 @@ from mitigauge.stats import boundary, whole
 from mitigauge.stats.baseline import Baseline, choose_baseline
 from mitigauge.stats.boots import Cell, reduce_to_boots
 from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
+from mitigauge.stats.identity import with_programs_known
 from mitigauge.stats.matching import Match, match_cells
 from mitigauge.stats.result import (
     Caveat,
@@ -55,7 +56,7 @@ def compare(
             baseline or "", tolerance, Verdict.INCONCLUSIVE, None, False, (), (), (nothing,)
         )
     level = boundary.level(looks or max(n or 1 for n in distinct(runs, "plan_looks")))
-    runs, by_trial = trials_as_boots(runs)
+    runs, by_trial = trials_as_boots(with_programs_known(runs))
     boots, left_out = reduce_to_boots(runs), _left_out(runs)
     chosen = choose_baseline(boots.cells, baseline, planned_baseline(runs))
     matching = match_cells(boots.cells, chosen, left_out)

@@ -4,13 +4,17 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import polars as pl
+
+from mitigauge.node.schema import PROGRAM_KEYS
 from mitigauge.stats.boots import Cell
+from mitigauge.store.study import varies
 
 _SHOWN = 4
 #: The keys of `work` that follow from modules and variables: the binary, and versions of software.
 _SOFTWARE = frozenset(
     [
-        "binary_sha256",
+        *PROGRAM_KEYS,
         "compiler",
         "mpi",
         "launcher",
@@ -29,6 +33,30 @@ _SOFTWARE = frozenset(
         "gcc",
     ]
 )
+
+
+def with_programs_known(runs: pl.DataFrame) -> pl.DataFrame:
+    """Take a run that does not say which program it ran to be like the others, if those agree."""
+    if not varies(runs, "work"):
+        return runs
+    works = runs.lazy().select("benchmark", "work").unique().collect(engine="streaming").rows()
+    opened = {pair: found for pair in works if (found := json_object(pair[1]))}
+    values: dict[tuple[str, str], dict[str, Any]] = {}
+    for (benchmark, _), work in opened.items():
+        for key in work.keys() & PROGRAM_KEYS:
+            values.setdefault((benchmark, key), {})[repr(work[key])] = work[key]
+    filled = []
+    for (benchmark, text), work in opened.items():
+        known = {key: [*values.get((benchmark, key), {}).values()] for key in PROGRAM_KEYS}
+        whole = {key: own[0] for key, own in known.items() if len(own) == 1} | work
+        if whole != work:
+            new = json.dumps(whole, sort_keys=True, separators=(",", ":"))
+            filled.append((benchmark, text, new))
+    if not filled:
+        return runs
+    table = pl.DataFrame(filled, ["benchmark", "work", "whole"], orient="row")
+    joined = runs.join(table, ["benchmark", "work"], "left", maintain_order="left")
+    return joined.with_columns(work=pl.coalesce("whole", "work")).drop("whole")
 
 
 def build_of(cell: Cell) -> tuple[object, object]:

@@ -9,11 +9,11 @@ CHECKS = """
 import reframe as rfm
 import reframe.utility.sanity as sn
 
-class Usual(rfm.RegressionTestPlugin):
+class Usual(rfm.RunOnlyRegressionTest):
     valid_systems = valid_prog_environs = ["*"]
 
 @rfm.simple_test
-class status(rfm.RunOnlyRegressionTest, Usual):
+class status(Usual):
     prerun_cmds = ["mkdir once"]
     env_vars = {"WHOSE": "check"}
     executable = "sh"
@@ -28,7 +28,7 @@ class build(rfm.CompileOnlyRegressionTest):
     executable = "calls"
 
 @rfm.simple_test
-class built(rfm.RunOnlyRegressionTest, Usual):
+class built(Usual):
     binary = fixture(build, scope="environment")
 
     @run_before("run")

@@ -33,6 +33,8 @@ class Gap:
     #: The benchmarks, configurations and nodes that it touches, or the file.
     where: str
     reason: str
+    #: As `where`, in a few words.
+    briefly: str = ""
 
 
 class _Loss(NamedTuple):
@@ -47,6 +49,9 @@ def find_gaps(view: View) -> list[Gap]:
     losses = list(_recorded_losses(view))
     losses += _left_out(view, losses)
     losses += _never_measured(view, losses)
+    # Where configurations take turns, a job skips what the plan would have left out if it knew.
+    if view.counts_trials:
+        losses = [x._replace(kind=LEFT_OUT) if x.kind == SKIPPED else x for x in losses]
     gaps = [Gap(UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
     for kind in _KINDS:
         gaps += _grouped(view, [loss for loss in losses if loss.kind == kind])
@@ -160,4 +165,7 @@ def _gap(view: View, losses: list[_Loss], reason: str) -> Gap:
     where = f"{wording.listing(benchmarks, most)} under {under}" + (
         f", on {nodes}" if nodes else ""
     )
-    return Gap(losses[0].kind, tuple(benchmarks), where, reason.strip())
+    briefly = benchmarks[0] if len(benchmarks) == 1 else f"{len(benchmarks)} benchmarks"
+    if len(configs) == 1:
+        briefly += f" under {under}"
+    return Gap(losses[0].kind, tuple(benchmarks), where, reason.strip(), briefly)

@@ -150,28 +150,40 @@ def compact_table(view: View) -> Table:
     rows = []
     for subject, own in lines.items():
         found = [own.get(config) for config in configs]
-        notes = dict.fromkeys(note for row in own.values() for note in _warnings(row))
-        tones = ("", *(row.verdict.value if row else "" for row in found))
+        # A row that may be chance shows as inconclusive, and needs no note then.
+        caveats = (each for row in own.values() for each in row.warnings)
+        said = (Kind.EMULATED, Kind.NOT_AFTER_CORRECTION)
+        notes = dict.fromkeys(each.text for each in caveats if each.kind not in said)
+        tones = ("", *(_settled(row).value if row else "" for row in found))
         rows.append(Row((subject, *map(_compact_cell, found)), "", tuple(notes), tones))
     limit = wording.tolerance(view.result.tolerance)
     fewest, *_, most = sorted([row.trials or 0 for row in view.comparisons] * 2)
     trials = f"{fewest:,} to {most:,} trials" if fewest < most else wording.count(most, "trial")
     return Table(
-        f"Extra time against {view.result.baseline}, with 95% intervals from {trials}{view.mark}",
+        f"Extra time in % against {view.result.baseline}, with 95% intervals ({trials}){view.mark}",
         tuple(map(Column, ["Benchmark", *map(view.label, configs)])),
         tuple(rows),
-        (f"Slower: surely above {limit}. Ok: surely below. ?: inconclusive. {_TRIALS}",),
+        (
+            f"Slower: surely above {limit}. Ok: surely below. ?: inconclusive. The intervals cover "
+            "this boot. Another has another memory layout, and may differ a little.",
+        ),
     )
 
 
 def _compact_cell(row: Comparison | None) -> str:
     if row is None:
-        return "-".rjust(6)
-    reach = ""
-    if row.interval:
-        reach = f"±{wording.percent(row.interval[1] - row.slowdown, '-').removesuffix('%')}"
-    verdict = "?" if row.verdict is Verdict.INCONCLUSIVE else row.verdict.value
-    return f"{wording.percent(row.slowdown):>6} {reach:<4} {verdict}"
+        return "-".rjust(4)
+    reach = f"±{_short(row.interval[1] - row.slowdown, '')}" if row.interval else ""
+    verdict = "?" if _settled(row) is Verdict.INCONCLUSIVE else row.verdict.value
+    return f"{_short(row.slowdown, '+'):>4} {reach:<4} {verdict}"
+
+
+def _settled(row: Comparison) -> Verdict:
+    return row.verdict if row.is_settled else Verdict.INCONCLUSIVE
+
+
+def _short(fraction: float, sign: str) -> str:
+    return f"{100 * fraction:{sign}.{1 if abs(fraction) < 0.0995 else 0}f}"
 
 
 def _warnings(row: Comparison) -> list[str]:

@@ -22,6 +22,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
+def _wording(rows: list[str]) -> list[str]:
+    """Drop the count of trials, which is no reason for another line in a log."""
+    return [row.partition(", ")[0] if row.endswith("so far") else row for row in rows]
+
+
 class Progress:
     def __init__(self, may_redraw: bool = True):
         self._began = self._spoke = time.monotonic()
@@ -63,7 +68,9 @@ class Progress:
             text = Text(no_wrap=True, overflow="ellipsis")
             text.append(self._status(), "bold").append("".join(f"\n  {row}" for row in rows))
             self._live.update(text, refresh=True)
-        elif (rows != self._rows and list(activity) != ["waiting"]) or self._is_quiet():
+        elif (_wording(rows) != _wording(self._rows) and list(activity) != ["waiting"]) or (
+            self._is_quiet()
+        ):
             self.say("; ".join(rows))
         self._rows = rows
 

@@ -5,7 +5,7 @@ from rich.console import Console
 from mitigauge.report.content import attribution, journal
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.conditions import remarks
-from mitigauge.report.content.gaps import LEFT_OUT, SKIPPED, Gap, find_gaps
+from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
     fastest_table,
@@ -28,11 +28,12 @@ def print_summary(study: Study, result: Result) -> None:
     view, console = View(study, result), Console()
     if not view.counts_trials:
         print_table(console, fastest_table(view))
-    if view.counts_trials and len(view.comparisons) > _MOST_FULL_ROWS:
+    is_compact = view.counts_trials and len(view.comparisons) > _MOST_FULL_ROWS
+    if is_compact:
         print_table(console, compact_table(view))
     elif view.counts_trials or any(row.interval for row in view.comparisons):
         print_table(console, verdict_table(view, view.comparisons))
-    _print_ending(console, view)
+    _print_ending(console, view, is_compact)
 
 
 def print_verdicts(result: Result, study: Study | None = None) -> None:
@@ -55,12 +56,13 @@ def _print_attribution(console: Console, view: View) -> None:
     print_paragraphs(console, attribution.notes(view))
 
 
-def _print_ending(console: Console, view: View) -> None:
+def _print_ending(console: Console, view: View, is_compact: bool = False) -> None:
+    """To fit one screen, a compact ending leaves the remarks on each benchmark to the report."""
     _print_attribution(console, view)
     gaps = find_gaps(view)
-    print_paragraphs(console, remarks(view))
+    print_paragraphs(console, [] if is_compact else remarks(view))
     print_paragraphs(console, [f"Warning: {text}" for text in general_warnings(view)])
-    _print_gaps(console, gaps, is_brief=view.counts_trials)
+    _print_gaps(console, gaps, is_compact)
     if view.guest_notice:
         print_paragraphs(console, [view.guest_notice])
     found = answer(view, gaps)
@@ -71,10 +73,11 @@ def _print_ending(console: Console, view: View) -> None:
         say(console, alarm, style="bold red")
 
 
-def _print_gaps(console: Console, gaps: list[Gap], is_brief: bool) -> None:
+def _print_gaps(console: Console, gaps: list[Gap], is_compact: bool) -> None:
     for gap in gaps:
-        if gap.kind == LEFT_OUT or (gap.kind == SKIPPED and is_brief):
-            say(console, one_line(f"{gap.kind}: {gap.where}. {gap.reason}"))
+        if gap.kind == LEFT_OUT:
+            where = gap.briefly if is_compact else gap.where
+            say(console, one_line(f"{LEFT_OUT}: {where}. {gap.reason}"))
             continue
         say(console, f"{gap.kind}: {gap.where}", hanging="    ")
         for line in printable(gap.reason).split("\n"):
