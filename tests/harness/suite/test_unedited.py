@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.node.private import DIGEST, sealed
-
 CHECKS = Path(__file__).with_name("checks")
 SETTINGS = f'[reframe]\nsettings = "{CHECKS}/settings.py"\n'
 
@@ -44,9 +42,7 @@ def test_a_fixture_is_built_once_and_each_parameter_is_a_benchmark(sound):
     assert sound.seen.count("build") == 1
     for threads in (1, 2):
         assert values(sound.results[f"with_fixture%threads={threads}.rate"]) == [42] * 4
-    # The fixture's folder has another name in each campaign, and is no part of the work.
-    work = sound.results["with_fixture%threads=1"]["work"]
-    assert work[DIGEST] == sealed({"command": ["bash", "-c", "'../answer'"]})[DIGEST]
+    assert sound.results["with_fixture%threads=1"]["work"]["command"] == ["bash", "-c", "..."]
 
 
 def test_fortran_is_built(sound):
