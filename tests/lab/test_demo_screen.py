@@ -28,7 +28,7 @@ def test_one_round_ends_on_one_screen_with_a_verdict(tmp_path, capsys, monkeypat
     monkeypatch.setenv("COLUMNS", "80")
     print_ending((tmp_path / "d").relative_to(tmp_path))
     screen = capsys.readouterr().out
-    assert screen.count("\n") <= 21, screen
+    assert screen.count("\n") <= 17, screen
     assert screen.count(" slower\n") == 5
-    for words in ("Slower. On emulated timings", "are controls", "mitigauge site init"):
+    for words in ("(emulated", "costs of QEMU", "second boots", "mitigauge site init"):
         assert words in " ".join(screen.split())

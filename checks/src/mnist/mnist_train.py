@@ -3,6 +3,7 @@
 Runs under the Python that has TensorFlow. Prints one JSON line on the set-up, then one a run.
 """
 
+import gc
 import json
 import os
 import resource
@@ -14,7 +15,7 @@ SEED = 1
 
 # Keras and TensorFlow import these where they exist, for features that training never uses.
 # They are a third of the start-up. None in sys.modules makes a package look absent.
-for unused in ("jax", "matplotlib", "pandas", "PIL", "scipy", "sklearn"):
+for unused in ("h5py", "jax", "matplotlib", "pandas", "PIL", "scipy", "sklearn"):
     sys.modules[unused] = None  # type: ignore[assignment]
 
 
@@ -61,6 +62,7 @@ def accuracy(model: Any, images: Any, labels: Any, batch: int) -> float:
 
 
 def main(path: str, batch: int, epochs: int, runs: int, threads: int) -> None:
+    gc.disable()  # It would search TensorFlow's new objects for a third of the start-up.
     import keras
     import numpy
     import tensorflow
@@ -95,6 +97,8 @@ def main(path: str, batch: int, epochs: int, runs: int, threads: int) -> None:
         }
     ]
     timed_fit(model, batches.take(1), 1)  # Traces the graph, so that no run does.
+    gc.freeze()
+    gc.enable()
     for _ in range(runs):
         for variable, value in initial:
             variable.assign(value)

@@ -1,4 +1,4 @@
-"""The demo's last screen: one verdict from one round of the paper's five configurations.
+"""The demo's last screen: this machine's verdict, and one from the paper's five configurations.
 
 One round gives each configuration one boot, which decides little. But a guest's microcode is only
 a label, so the two configurations with new microcode are second boots of those without.
@@ -10,9 +10,10 @@ from pathlib import Path
 import polars as pl
 from rich.console import Console
 
-from mitigauge.compare import compare_runs
+from mitigauge.compare import compare_runs, compare_study
 from mitigauge.report import wording
 from mitigauge.report.content.answer import answer
+from mitigauge.report.content.gaps import find_gaps
 from mitigauge.report.table import Row, make_table
 from mitigauge.report.terminal.console import print_table, say
 from mitigauge.report.view import View
@@ -20,6 +21,15 @@ from mitigauge.store.sources import load
 from mitigauge.store.study import Study
 
 _TWINS = {"microcode": "baseline", "pti_retpoline_microcode": "pti_retpoline"}
+
+
+def print_real_verdict(folder: Path) -> None:
+    study = load([folder])
+    view, console = View(study, compare_study(study)), Console()
+    found = answer(view, find_gaps(view))
+    say(console, f"On this machine. {found.label}. {found.sentence}", style="bold", hanging="")
+    say(console, f"Every row: {folder / 'report.html'}")
+    console.print()
 
 
 def print_ending(folder: Path) -> None:
@@ -38,22 +48,21 @@ def print_ending(folder: Path) -> None:
         figures = wording.percent(row.slowdown), wording.interval(row.interval)
         rows.append(Row((row.benchmark, noise, *figures, row.verdict.value), row.verdict.value))
     table = make_table(
-        f"What PTI and retpolines cost{view.mark}",
+        f"In the lab: what PTI and retpolines cost{view.mark}",
         ["Benchmark", ">Control", ">Slowdown", ">95% interval", "Verdict"],
         rows,
         [
-            "Control: microcode against baseline. A guest's microcode is only a label, so the rows "
-            "with microcode are controls. They show noise, and count here as second boots.",
-            "Emulated: these are the costs of QEMU, not of a real CPU." * view.result.emulated,
+            "Control: microcode against baseline. A virtual machine cannot load microcode, so this "
+            "shows only noise, and those boots count here as second boots."
+            + (" These are the costs of QEMU, not of a real CPU." if view.result.emulated else "")
         ],
     )
-    console, found = Console(), answer(view, [])
+    console = Console()
     print_table(console, table)
-    say(console, f"{found.label}. {found.sentence}", style="bold", hanging="")
-    console.print()
     say(console, f"All five configurations: {folder / 'report.html'}")
     say(console, "Next, on your cluster: .venv/bin/mitigauge site init --microcode FILE")
 
 
 if __name__ == "__main__":
-    print_ending(Path(sys.argv[1]))
+    print_real_verdict(Path(sys.argv[1]))
+    print_ending(Path(sys.argv[2]))
