@@ -17,7 +17,9 @@ from pathlib import Path
 from statistics import median
 
 from mitigauge.node import paired
+from mitigauge.stats.compare import compare
 from mitigauge.stats.spread import TAIL, critical
+from mitigauge.store.sources import load
 
 RUN_SECONDS = 0.05
 TRY = [sys.executable, "-m", "mitigauge", "try", "--json", "--output=out"]
@@ -83,10 +85,18 @@ def decisions(bench: Bench) -> bool:
 
 
 def coverage(bench: Bench) -> bool:
-    is_met = True
-    for kind in ("steady", "unsteady"):
-        command = bench.command(kind)
-        intervals = [bench.row("work_100", 2, command)["interval"] for _ in range(100)]
+    """Each round of one campaign is a try of 2 s, which spares 100 start-ups."""
+    tables = (
+        f'application.{kind} = {{ command = {json.dumps(bench.command(kind))}, success = "" }}\n'
+        for kind in ("steady", "unsteady")
+    )
+    (bench.folder / "both.toml").write_text(SITE + "".join(tables))
+    options = ["--site=both.toml", "--configuration=work_100", "--benchmark=steady,unsteady"]
+    options += ["--protocol=smoke", "--boots=100", "--output=rounds"]
+    subprocess.run([*TRY[:3], "run", *options], cwd=bench.folder, capture_output=True, check=True)
+    runs, is_met = load([bench.folder / "rounds"]).runs, True
+    for (kind,), own in runs.group_by("benchmark", maintain_order=True):
+        intervals = [compare(one).comparisons[0].interval for one in own.partition_by("round")]
         covered = sum(low <= 0 <= high for low, high in intervals)
         reach = median((high - low) / 2 for low, high in intervals)
         print(f"No change, {kind}, 2 s: ±{reach:.2%} covers the truth {covered} of 100 (aim: 90)")
