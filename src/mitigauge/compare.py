@@ -1,15 +1,26 @@
 """The verdict on a study: the statistics, what its plan still lacks, and the commands to run."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
 
 from mitigauge.errors import InputError
+from mitigauge.stats import earned
 from mitigauge.stats.baseline import UnknownBaseline
 from mitigauge.stats.compare import compare
-from mitigauge.stats.result import Caveat, Kind, LeftOut, Remedy, Result, Verdict
-from mitigauge.store.failures import Gap, exported_gaps, is_unproved, left_out, untried
-from mitigauge.store.study import Study
+from mitigauge.stats.result import Caveat, Kind, Lack, LeftOut, Remedy, Result, Verdict
+from mitigauge.stats.whole import some
+from mitigauge.store.failures import (
+    Gap,
+    absent_nodes,
+    exported_gaps,
+    gaps,
+    is_unproved,
+    left_out,
+    untried,
+)
+from mitigauge.store.study import Study, label_of
 
 _COMMANDS = {
     Remedy.MORE_BOOTS: "mitigauge run --boots 5",
@@ -36,31 +47,52 @@ def compare_runs(
 def compare_study(
     study: Study, baseline: str | None = None, tolerance: float | None = None
 ) -> Result:
-    """Nothing is ok while a planned benchmark has not been tried."""
-    result = compare_runs(study.runs, baseline, tolerance)
+    """Compare the runs. The whole is not ok while the study has a gap that they cannot show."""
+    result = _with_left_out(study, compare_runs(study.runs, baseline, tolerance))
     if is_unproved(study):
         result = replace(result, warnings=(_NOT_PROVED, *result.warnings))
-    result = _with_left_out(study, result)
+    if not (found := gaps(study)):
+        return result
+    lacks = tuple(dict.fromkeys([Lack.COMPLETE, *result.lacks]))
+    told = _gaps_in_words(study, result, found) if result.comparisons or study.lost else ()
+    return replace(
+        result,
+        verdict=earned.overall(lacks, result.verdict is Verdict.SLOWER),
+        lacks=lacks,
+        warnings=(*result.warnings, *told),
+    )
+
+
+def _gaps_in_words(study: Study, result: Result, found: set[Gap]) -> Iterator[Caveat]:
+    """Failed jobs and unreadable files are named elsewhere."""
     timed = {(each.kernel, each.configuration, each.benchmark) for each in result.timings}
     lacking: dict[str, list[str]] = {}
     for kernel, name, benchmark in untried(study, timed):
-        lacking.setdefault(f"{kernel}/{name}".lstrip("/"), []).append(benchmark)
-    texts = [
-        f"The plan has {', '.join(names)} in {label}, which no job has tried. "
-        "Finish the campaign with mitigauge run --resume."
-        for label, names in lacking.items()
-    ]
-    texts += study.lost
-    if Gap.UNTRIED in exported_gaps(study):
-        texts.append(
-            "The source of an export lacked some of its measurements. To see which, give that "
-            "source to mitigauge compare."
+        lacking.setdefault(label_of(kernel, name), []).append(benchmark)
+    for label, names in lacking.items():
+        yield Caveat(
+            Kind.NOT_MEASURED,
+            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
+            "Finish the campaign with mitigauge run --resume.",
         )
-    if not (texts and (result.comparisons or study.lost)):
-        return result
-    more = (Caveat(Kind.NOT_MEASURED, text) for text in texts)
-    verdict = Verdict.INCONCLUSIVE if result.verdict is Verdict.OK else result.verdict
-    return replace(result, verdict=verdict, warnings=(*result.warnings, *more))
+    yield from (Caveat(Kind.NOT_MEASURED, text) for text in study.lost)
+    if (absent := absent_nodes(study)) and not result.warns(Kind.NODES_MISSING):
+        yield Caveat(
+            Kind.NODES_MISSING,
+            f"Over a quarter of the planned nodes did not run both sides: {some(absent, 10)}. The "
+            "change may be why. Finish the campaign with mitigauge run --resume.",
+        )
+    if exported_gaps(study) & {Gap.UNTRIED, Gap.NODES}:
+        yield Caveat(
+            Kind.NOT_MEASURED,
+            "The source of an export lacked some of its measurements. To see which, give that "
+            "source to mitigauge compare.",
+        )
+    if Gap.UNRESTORED in found:
+        yield Caveat(
+            Kind.NOT_RESTORED,
+            "Not every node is verified back in production. Run: mitigauge restore",
+        )
 
 
 def _with_left_out(study: Study, result: Result) -> Result:
@@ -72,9 +104,7 @@ def _with_left_out(study: Study, result: Result) -> Result:
     found = [LeftOut(*key[:2], tuple(names), *key[2:]) for key, names in groups.items()]
     known = {key[:2] for key in groups}
     found += [each for each in result.left_out if (each.kernel, each.configuration) not in known]
-    is_withheld = result.verdict is Verdict.OK and any(each.withholds_ok for each in found)
-    verdict = Verdict.INCONCLUSIVE if is_withheld else result.verdict
-    return replace(result, verdict=verdict, left_out=tuple(found))
+    return replace(result, left_out=tuple(found))
 
 
 def _advised(warnings: tuple[Caveat, ...]) -> tuple[Caveat, ...]:

@@ -34,6 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--deadline", metavar="WHEN", help="be back in production by 06:00, or in 4h30m")
     add("--flash", choices=FLASH_SIDES, help="measure one side of an update that goes one way")
     add("--control", metavar="NODES", help="with --flash before: nodes that stay as they are")
+    add(
+        "--bios-setting",
+        default="",
+        metavar="TEXT",
+        help="with --flash before: the setting that you will change, if Linux cannot see it",
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--output", type=Path, metavar="DIR", help="default: reports/DATE-SITE")
     where.add_argument("--resume", type=Path, metavar="DIR", help="carry a campaign on")
@@ -72,6 +78,7 @@ def _open(arguments: argparse.Namespace) -> opening.Campaign:
         copy_baseline=arguments.aa,
         until_decided=arguments.until_decided,
         controls=arguments.control,
+        bios_setting=arguments.bios_setting.strip(),
     )
     if arguments.tolerance is not None:
         options = replace(options, tolerance=arguments.tolerance)

@@ -3,6 +3,9 @@
 import argparse
 import gc
 import sys
+from dataclasses import replace
+
+import polars as pl
 
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.store.failures import Gap, exported_gaps, failures
@@ -25,13 +28,22 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
         "LABEL=SOURCE renames its one configuration, "
         "as in before=reports/may after=reports/june",
     )
+    parser.add_argument(
+        "--bios-setting",
+        default="",
+        metavar="TEXT",
+        help="the BIOS setting in which the sides differ, if their states cannot show it",
+    )
 
 
 def read_sources(arguments: argparse.Namespace) -> Study:
     """The study lives as long as the command, so the garbage collector need never search it."""
     gc.disable()
     try:
-        return load(arguments.sources)
+        study = load(arguments.sources)
+        if named := arguments.bios_setting.strip():
+            study = replace(study, runs=study.runs.with_columns(bios_setting=pl.lit(named)))
+        return study
     finally:
         gc.freeze()
         gc.enable()

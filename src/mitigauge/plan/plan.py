@@ -72,6 +72,8 @@ class Plan(_Stored):
     attribute: bool = False
     #: Of an attribution. Until they are in, its configurations and their order are not complete.
     findings: Findings | None = None
+    #: Of a flash: a setting that no state shows, in the user's words.
+    bios_setting: str = ""
     left_out: tuple[LeftOut, ...] = ()
     #: The benchmarks and configurations that were asked for by name.
     named: tuple[str, ...] = ()

@@ -43,6 +43,7 @@ class RunOptions:
     until_decided: bool = False
     flash: bool = False
     controls: str | None = None
+    bios_setting: str = ""
     #: False keeps the order of Table 1, for the single round of the bare reframe command.
     shuffle: bool = True
     attribute: bool = False
@@ -53,6 +54,8 @@ def site_nodes(site: Site) -> list[str]:
 
 
 def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
+    if options.bios_setting and not options.flash:
+        raise InputError("--bios-setting names what a flash changes, so it needs --flash before.")
     if options.attribute:
         planned, baseline = _to_attribute(site, options), ALL_OFF
     else:
@@ -88,8 +91,9 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
         order=shuffled(labels, rounds, seed) if shuffle else (tuple(labels),) * rounds,
         command=_command(options, name, rounds, seed),
         attribute=options.attribute,
+        bios_setting=options.bios_setting,
         named=(
-            *(word for word in options.benchmarks if word in benchmarks),
+            *(word for word in options.benchmarks or site.benchmarks if word in benchmarks),
             *options.configurations,
         ),
     )
@@ -299,6 +303,7 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
         ("--tolerance", None if options.tolerance == 0.02 else f"{options.tolerance * 100:g}"),
         ("--flash", "before" if options.flash else None),
         ("--control", options.controls),
+        ("--bios-setting", options.bios_setting or None),
         ("--boots", rounds),
         ("--seed", seed),
     ]

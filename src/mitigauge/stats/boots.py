@@ -6,12 +6,13 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.stats.units import SECONDS, Unit, units_of
-from mitigauge.store.study import has_any, label_of, varies
+from mitigauge.store.study import distinct, has_any, label_of, varies
 
 #: These must agree across a comparison.
 SETTING = ("cpu", "work", "emulated")
 #: These must agree within a configuration.
 STATE = ("release", "mitigations", "microcode", "process")
+_REST_OF_STATE = ("bios", "state_id")
 _IDENTITY = ("benchmark", "kernel", "configuration", *SETTING, *STATE, "control")
 
 MAX_CELLS = 200_000
@@ -39,6 +40,8 @@ class Cell:
     nodes: int
     boots: int
     has_trials: bool
+    #: Whether some measurement was disturbed, and its repeat too.
+    disturbed: bool
     unit: Unit
     #: The part of `work` that a configuration may change, once matching has set it apart.
     software: str = ""
@@ -70,20 +73,18 @@ class Boots:
             .collect()
         )
 
-    def count_nodes(self, cells: list[Cell]) -> int:
-        if len(cells) == 1:
-            return cells[0].nodes
-        return self.frame.filter(pl.col("cell").is_in([c.cell for c in cells]))["node"].n_unique()
+    def nodes_of(self, cells: list[int]) -> set[str]:
+        return set(self.frame.filter(pl.col("cell").is_in(cells))["node"].unique())
 
-    def rest_of_states(self) -> dict[int, set[tuple[str, str]]]:
-        """For each cell, what its runs record of a state beyond STATE."""
+    @property
+    def has_rest_of_states(self) -> bool:
+        return any(distinct(self._runs, name) != [""] for name in _REST_OF_STATE)
+
+    def rest_of_states(self) -> pl.DataFrame:
+        """Return cell and node, with what the runs record of a state beyond STATE."""
         keys = [name for name in self._keys.columns if name != "cell"]
-        seen = self._runs.lazy().select(*keys, "bios", "state_id").unique()
-        found: dict[int, set[tuple[str, str]]] = {}
-        rows = seen.join(self._keys.lazy(), on=keys).select("cell", "bios", "state_id")
-        for cell, bios, state_id in rows.collect(engine="streaming").iter_rows():
-            found.setdefault(cell, set()).add((bios, state_id))
-        return found
+        seen = self._runs.lazy().select(*keys, "node", *_REST_OF_STATE).unique()
+        return seen.join(self._keys.lazy(), on=keys).drop(keys).collect(engine="streaming")
 
 
 def reduce_to_boots(runs: pl.DataFrame) -> Boots:
@@ -100,7 +101,10 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
             runs=pl.col("runs").sum(),
             nodes=pl.col("node").n_unique(),
             boots=pl.len(),
-            has_trials=pl.any("has_trials") if "has_trials" in boots.columns else pl.lit(False),
+            **{
+                name: pl.any(name) if name in boots.columns else pl.lit(False)
+                for name in ("has_trials", "disturbed")
+            },
         )
         .sort(keys)
         .with_row_index("cell")
@@ -117,7 +121,7 @@ def reduce_to_boots(runs: pl.DataFrame) -> Boots:
     rows = cells.with_columns(**constants).iter_rows(named=True)
     return Boots(
         tuple(Cell(**row, unit=units.get(row["benchmark"], SECONDS)) for row in rows),
-        frame.drop({*keys, "slowest", "has_trials"} - {"control"}, strict=False)
+        frame.drop({*keys, "slowest", "has_trials", "disturbed"} - {"control"}, strict=False)
         # A fixed order makes every later sum, and so the result, the same to the last digit.
         .sort("cell", "node", "boot"),
         runs,
@@ -134,6 +138,8 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         added = {"reused": pl.col("round").ne_missing(pl.col("last"))}
     if has_any(runs, "trial"):
         wanted["has_trials"] = pl.col("trial").count() > 0
+    if runs.select(pl.any("disturbed")).item():
+        wanted["disturbed"] = pl.any("disturbed")
     if varies(runs, "started"):
         wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
     by_boot = runs.lazy().group_by(*keys, "node", "boot")

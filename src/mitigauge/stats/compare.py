@@ -5,17 +5,20 @@ import math
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.stats import boundary, whole
+from mitigauge.stats import boundary, earned, whole
 from mitigauge.stats.baseline import Baseline, choose_baseline
 from mitigauge.stats.boots import Cell, reduce_to_boots
 from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
+from mitigauge.stats.evidence import gather
 from mitigauge.stats.identity import with_programs_known
 from mitigauge.stats.matching import Match, match_cells
 from mitigauge.stats.result import (
     Caveat,
     Comparison,
     Design,
+    Interval,
     Kind,
+    Lack,
     LeftOut,
     Remedy,
     Result,
@@ -63,29 +66,39 @@ def compare(
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
-    missing = list(whole.most_nodes_missing(boots, chosen, matching.matches, rows))
-    warnings += [*missing, *whole.same_state(boots, matching.matches, rows)]
-    warnings += [*whole.times_not_read(boots), *whole.plans_disagree(runs, asked, chosen)]
-    if not rows and not matching.has_uncompared:
+    pairs, named = list(zip(matching.matches, rows, strict=True)), _bios_setting(runs)
+    evidence, at_fault = gather(boots, chosen, pairs, left_out, named)
+    warnings += [*at_fault, *whole.times_not_read(boots)]
+    warnings += whole.plans_disagree(runs, asked, chosen)
+    if not rows and not matching.uncompared:
         warnings.append(_only_one(chosen))
     if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs) and not by_trial:
         warnings.append(ONE_ROUND)
+    comparisons = tuple(
+        _comparison(match, each, tolerance, matching.groups[match.cell.cell], by_trial)
+        for match, each in zip(matching.matches, evidence, strict=True)
+    )
+    deciding = [each for each in comparisons if not each.is_copy]
+    lacking = {lack for each in deciding for lack in each.lacks}
+    lacking |= {lack for _, lack in matching.uncompared} if deciding else {Lack.COMPLETE}
+    lacks = tuple(lack for lack in Lack if lack in lacking)
     return Result(
         baseline=chosen.name,
         tolerance=tolerance,
-        verdict=_overall(
-            [row for row in rows if not row.is_copy], matching.has_uncompared or bool(missing)
-        ),
+        verdict=earned.overall(lacks, any(each.confirmed for each in deciding)),
         noise_floor=max((abs(row.slowdown) for row in rows if row.is_copy), default=None),
         emulated=emulated,
-        comparisons=tuple(
-            _comparison(match, row, matching.groups[match.cell.cell], by_trial)
-            for match, row in zip(matching.matches, rows, strict=True)
-        ),
+        comparisons=comparisons,
         timings=tuple(_timing(cell, matching.groups[cell.cell], chosen) for cell in boots.cells),
         warnings=tuple(warnings),
         left_out=_grouped(left_out),
+        lacks=lacks,
+        uncompared=frozenset(name for name, _ in matching.uncompared),
     )
+
+
+def _bios_setting(runs: pl.DataFrame) -> str:
+    return ", ".join(filter(None, distinct(runs, "bios_setting")))
 
 
 def _left_out(runs: pl.DataFrame) -> set[tuple[str, str]]:
@@ -123,18 +136,6 @@ def _only_one(baseline: Baseline) -> Caveat:
     )
 
 
-def _overall(rows: list[Row], has_uncompared: bool) -> Verdict:
-    if any(row.confirmed_slower for row in rows):
-        return Verdict.SLOWER
-    if (
-        rows
-        and not has_uncompared
-        and all(row.confirmed_ok and not row.shared_boot for row in rows)
-    ):
-        return Verdict.OK
-    return Verdict.INCONCLUSIVE
-
-
 def _design(row: Row) -> Design:
     if row.trials:
         return Design.PAIRED_TRIALS
@@ -151,7 +152,10 @@ def _boots_needed(row: Row) -> int | None:
     return None if row.boots_needed is None else int(row.boots_needed)
 
 
-def _comparison(match: Match, row: Row, timing_group: str, by_trial: set[str]) -> Comparison:
+def _comparison(
+    match: Match, evidence: earned.Evidence, tolerance: float, timing_group: str, by_trial: set[str]
+) -> Comparison:
+    row, lacks = evidence.row, earned.lacks(evidence, tolerance)
     trials = row.trials or (row.boots_b if match.cell.benchmark in by_trial else None)
     needed = _boots_needed(row)
     return Comparison(
@@ -179,16 +183,19 @@ def _comparison(match: Match, row: Row, timing_group: str, by_trial: set[str]) -
         control_slowdown=row.control_slowdown,
         design=_design(row),
         slowdown=row.slowdown,
-        interval=None if row.low is None or row.high is None else (row.low, row.high),
-        verdict=Verdict.SLOWER if row.slower else Verdict.OK if row.ok else Verdict.INCONCLUSIVE,
+        interval=_interval(row.low, row.high),
+        mean_slowdown=row.mean_slowdown,
+        mean_interval=_interval(row.mean_low, row.mean_high),
+        verdict=earned.verdict(lacks),
+        lacks=lacks,
         p_value=row.p_value,
         confirmed=row.confirmed_slower,
         boots_needed=None if trials else needed,
         trials_needed=needed * (row.trials or row.nodes_b) if trials and needed else None,
         odd_nodes=row.odd_nodes,
+        slower_nodes=row.slower_nodes,
         is_copy=row.is_copy,
-        is_too_near=row.is_too_near,
-        shares_a_boot=row.shared_boot,
+        needs_nodes=row.needs_nodes,
         emulated=match.cell.emulated,
         warnings=caveats(match, row),
         timing_group=timing_group,
@@ -196,6 +203,10 @@ def _comparison(match: Match, row: Row, timing_group: str, by_trial: set[str]) -
         dots=row.dots,
         node_effects=row.node_effects,
     )
+
+
+def _interval(low: float | None, high: float | None) -> Interval | None:
+    return None if low is None or high is None else (low, high)
 
 
 def _timing(cell: Cell, group: str, baseline: Baseline) -> Timing:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import fdtrc
+from scipy.special import fdtrc, stdtr
 
 from mitigauge.stats.spread import (
     DISAGREEMENT_LEVEL,
     NO_VARIANCE,
     SHARED_NOISE_LEVEL,
+    TAIL,
     Array,
     Spread,
     arrays,
@@ -18,6 +19,7 @@ from mitigauge.stats.spread import (
 )
 
 ARM = ("comparison", "control")
+NODE_EFFECTS = ("comparison", "node", "control", "effect", "odd", "distance", "error", "dof")
 
 #: With one boot a node, nodes nearer than this to the rest are not worth a visit.
 _SMALLEST_DISTANCE = 0.01
@@ -28,9 +30,10 @@ _MAD_SCALE, _MAD_EFFICIENCY = 1.4826, 0.37
 def find_odd_nodes(
     effects: pl.DataFrame, boot: Spread, repeated: Array
 ) -> tuple[pl.DataFrame, Array]:
-    """Adds `odd` and `distance` to the nodes' effects, and says which comparisons' nodes disagree.
+    """Adds to the nodes' effects, and says which comparisons' nodes disagree.
 
-    `boot` is the variance of one boot, which counts where `repeated`.
+    The new columns are `odd`, `distance`, and each effect's own `error` with its `dof`. `boot` is
+    the variance of one boot, which counts where `repeated`.
     """
     effect, variance_factor = pl.col("effect"), pl.col("variance_factor")
     weighted_mean = (effect / variance_factor).sum().over(ARM) / (1 / variance_factor).sum().over(
@@ -65,10 +68,32 @@ def find_odd_nodes(
     odd = pl.when(per_row(repeated)).then(beyond_boots).otherwise(beyond_nodes).fill_null(False)
     # Where the nodes disagree and none stands out, name the furthest.
     furthest = per_row(scattered) & (distance >= per_row(totals["largest"]) * (1 - 1e-9))
-    effects = effects.with_columns(odd=odd | furthest)
+    # One bad boot of a node must not pass for a slow node, so its own spread counts if larger.
+    by_boots = (per_row(variance) * variance_factor).clip(lower_bound=pl.col("own_variance"))
+    effects = effects.with_columns(
+        odd=odd | furthest,
+        error=pl.when(per_row(repeated))
+        .then(by_boots.sqrt())
+        .otherwise(per_row(_MAD_SCALE * totals["typical"])),
+        dof=per_row(np.where(repeated, boot.dof, _MAD_EFFICIENCY * dof)),
+    )
     disagree = np.zeros(len(repeated), bool)
     disagree[effects.filter("odd")["comparison"].to_numpy()] = True
     return effects, disagree
+
+
+def slower_nodes(effects: pl.DataFrame, limits: Array) -> pl.Series:
+    """Say of each node whether its effect is plainly above its comparison's limit.
+
+    The level is corrected for all the nodes of all the comparisons, by Bonferroni's method.
+    """
+    excess = effects.select(pl.col("effect") - per_row(limits)).to_series().to_numpy()
+    above = np.flatnonzero((excess > 0) & ~effects["control"].to_numpy())
+    error, dof = (effects[name].to_numpy()[above] for name in ("error", "dof"))
+    is_slower = np.zeros(effects.height, bool)
+    chance = stdtr(dof, -excess[above] / np.maximum(error, NO_VARIANCE))
+    is_slower[above] = chance * effects.height < TAIL
+    return pl.Series(is_slower)
 
 
 def _stands_out(totals: dict[str, Array], dof: Array, tail: Array) -> pl.Expr:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from mitigauge.stats.disagreement import ARM, find_odd_nodes, round_noise
+from mitigauge.stats.disagreement import ARM, NODE_EFFECTS, find_odd_nodes, round_noise
 from mitigauge.stats.pairing import Pairing
 from mitigauge.stats.rounding import rounding_margin
 from mitigauge.stats.spread import (
@@ -37,7 +37,7 @@ class Estimates:
     rounds_disagree: Array
     #: The error lies between nodes, so that more boots cannot shrink it.
     needs_nodes: Array
-    #: One row a node seen on both sides: comparison, node, control, effect, odd, distance.
+    #: One row a node seen on both sides, with the columns NODE_EFFECTS.
     node_effects: pl.DataFrame
 
 
@@ -49,6 +49,7 @@ def estimate(
     effects = used.filter("paired").with_columns(
         effect=pl.col("mean_b") - pl.col("mean_a"),
         variance_factor=1 / pl.col("boots_a") + 1 / pl.col("boots_b"),
+        own_variance=sum(pl.col(f"variance_{s}").fill_null(0) / pl.col(f"boots_{s}") for s in "ab"),
         peers=pl.len().over(ARM).cast(pl.Float64),
     )
     mean, subjects = _sample(effects.filter(~pl.col("control")), "effect", size)
@@ -95,7 +96,7 @@ def estimate(
         nodes_disagree=nodes_disagree,
         rounds_disagree=rounds_disagree,
         needs_nodes=~paired | nodes_disagree | by_drift | (drifts & ~repeated),
-        node_effects=effects.select("comparison", "node", "control", "effect", "odd", "distance"),
+        node_effects=effects.select(NODE_EFFECTS),
     )
 
 

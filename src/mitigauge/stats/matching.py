@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from mitigauge.stats.baseline import Baseline
 from mitigauge.stats.boots import SETTING, STATE, Cell
 from mitigauge.stats.identity import build_of, contrast, describe, differences, split_work
-from mitigauge.stats.result import Caveat, Kind, Remedy
+from mitigauge.stats.result import Caveat, Kind, Lack, Remedy
 
 #: The benchmarks and labels of configurations that cannot apply, and so need no runs.
 LeftOut = set[tuple[str, str]]
@@ -23,6 +23,10 @@ class Match:
     group: str
     warnings: tuple[Caveat, ...]
 
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return self.baseline, self.cell, *self.baseline_controls, *self.controls
+
 
 @dataclass(frozen=True)
 class Matching:
@@ -30,15 +34,15 @@ class Matching:
     #: What sets each cell apart from others of the same names, by the cell's number.
     groups: dict[int, str]
     warnings: tuple[Caveat, ...]
-    #: Some benchmark has runs on one side only, so nothing can be called wholly ok.
-    has_uncompared: bool
+    #: The benchmarks of which some size or node type has only one side, each with what it lacks.
+    uncompared: frozenset[tuple[str, Lack]]
 
 
 def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Matching:
     matches: list[Match] = []
     groups: dict[int, str] = {}
     warnings: list[Caveat] = []
-    has_uncompared = False
+    uncompared: set[tuple[str, Lack]] = set()
     for same_benchmark in _split(cells, lambda cell: cell.benchmark).values():
         same_benchmark = _with_software_apart(same_benchmark)
         benchmark = _Benchmark(same_benchmark, baseline)
@@ -49,11 +53,16 @@ def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) ->
                 found = list(benchmark.matches(cell))
                 matches += found
                 if not found:
-                    has_uncompared = True
                     warnings.append(benchmark.why_unmatched(cell))
-    missing = list(_not_measured(cells, baseline, left_out))
-    warnings = list(dict.fromkeys(warnings + missing))
-    return Matching(tuple(matches), groups, tuple(warnings), has_uncompared or bool(missing))
+                    uncompared.add((cell.benchmark, benchmark.lack_of(cell)))
+        for caveat in benchmark.only_in_the_baseline(left_out):
+            warnings.append(caveat)
+            uncompared.add((same_benchmark[0].benchmark, Lack.COMPLETE))
+    for label, names in _not_measured(cells, baseline, left_out):
+        text = f"{label} has no runs of {', '.join(names)}, so the verdict does not cover that."
+        warnings.append(Caveat(Kind.NOT_MEASURED, text))
+        uncompared |= {(name, Lack.COMPLETE) for name in names}
+    return Matching(tuple(matches), groups, tuple(dict.fromkeys(warnings)), frozenset(uncompared))
 
 
 def _with_software_apart(cells: list[Cell]) -> list[Cell]:
@@ -69,11 +78,12 @@ class _Benchmark:
 
     def __init__(self, cells: list[Cell], baseline: Baseline) -> None:
         self._baseline = baseline
+        self._others = [cell for cell in cells if not (baseline.holds(cell) or cell.control)]
         self._baselines = [cell for cell in cells if baseline.holds(cell) and not cell.control]
         self._differing_settings = differences(cells, SETTING)
         self._settings = contrast(cells, self._differing_settings)
         # Control nodes are never flashed, so their state differs from the others' on purpose.
-        self._alike = _split(cells, lambda cell: (cell.label, _setting(cell), cell.control))
+        self._alike = _split(cells, lambda cell: (cell.label, setting(cell), cell.control))
         self._differing_states = {key: differences(c, _OWN) for key, c in self._alike.items()}
 
     def marks(self, cell: Cell) -> list[str]:
@@ -95,6 +105,27 @@ class _Benchmark:
                 controls = self._controls(cell), self._controls(own)
                 yield Match(cell, own, *controls, ", ".join(marks), warnings)
 
+    def lack_of(self, cell: Cell) -> Lack:
+        """Say what a cell with no match lacks: the baseline's work, or any baseline on its CPU."""
+        has_baseline = any(own.cpu == cell.cpu for own in self._baselines_for(cell))
+        return Lack.SAME_WORK if has_baseline else Lack.COMPLETE
+
+    def only_in_the_baseline(self, left_out: LeftOut) -> Iterator[Caveat]:
+        """Name the sizes and node types that a configuration lacks, where it has others."""
+        for label, own in _split(self._others, lambda cell: cell.label).items():
+            baselines, has = self._baselines_for(own[0]), set(map(setting, own))
+            is_excused = (own[0].benchmark, label) in left_out or label.endswith("_copy")
+            # Where nothing matches, why_unmatched has said it all.
+            if is_excused or has.isdisjoint(map(setting, baselines)):
+                continue
+            for cell in (each for each in baselines if setting(each) not in has):
+                yield Caveat(
+                    Kind.NOT_MEASURED,
+                    f"{label} has no runs of {cell.benchmark} with "
+                    f"{', '.join(describe(cell, self._differing_settings))}, so the verdict does "
+                    "not cover that. Measure it there too, or remove those runs.",
+                )
+
     def why_unmatched(self, cell: Cell) -> Caveat:
         subject = f"{cell.benchmark} in {cell.label} is not compared"
         sides = [*self._baselines_for(cell), cell]
@@ -115,10 +146,10 @@ class _Benchmark:
         return [own for own in self._baselines if self._baseline.serves(own, cell)]
 
     def _controls(self, cell: Cell) -> tuple[Cell, ...]:
-        return tuple(self._alike.get((cell.label, _setting(cell), True), ()))
+        return tuple(self._alike.get((cell.label, setting(cell), True), ()))
 
     def _state_marks(self, cell: Cell) -> list[str]:
-        return describe(cell, self._differing_states[cell.label, _setting(cell), cell.control])
+        return describe(cell, self._differing_states[cell.label, setting(cell), cell.control])
 
     def _mixed_settings(self) -> Iterator[Caveat]:
         if self._settings:
@@ -126,7 +157,7 @@ class _Benchmark:
             yield Caveat(Kind.KEPT_APART, text)
 
     def _mixed(self, cell: Cell) -> Iterator[Caveat]:
-        key = cell.label, _setting(cell), cell.control
+        key = cell.label, setting(cell), cell.control
         if found := contrast(self._alike[key], self._differing_states[key]):
             if cell.control:
                 text = f"The control nodes of {cell.label} differ in {found}. Check their state."
@@ -140,25 +171,24 @@ class _Benchmark:
                 )
 
 
-def _not_measured(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Iterator[Caveat]:
+def _not_measured(
+    cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut
+) -> Iterator[tuple[str, list[str]]]:
     baselines = [cell for cell in cells if baseline.holds(cell)]
     others = (cell for cell in cells if not baseline.holds(cell))
     for label, own in _split(others, lambda cell: cell.label).items():
         wanted = {cell.benchmark for cell in baselines if baseline.serves(cell, own[0])}
         wanted -= {name for name in wanted if (name, label) in left_out}
         if missing := sorted(wanted - {cell.benchmark for cell in own if not cell.control}):
-            yield Caveat(
-                Kind.NOT_MEASURED,
-                f"{label} has no runs of {', '.join(missing)}, so the verdict does not cover that.",
-            )
+            yield label, missing
 
 
 def _is_same_work(one: Cell, other: Cell) -> bool:
     is_same_software = one.software == other.software or build_of(one) != build_of(other)
-    return _setting(one) == _setting(other) and is_same_software
+    return setting(one) == setting(other) and is_same_software
 
 
-def _setting(cell: Cell) -> tuple[object, ...]:
+def setting(cell: Cell) -> tuple[object, ...]:
     return cell.cpu, cell.work, cell.emulated
 
 

@@ -32,6 +32,26 @@ class Design(StrEnum):
     PAIRED_TRIALS = "paired_trials"
 
 
+class Lack(StrEnum):
+    """What can keep a result from being ok. earned.py has the rules."""
+
+    #: Of the whole result.
+    COMPLETE = "complete"
+    SAME_WORK = "same_work"
+    #: Of one comparison.
+    NODES = "enough_nodes"
+    CHANGE = "changed"
+    QUIET = "undisturbed"
+    INTERVAL = "interval"
+    TOO_NOISY = "too_noisy"
+    TOO_NEAR = "too_near"
+    TOLERANCE = "within_tolerance"
+    CORRECTION = "after_correction"
+    MEAN = "mean_within_tolerance"
+    COPY = "copy_agrees"
+    EVERY_NODE = "every_node_within_tolerance"
+
+
 class Kind(StrEnum):
     """Every kind of warning. docs/results.md gives the cause and the effect of each."""
 
@@ -61,6 +81,8 @@ class Kind(StrEnum):
     FEW_CONTROLS = "few_controls"
     PLANS_DISAGREE = "plans_disagree"
     STATE_NOT_PROVED = "state_not_proved"
+    NOT_VERIFIED = "not_verified"
+    NOT_RESTORED = "not_restored"
 
 
 class Remedy(Enum):
@@ -157,7 +179,12 @@ class Comparison:
     slowdown: float
     #: 95%, for this row alone. None when the data cannot give one; a warning says why.
     interval: Interval | None
+    #: The same from each boot's or trial's mean time, which is what capacity follows.
+    mean_slowdown: float
+    mean_interval: Interval | None
     verdict: Verdict
+    #: Empty if it is ok.
+    lacks: tuple[Lack, ...]
     #: One-sided, for "no slower than the tolerance", before any correction.
     p_value: float | None
     #: A `slower` that survives the correction for the number of rows.
@@ -169,12 +196,12 @@ class Comparison:
     trials_needed: int | None
     #: The oddest first, and only the first few.
     odd_nodes: tuple[OddNode, ...]
-    #: The A/A copy of the baseline. It gives the noise floor, and never fails the result.
+    #: Those that are plainly slower than the tolerance, likewise.
+    slower_nodes: tuple[OddNode, ...]
+    #: The A/A copy of the baseline. It gives the noise floor, and is never called a slowdown.
     is_copy: bool
-    #: Inconclusive only because the slowdown is too near the tolerance for this noise.
-    is_too_near: bool = field(compare=False)
-    #: A node has one boot id on both sides. In the JSON, a warning says so.
-    shares_a_boot: bool = field(compare=False)
+    #: Whether the error lies between the nodes, so that more boots cannot shrink it.
+    needs_nodes: bool = field(compare=False)
     emulated: bool
     warnings: tuple[Caveat, ...]
     #: The group of its own Timing. `group` adds the baseline's state, where that has several.
@@ -193,7 +220,7 @@ class Comparison:
     @property
     def is_settled(self) -> bool:
         """Whether the row has a verdict that stands after the corrections."""
-        return not (self.verdict is Verdict.INCONCLUSIVE or self.warns(Kind.NOT_AFTER_CORRECTION))
+        return self.verdict is Verdict.OK or self.confirmed
 
 
 @dataclass(frozen=True)
@@ -211,6 +238,10 @@ class Result:
     #: About the whole result. Each comparison has its own as well.
     warnings: tuple[Caveat, ...]
     left_out: tuple[LeftOut, ...] = ()
+    #: All that keeps the whole from being ok.
+    lacks: tuple[Lack, ...] = (Lack.COMPLETE,)
+    #: The benchmarks of which some size or node type has only one side.
+    uncompared: frozenset[str] = field(default=frozenset(), compare=False)
 
     def warns(self, *kinds: Kind) -> bool:
         return any(warning.kind in kinds for warning in self.warnings)

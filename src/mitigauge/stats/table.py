@@ -8,6 +8,7 @@ import polars as pl
 
 from mitigauge.stats.aborted import ShortRuns, short_runs
 from mitigauge.stats.boots import Boots, Cell
+from mitigauge.stats.disagreement import slower_nodes
 from mitigauge.stats.drift import separation
 from mitigauge.stats.estimate import Estimates, estimate
 from mitigauge.stats.fastest import fastest_of_n
@@ -18,13 +19,14 @@ from mitigauge.stats.rounding import relative_steps
 from mitigauge.stats.spread import Array, arrays, per_row
 from mitigauge.stats.trials import (
     estimate_in_turns,
+    mean_in_turns,
     merged,
     replaced,
     shared_trials,
     trial_dots,
 )
-from mitigauge.stats.typical import Shift, shifts
-from mitigauge.stats.verdicts import decide
+from mitigauge.stats.typical import SUMMARIES, Shift, shifts
+from mitigauge.stats.verdicts import LARGEST_LOG, decide
 from mitigauge.store.study import BOOT_ID
 
 #: How many nodes a warning names.
@@ -77,8 +79,12 @@ class Row:
     confirmed_ok: bool
     copy_differs: bool
     boots_needed: float | None
-    is_too_near: bool
+    needs_nodes: bool
+    mean_slowdown: float
+    mean_low: float | None
+    mean_high: float | None
     odd_nodes: tuple[OddNode, ...]
+    slower_nodes: tuple[OddNode, ...]
     dots: pl.DataFrame
     node_effects: pl.DataFrame
 
@@ -107,18 +113,21 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
         unsound = np.array(list(map(bool, short))) | (units_differ & (estimates.effect < 0))
         estimates = _without_interval(estimates, unsound)
         typical = shifts(pairing.boots, boots, estimates.repeated)
+        means = _means(estimates, typical, trials, shared > 0)
         typical = [Shift(np.where(shared, np.nan, each.size), each.reach) for each in typical]
         # All the trials so far count as one boot, so "boots needed" is a multiple of them.
         so_far = np.where(shared, 1, counts["boots_b"] / counts["nodes_b"])
         verdicts = decide(estimates, typical, is_copy, so_far, tolerance, level)
     columns = vars(verdicts) | _findings(estimates) | {"is_copy": is_copy, "trials": shared}
-    columns |= {"days_apart": apart.days, "units_differ": units_differ}
+    columns |= means | {"days_apart": apart.days, "units_differ": units_differ}
     columns["shared_boot"] = _shared_boots(pairing.boots, size) & (shared == 0)
     columns["shared_boot"] &= np.array([m.cell.process == m.baseline.process for m in matches])
     table = table.sort("comparison").drop("comparison")
     table = table.hstack(pl.DataFrame(columns, nan_to_null=True))
     effects = estimates.node_effects.with_columns(slowdown=pl.col("effect").exp() - 1)
-    odd = _odd_nodes(effects)
+    odd = _named(effects.filter("odd"), "distance")
+    limits = np.log1p(tolerance) + np.nan_to_num(estimates.control_effect) + estimates.margin
+    slower = _named(effects.filter(slower_nodes(effects, limits)), "effect")
     own_dots = _split(dots, size)
     node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
     return [
@@ -126,6 +135,7 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
             **row,
             short_runs=short[n],
             odd_nodes=odd.get(n, ()),
+            slower_nodes=slower.get(n, ()),
             dots=own_dots[n],
             node_effects=node_effects[n],
         )
@@ -135,8 +145,27 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
 
 def _short_runs(boots: Boots, matches: Sequence[Match]) -> list[list[tuple[Cell, ShortRuns]]]:
     found = short_runs(boots)
-    members = ((m.baseline, m.cell, *m.baseline_controls, *m.controls) for m in matches)
-    return [[(cell, found[cell.cell]) for cell in own if cell.cell in found] for own in members]
+    return [[(cell, found[cell.cell]) for cell in m.cells if cell.cell in found] for m in matches]
+
+
+def _means(
+    estimates: Estimates, typical: list[Shift], trials: pl.DataFrame | None, in_turns: Array
+) -> dict[str, Array]:
+    """Return the slowdown of the mean time, with its interval. That is never the narrower one."""
+    effect, reach = estimates.effect, estimates.spread.half_width() + estimates.margin
+    mean, own_reach = effect, reach
+    if typical:
+        shift = typical[SUMMARIES.index("mean")]
+        mean, own_reach = effect + shift.size, np.hypot(reach, np.nan_to_num(shift.reach))
+    if trials is not None:
+        found = mean_in_turns(trials, len(effect))
+        mean = np.where(in_turns, found[0], mean)
+        own_reach = np.where(in_turns, np.maximum(found[1], reach), own_reach)
+    return {
+        "mean_slowdown": np.expm1(mean),
+        "mean_low": np.expm1(mean - own_reach),
+        "mean_high": np.expm1(np.minimum(mean + own_reach, LARGEST_LOG)),
+    }
 
 
 def _without_interval(estimates: Estimates, rows: Array) -> Estimates:
@@ -157,6 +186,7 @@ def _findings(estimates: Estimates) -> dict[str, Array]:
         "no_spread": estimates.no_spread,
         "nodes_disagree": estimates.nodes_disagree,
         "rounds_disagree": estimates.rounds_disagree,
+        "needs_nodes": estimates.needs_nodes,
     }
 
 
@@ -192,10 +222,9 @@ def _shared_boots(boots: pl.DataFrame, size: int) -> Array:
     return shared
 
 
-def _odd_nodes(effects: pl.DataFrame) -> dict[int, tuple[OddNode, ...]]:
+def _named(effects: pl.DataFrame, by: str) -> dict[int, tuple[OddNode, ...]]:
     oddest = (
-        effects.filter("odd")
-        .sort(-pl.col("distance").round(9), "node")
+        effects.sort(-pl.col(by).round(9), "node")
         .group_by("comparison")
         .agg(pl.col("node", "slowdown").head(_NAMED))
     )

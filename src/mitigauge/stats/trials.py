@@ -11,7 +11,7 @@ import polars as pl
 
 from mitigauge.node import paired
 from mitigauge.stats.boots import Boots
-from mitigauge.stats.disagreement import find_odd_nodes
+from mitigauge.stats.disagreement import NODE_EFFECTS, find_odd_nodes
 from mitigauge.stats.estimate import Estimates
 from mitigauge.stats.rounding import rounding_margin
 from mitigauge.stats.spread import NO_VARIANCE, Array, Spread, arrays
@@ -57,7 +57,8 @@ def trials_as_boots(runs: pl.DataFrame) -> tuple[pl.DataFrame, set[str]]:
 def shared_trials(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame | None:
     """Return a row for each shared trial, in measured order, with each side's fastest run.
 
-    The columns are those of SERIES, trial, a (the baseline) and b. None means that there is none.
+    The columns are those of SERIES, trial, a (the baseline) and b, and the two sides' mean_a and
+    mean_b. None means that there is none.
     """
     if not any(cell.has_trials for cell in boots.cells):
         return None
@@ -70,7 +71,10 @@ def shared_trials(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame | None:
     # A minimum falls as runs are added, so both sides give the same number.
     count = pl.col("a").list.len().clip(upper_bound=pl.col("b").list.len())
     both = a.join(b, _TRIAL, nulls_equal=True)
-    both = both.with_columns(pl.col(name).list.tail(count).list.min() for name in "ab")
+    both = both.with_columns(
+        *(pl.col(name).list.tail(count).list.min() for name in "ab"),
+        **{f"mean_{name}": pl.col(name).list.mean() for name in "ab"},
+    )
     # A stray few, as where two ranges of numbers touch, did not run side by side.
     fewest = pl.concat(each.group_by("comparison").len("fewest") for each in (a, b))
     both = both.join(fewest.group_by("comparison").min(), "comparison")
@@ -90,6 +94,21 @@ def estimate_in_turns(trials: pl.DataFrame, steps: tuple[Array, Array]) -> Estim
     return _combined(series.fill_nan(None), steps, size)
 
 
+def mean_in_turns(trials: pl.DataFrame, size: int) -> tuple[Array, Array]:
+    """Return the change of the mean time in logs, with no trimming, and its 95% reach."""
+    a, b = pl.col("mean_a"), pl.col("mean_b")
+    series = trials.group_by(SERIES).agg(
+        effect=(b.mean() / a.mean()).log(),
+        variance=(b / b.mean() - a / a.mean()).var() / pl.len(),
+        dof=pl.len() - 1,
+    )
+    totals = series.group_by("comparison").agg(
+        pl.mean("effect"), pl.sum("variance") / pl.len() ** 2, pl.sum("dof")
+    )
+    effect, *spread = arrays(totals, size).values()
+    return effect, Spread(*spread).half_width()
+
+
 def _combined(series: pl.DataFrame, steps: tuple[Array, Array], size: int) -> Estimates:
     variance, dof, effect = pl.col("variance"), pl.col("dof"), pl.col("effect")
     count, node = pl.col("trials"), ("comparison", "node")
@@ -103,7 +122,10 @@ def _combined(series: pl.DataFrame, steps: tuple[Array, Array], size: int) -> Es
         squares=(effect - effect.mean().over(node)) ** 2,
     )
     effects = series.group_by(node, maintain_order=True).agg(
-        effect=effect.mean(), variance_factor=(1 / count).sum() / pl.len() ** 2, control=False
+        effect=effect.mean(),
+        variance_factor=(1 / count).sum() / pl.len() ** 2,
+        own_variance=variance.sum() / pl.len() ** 2,
+        control=False,
     )
     effects = effects.with_columns(peers=pl.len().over("comparison").cast(pl.Float64))
     part = pl.col("part")
@@ -147,7 +169,7 @@ def _combined(series: pl.DataFrame, steps: tuple[Array, Array], size: int) -> Es
         nodes_disagree=disagree,
         rounds_disagree=np.zeros(size, bool),
         needs_nodes=disagree,
-        node_effects=effects.select("comparison", "node", "control", "effect", "odd", "distance"),
+        node_effects=effects.select(NODE_EFFECTS),
     )
 
 

@@ -18,7 +18,7 @@ _LARGE_SHIFT = np.log1p(0.1)
 #: Real noise moves the typical run against the fastest run by less than this.
 _SMALL_SHIFT = np.log1p(0.015)
 #: Far beyond any real ratio, and short of overflow.
-_LARGEST_LOG = 700
+LARGEST_LOG = 700
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,6 @@ class Verdicts:
     moved_median: Array
     moved_mean: Array
     boots_needed: Array
-    is_too_near: Array
 
 
 def decide(
@@ -61,7 +60,7 @@ def decide(
     needed = _boots_needed(estimates, np.abs(effect - limit) - margin, boots_a_node, boots_help)
     return Verdicts(
         low=np.expm1(low),
-        high=np.expm1(np.minimum(high, _LARGEST_LOG)),
+        high=np.expm1(np.minimum(high, LARGEST_LOG)),
         slower=slower,
         ok=ok,
         p_value=p_slower,
@@ -72,7 +71,6 @@ def decide(
         moved_median=np.expm1(moved[0]),
         moved_mean=np.expm1(moved[1]),
         boots_needed=needed,
-        is_too_near=boots_help & np.isnan(needed),
     )
 
 

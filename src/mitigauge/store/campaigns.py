@@ -98,6 +98,7 @@ def _plan(path: Path, problems: list[Problem]) -> Planned | None:
 def _plan_columns(plan: Planned) -> dict[str, pl.Expr]:
     return {
         "plan_baseline": pl.lit(plan["baseline"]),
+        "bios_setting": pl.lit(plan["bios_setting"]),
         "plan_tolerance": pl.lit(plan["tolerance"], pl.Float64),
         "plan_looks": pl.lit(plan["rounds"] if plan["until_decided"] else None, pl.Int64),
     }

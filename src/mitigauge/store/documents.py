@@ -53,6 +53,7 @@ class Planned(TypedDict):
     order: list[list[str]]
     left_out: list[LeftOut]
     #: The benchmarks and configurations that were asked for by name, not by a suite or a default.
+    bios_setting: str
     named: list[str]
     attribute: bool
     #: Parsed by the attribution, so that damage to them loses only the shares.

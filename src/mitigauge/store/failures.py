@@ -10,6 +10,7 @@ import polars as pl
 from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.store.documents import Planned
+from mitigauge.store.journal import is_all_back
 from mitigauge.store.records import counted
 from mitigauge.store.study import Study, distinct, label_of
 
@@ -27,6 +28,10 @@ class Gap(StrEnum):
     UNREADABLE = "unreadable"
     #: Also for another tool's results that were left out.
     UNTRIED = "untried"
+    #: Under three quarters of the planned nodes ran both sides.
+    NODES = "nodes"
+    #: Some node is not verified back in production.
+    UNRESTORED = "unrestored"
 
 
 def _exported_words(study: Study) -> list[str]:
@@ -43,19 +48,46 @@ def is_unproved(study: Study) -> bool:
     return study.imported or _UNPROVED in _exported_words(study)
 
 
-def with_gaps(study: Study) -> pl.DataFrame:
-    """The runs, each saying what the study lacks."""
+def gaps(study: Study) -> set[Gap]:
+    """Return all that keeps a study from passing and that its runs alone cannot show."""
     timed = study.runs.lazy().select("kernel", "configuration", "benchmark").unique()
     lacking = study.plans and untried(study, set(timed.collect().rows()))
     found = {
         Gap.FAILED: bool(failures(study.records)),
         Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
         Gap.UNTRIED: bool(study.lost or lacking or any(c.is_needed for c in left_out(study))),
+        Gap.NODES: bool(absent_nodes(study)),
+        Gap.UNRESTORED: not is_all_back(study.events),
     }
-    earlier = exported_gaps(study)
-    words = [gap.value for gap in Gap if found[gap] or gap in earlier]
-    words += [_UNPROVED] * is_unproved(study)
+    return {gap for gap in Gap if found[gap]} | exported_gaps(study)
+
+
+def with_gaps(study: Study) -> pl.DataFrame:
+    """Return the runs, each saying what the study lacks."""
+    found = gaps(study)
+    words = [gap.value for gap in Gap if gap in found]
+    if is_unproved(study):
+        words.append(_UNPROVED)
     return study.runs.with_columns(campaign_gaps=pl.lit(" ".join(words)))
+
+
+def absent_nodes(study: Study) -> list[str]:
+    """Name the planned nodes that lack a side, where they are over a quarter of a plan's."""
+    found: set[str] = set()
+    for plan in (each for each in study.plans if each["nodes"]):
+        seen: dict[str, set[str]] = {}
+        for record in study.records:
+            if record["campaign"] == plan["id"] and counted(record):
+                label = label_of(record["kernel"], record["configuration"])
+                seen.setdefault(label, set()).update(record["nodes"])
+        planned = set(plan["nodes"])
+        names = (name for name in seen if plan["baseline"] in (name, name.rpartition("/")[2]))
+        baseline = seen.get(next(names, ""), planned)
+        for nodes in filter(None, seen.values()):
+            # Sides that share no node are so by design.
+            if nodes & baseline and 4 * len(absent := planned - (nodes & baseline)) > len(planned):
+                found |= absent
+    return sorted(found)
 
 
 def failures(records: Sequence[Record]) -> list[str]:

@@ -27,7 +27,7 @@ _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
 _OF_MEASUREMENT = (
     *_NAMES,
     *("round", "control", "emulated", "work", "cpu", "release", "mitigations", "microcode"),
-    *("bios", "state_id", "unit", "better", "started", "process"),
+    *("bios", "state_id", "unit", "better", "started", "process", "disturbed"),
 )
 _OF_RUN = ("seconds", "user_seconds", "system_seconds", "value", "started", "trial")
 _NUMBER = (float, int)
@@ -92,7 +92,8 @@ class RunTable:
             names = record["kernel"], record["configuration"], benchmark, node, boot
             setting = each["control"], record["emulated"], self._work_text(each["work"])
             rest = each["unit"] or "", each["better"] or "", record["started"], process
-            yield (*names, record["round"], *setting, *states[node], *rest), each["runs"]
+            fields = (*names, record["round"], *setting, *states[node], *rest, _is_disturbed(each))
+            yield fields, each["runs"]
 
     def _identity(self, record: Record, nodes: list[str]) -> tuple[str, ...]:
         """The columns from `cpu` to `state_id`; each value, where the nodes differ."""
@@ -122,6 +123,12 @@ class RunTable:
         if key not in self._work:
             self._work[key] = json.dumps(work, sort_keys=True, separators=(",", ":"))
         return self._work[key]
+
+
+def _is_disturbed(measurement: Measurement) -> bool:
+    """Records of the first release say it only in a warning. Turns are all disturbed alike."""
+    is_warned = any(text.startswith("Other processes, ") for text in measurement["warnings"])
+    return measurement["disturbed"] or (is_warned and "trial" not in measurement["runs"][0])
 
 
 def counted(record: Record) -> list[Measurement]:

@@ -48,6 +48,10 @@ COLUMNS: dict[str, type[pl.DataType]] = {
     "process": pl.String,
     # The configurations that cannot apply to this benchmark on this node, with spaces between.
     "left_out": pl.String,
+    # Other processes used the CPU during this measurement, and again when it was repeated.
+    "disturbed": pl.Boolean,
+    # A BIOS setting that the user says the sides differ in, where no state can show it.
+    "bios_setting": pl.String,
 }
 DIRECTIONS = ("higher", "lower")
 #: Spellings of the unit of a plain time.

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from mitigauge.report import wording
-from mitigauge.report.content import attribution, gaps, journal
+from mitigauge.report.content import attribution, gaps, journal, lacks
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
-from mitigauge.stats.result import Comparison, Kind, Verdict
+from mitigauge.stats.result import Comparison, Kind, Lack, Verdict
 from mitigauge.store.failures import exported_gaps
 
 
 @dataclass(frozen=True)
 class Answer:
-    #: A verdict, or "none" when nothing was compared. An incomplete "ok" is never toned as one.
+    #: The verdict, or "none" when nothing was compared.
     tone: str
     label: str
     sentence: str
@@ -29,16 +29,15 @@ def answer(view: View, found: list[gaps.Gap]) -> Answer:
     else:
         wordings = {Verdict.SLOWER: _slower, Verdict.OK: _ok, Verdict.INCONCLUSIVE: _undecided}
         clause = wordings[verdict](view, rows)
-    if lacking := _lacking(view, found):
-        is_ok_so_far = clause == _ok(view, rows)
-        clause += f"; {'but ' * is_ok_so_far}{lacking}"
-        if is_ok_so_far:
-            tone = Verdict.INCONCLUSIVE.value
-            label = label if view.result.warns(Kind.NODES_MISSING) else "Ok, but incomplete"
+    if verdict is not Verdict.OK and (lacking := _lacking(view, found)):
+        is_ok_so_far = bool(rows) and clause == _ok(view, rows)
+        clause += f"; but {lacking}" if is_ok_so_far else f"; {lacking}"
     if tone == Verdict.OK.value and view.result.left_out:
         clause += "; what cannot apply here was left out, and is listed"
-    if view.result.warns(Kind.SAME_STATE):
+    if verdict is Verdict.SLOWER and view.result.warns(Kind.SAME_STATE):
         clause += "; note that the two sides of a comparison showed the same state"
+    if view.result.warns(Kind.NOT_VERIFIED):
+        clause += "; the BIOS setting itself was not verified"
     if view.result.emulated:
         return Answer(tone, label, f"On emulated timings, {clause}.")
     return Answer(tone, label, f"{clause[0].upper()}{clause[1:]}.")
@@ -101,13 +100,15 @@ def _ok(view: View, rows: list[Comparison]) -> str:
 
 
 def _undecided(view: View, rows: list[Comparison]) -> str:
-    unsettled = [row for row in rows if row.verdict != Verdict.OK or not row.is_settled]
+    unsettled = [row for row in rows if row.verdict != Verdict.OK]
     if not unsettled:
         return _ok(view, rows)
     benchmarks, claim = _subjects(view, unsettled)
     what = wording.listing(benchmarks, last="or")
     if len(benchmarks) > 3:
         what = f"any of {len(benchmarks)} benchmarks"
+    if doubts := [clause for row in unsettled for clause in lacks.doubts(row)]:
+        return f"the data cannot rule out that {what} is {claim}: {doubts[0]}"
     worst = max(unsettled, key=lambda row: row.slowdown)
     so_far = f" (so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)})"
     if worst.warns(Kind.ABORTED_RUNS, Kind.CHECK_UNITS, Kind.TYPICAL_RUN_MOVED):
@@ -132,8 +133,8 @@ def _advice(rows: list[Comparison]) -> str:
         return "what was seen could still be chance, so run at least one more round"
     if any(row.interval is None for row in rows):
         return "these timings give no interval, and the notes say what to do"
-    if any(row.is_too_near for row in rows):
-        return "that is too near the tolerance, for this noise, to say how many boots would decide"
+    if open_rows := [row for row in rows if not row.needs_nodes]:
+        return f"that is {lacks.imprecision(open_rows[0])} to say how many boots would decide"
     return "the nodes differ too much for more boots to decide it, so measure more nodes"
 
 
@@ -141,10 +142,10 @@ def _advice_on_trials(rows: list[Comparison]) -> str:
     if times := [1 + r.trials_needed / r.trials for r in rows if r.trials_needed and r.trials]:
         rest = "" if len(times) == len(rows) else f" to decide {len(times)} of {len(rows)} rows"
         return f"measure for about {max(times):.2g} times as long{rest}"
-    if any(row.is_too_near for row in rows):
-        return "that is too near the tolerance, for this noise, to say how much time would decide"
-    if any(row.odd_nodes for row in rows):
+    if all(row.needs_nodes for row in rows):
         return "the nodes differ too much for more trials to decide it, so measure more nodes"
+    if close := [row for row in rows if {Lack.TOO_NOISY, Lack.TOO_NEAR} & set(row.lacks)]:
+        return f"that is {lacks.imprecision(close[0])} to say how much time would decide"
     return "measure for longer"
 
 
@@ -164,15 +165,15 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
             said.update(names)
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
             clauses.append(f"{what} {one if len(names) == 1 else several}")
-    if view.result.warns(Kind.NODES_MISSING):
-        clauses.append("most nodes ran only one side")
+    if view.result.warns(Kind.NODES_MISSING) and Lack.NODES not in view.result.lacks:
+        clauses.append(lacks.DOUBTS[Lack.NODES])
+    if view.result.warns(Kind.NOT_RESTORED):
+        clauses.append("not every node is verified back in production")
     if exported_gaps(view.study):
         clauses.append("an exported campaign was incomplete")
-    uncompared = (Kind.NO_BASELINE, Kind.NOT_MEASURED, Kind.KEPT_APART)
-    if view.comparisons and not clauses and view.result.warns(*uncompared):
+    is_uncompared = view.result.uncompared or view.result.warns(Kind.NOT_MEASURED)
+    if view.comparisons and not clauses and is_uncompared:
         clauses.append("not everything could be compared (see the warnings)")
-    if any(row.shares_a_boot for row in view.comparisons):
-        clauses.append("some nodes were not rebooted between the two sides")
     if unread := sum(problem.affects_runs for problem in view.study.problems):
         clauses.append(f"{wording.count(unread, 'file')} could not be read")
     if absent := len(set(journal.left_out(view))):

@@ -2,22 +2,14 @@
 
 from mitigauge.report import wording
 from mitigauge.report.view import View
+from mitigauge.store.journal import breaks_off, ended_as
 
-_ENDINGS = ("restored", "left_drained", "not_restored")
 _TOLD = ("resumed", "stopped", "left_drained", "not_restored")
 _MOST_LINES = 20
 
 
 def _ended_as(view: View, ending: str) -> str:
-    """The nodes whose last word this is: a later `restored` cancels an earlier failure."""
-    events = [event for event in view.study.events if event["event"] in _ENDINGS]
-    last = {node: event["event"] for event in events for node in event["nodes"]}
-    return wording.node_list((node for node in last if last[node] == ending), most=None)
-
-
-def _breaks_off(view: View) -> bool:
-    turns = [each["event"] for each in view.study.events if each["event"] in ("step", *_ENDINGS)]
-    return turns[-1:] == ["step"]
+    return wording.node_list(ended_as(view.study.events, ending), most=None)
 
 
 def alarms(view: View) -> list[str]:
@@ -28,7 +20,7 @@ def alarms(view: View) -> list[str]:
             f"Not restored to production: {nodes}. Mitigations may still be off there. "
             "Run: mitigauge restore"
         )
-    if _breaks_off(view):
+    if breaks_off(view.study.events):
         nodes = wording.node_list((n for plan in view.study.plans for n in plan["nodes"]), None)
         found.append(
             f"Not verified back in production: {nodes or 'its nodes'}. The journal ends in a test "
@@ -66,6 +58,6 @@ def history(view: View) -> list[str]:
     if absent[_MOST_LINES:]:
         everyone = wording.node_list(left_out(view), 100)
         absent[_MOST_LINES:] = [f"In all, these were left out: {everyone}"]
-    if (back := _ended_as(view, "restored")) and not _breaks_off(view):
+    if (back := _ended_as(view, "restored")) and not breaks_off(view.study.events):
         lines.append(f"Restored to production and verified: {back}.")
     return absent + lines

@@ -22,7 +22,7 @@ def unfinished(view: View) -> list[str]:
             # The journal's lines do not name their campaign.
             was_stopped = stops and stops[-1]["event"] == "stopped" and not several
             notices.append(
-                f"{name} is incomplete: it has "
+                f"{name} has not run to its end: it has "
                 f"{done:,} of {wording.count(planned, 'planned measurement')}. "
                 + (f"{stops[-1]['text']} " if was_stopped else "")
                 + "To finish it, run: mitigauge run --resume FOLDER"

@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import replace
 
 from mitigauge.report import wording
+from mitigauge.report.content import lacks
 from mitigauge.report.content.states import brief
 from mitigauge.report.published import paper
 from mitigauge.report.table import Column, Row, Table, make_table
 from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
+from mitigauge.store.journal import is_all_back
 
 _RATES = (
     "The fastest run of a rate is its highest. Its slowdown is the extra time for the same work: "
@@ -194,9 +196,9 @@ def _warnings(row: Comparison) -> list[str]:
 def _verdict_row(view: View, row: Comparison) -> Row:
     notes = _warnings(row)
     if row.is_copy:
-        notes.append(f"A copy of {row.baseline}: it shows the noise, and never fails the result.")
-    elif row.verdict == Verdict.INCONCLUSIVE and row.interval:
-        notes.append(_outlook(row))
+        notes.append(f"A copy of {row.baseline}: it shows the noise.")
+    elif row.verdict == Verdict.INCONCLUSIVE and (why := lacks.why_undecided(row)):
+        notes.append(why)
     cells = (
         view.subject(row, with_kernel=True),
         row.configuration,
@@ -207,22 +209,6 @@ def _verdict_row(view: View, row: Comparison) -> Row:
         row.verdict.value,
     )
     return Row(cells, row.verdict.value, tuple(notes))
-
-
-def _outlook(row: Comparison) -> str:
-    entries = "trials" if row.trials else "boots"
-    if row.trials_needed:
-        return f"About {wording.count(row.trials_needed, 'more trial')} should decide it."
-    if row.boots_needed:
-        return (
-            f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
-        )
-    if row.is_too_near:
-        return (
-            f"It is too near the tolerance, for this noise, to say how many {entries} would "
-            "decide it."
-        )
-    return f"More {entries} of these nodes are unlikely to decide it."
 
 
 def doubts(view: View) -> list[str]:
@@ -237,7 +223,9 @@ def doubts(view: View) -> list[str]:
 
 
 def general_warnings(view: View) -> list[str]:
-    said = (Kind.EMULATED,) if view.timings else (Kind.EMULATED, Kind.NOTHING_TO_COMPARE)
+    said = [Kind.EMULATED] if view.timings else [Kind.EMULATED, Kind.NOTHING_TO_COMPARE]
+    if not is_all_back(view.study.events):  # The journal's own lines name the nodes.
+        said.append(Kind.NOT_RESTORED)
     return [w.text for w in view.result.warnings if w.kind not in said]
 
 

@@ -90,6 +90,11 @@ def find_header(start: bytes, path: Path) -> tuple[Header, int] | None:
 
 def no_header(start: bytes, path: Path) -> InputError:
     """Names the line that comes nearest to being one."""
+    if re.match(rb"[^\n]*(job_completion_time\||\|reframe \d)", start):
+        return InputError(
+            f"{path} is a perflog of ReFrame, which does not say where each run was made. Give "
+            "ReFrame's run report instead: it writes one with --report-file FILE."
+        )
     missing, number = min(
         (
             (_missing(_names(_cells(line, separator))), number)

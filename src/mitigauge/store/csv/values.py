@@ -4,6 +4,7 @@ import polars as pl
 
 from mitigauge.node.job.metrics import LARGEST, SMALLEST
 from mitigauge.store.csv.header import FIGURE, FORMULA, HEADINGS
+from mitigauge.store.direction import by_unit
 from mitigauge.store.study import (
     COLUMNS,
     DIRECTIONS,
@@ -53,7 +54,7 @@ def _spellings(column: pl.Series) -> pl.Series:
 
 def typed(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
     """Raises BadCell for the first cell of a column that cannot be read."""
-    if {"value", "unit"}.intersection(cells.columns):
+    if {"value", "unit", "better"}.intersection(cells.columns):
         columns = _figures(cells, separator)
     else:
         columns = [_seconds(cells["seconds"], separator)] if "seconds" in cells.columns else []
@@ -156,6 +157,19 @@ def _figures(cells: pl.DataFrame, separator: str) -> list[pl.Series]:
     direction = better.str.to_lowercase()
     unclear = is_metric & ~direction.is_in(DIRECTIONS).fill_null(False)
     _refuse(unclear, better, ". Write higher for a rate, or lower for a time.")
+    _refuse(
+        ~is_metric & (direction == "higher").fill_null(False),
+        better,
+        ", but the number is under seconds, where lower is better. Put a rate in a column called "
+        "value, with its unit.",
+    )
+    usual = {name: by_unit(name) for name in _spellings(unit).drop_nulls()}
+    expected = unit.replace_strict(usual, default=None, return_dtype=pl.String)
+    _refuse(
+        is_metric & (expected != direction).fill_null(False),
+        better,
+        ", which contradicts the unit. Write higher for a rate, and lower for a time.",
+    )
     values = _numbers(value.set(~is_metric, None), separator)
     _refuse(
         is_metric & ~values.is_between(SMALLEST, LARGEST).fill_null(False),

@@ -1,6 +1,7 @@
 """ReFrame's run report. Only performance variables count: `time_run` includes the queue."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -10,6 +11,9 @@ from mitigauge.store.study import UNNAMED
 from mitigauge.store.tools.runs import Found, metric
 
 _Number = float | None
+#: The parameters by which --distribute and --repeat tell their copies of one test apart. Older
+#: versions write them with a dollar sign.
+_COPY = re.compile(r" %[.$](part|nid|repeat_no)=\S*")
 
 
 class _Variable(BaseModel):
@@ -64,7 +68,7 @@ def read(document: object) -> Found:
         # A case that missed its reference is the very slowdown that is looked for.
         if case.result in ("pass", "success") or case.fail_phase == "performance":
             failed.pop(key, None)
-            _add(found, case.name, case)
+            _add(found, _COPY.sub("", case.name), case)
         elif case.result not in ("skip", "skipped", "xfail"):
             failed[key] = f"{case.name} failed in its {case.fail_phase or 'setup'} phase"
     found.lost += failed.values()
