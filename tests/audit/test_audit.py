@@ -2,6 +2,7 @@
 
 import json
 import os
+import quopri
 import shlex
 import subprocess
 import sys
@@ -10,17 +11,21 @@ from pathlib import Path
 import pytest
 
 from mitigauge.audit.command import BEGIN, END, ON_NODE
-from mitigauge.audit.groups import audit, facts_of, model_of
+from mitigauge.audit.facts import facts_of, model_of
+from mitigauge.audit.groups import audit
 from mitigauge.audit.saved import read_fleet
 from mitigauge.node.state import read_state
+from mitigauge.settings.site import load_site
 
 LINES = "sys/devices/system/cpu/vulnerabilities/"
+DMI, ONLINE = "sys/class/dmi/id/", "sys/devices/system/cpu/online"
 CPU = "cpu family\t: 6\nmodel\t\t: {}\nmodel name\t: Xeon\nstepping\t: 7\nmicrocode\t: {}\n"
 FILES = {
     "proc/sys/kernel/osrelease": "6.1.0-9-amd64",
     "proc/cmdline": "ro quiet",
     "proc/cpuinfo": CPU.format(85, "0x3c"),
     "sys/class/dmi/id/bios_version": "2.19.1",
+    ONLINE: "0-39",
     LINES + "meltdown": "Mitigation: PTI",
     LINES + "spectre_v1": "Mitigation: usercopy/swapgs barriers and __user pointer sanitization",
     LINES + "spectre_v2": "Mitigation: Retpolines, IBPB: conditional",
@@ -53,7 +58,12 @@ def summary(done):
     return done.returncode, groups, found["unread"]
 
 
-GROUPS = {"n[01-03]": [], "n04": ["microcode", "BIOS"], "n05": ["PTI", "meltdown"], "n06": []}
+GROUPS = {
+    "n[01-03]": [],
+    "n04": ["microcode", "BIOS"],
+    "n05": ["kernel arguments", "PTI", "meltdown"],
+    "n06": [],
+}
 
 
 def test_through_ssh_nodes_that_hang_wait_at_the_same_time(mitigauge, fleet):
@@ -113,7 +123,7 @@ def prefixed(**texts):
 )
 def test_a_node_that_is_not_read_whole_is_named(more, reason):
     found = audit(read_fleet(prefixed(n1=printed(), n2=printed()) + more), None, [])
-    assert ([g.nodes for g in found.groups], found.unread, found.exit_code) == (["n[1-2]"], "n3", 1)
+    assert ([g.nodes for g in found.groups], found.unread, found.exit_code) == (["n[1-2]"], "n3", 3)
     assert reason in found.unread_reasons[0].reason
 
 
@@ -124,12 +134,22 @@ def test_a_node_that_is_not_read_whole_is_named(more, reason):
         ({"proc/cpuinfo": CPU.format(106, "0xd0"), "proc/sys/kernel/osrelease": "6.12.1"}, 0),
         ({"proc/sys/kernel/osrelease": "6.1.0-8-amd64"}, 1),
         ({LINES + "mds": "Not affected"}, 1),
-        ({name: "" for name in FILES if name.startswith(LINES)}, 1),
+        ({name: "" for name in FILES if name.startswith(LINES)}, 3),
+        ({"proc/sys/kernel/osrelease": ""}, 3),
+        ({"proc/cmdline": ""}, 3),
+        ({DMI + "bios_version": ""}, 3),
+        ({ONLINE: ""}, 3),
+        ({ONLINE: "", DMI + "bios_version": "2.18.0"}, 1),
+        ({ONLINE: "0-79"}, 1),
+        ({ONLINE: "0-19,40-59"}, 0),
+        ({"proc/cmdline": "quiet ro root=UUID=1f2e BOOTIF=01-aa-bb-cc-00-00-03 name=n3"}, 0),
+        ({"proc/cmdline": "ro quiet nokaslr"}, 1),
+        ({"proc/cmdline": "ro"}, 1),
         ({"proc/cpuinfo": "microcode : 0x2e\n"}, 1),
         ({"proc/cpuinfo": CPU.format(106, "0xd0") + "microcode : 0xd1\n"}, 1),
     ],
 )
-def test_only_nodes_of_one_cpu_model_must_be_alike(changes, code):
+def test_nodes_of_one_type_must_be_shown_to_be_alike(changes, code):
     text = prefixed(n1=printed(), n2=printed(), n3=printed(changes))
     assert audit(read_fleet(text), None, []).exit_code == code
 
@@ -185,3 +205,102 @@ def test_models_of_one_signature_with_different_microcode_get_a_note():
     other = printed({"proc/cpuinfo": CPU.format(85, "0x2e").replace("Xeon", "Xeon Gold")})
     (note,) = audit(read_fleet(prefixed(n1=printed(), n2=other)), None, []).notes
     assert "6-85-7 have different microcode: 0x3c on Xeon; 0x2e on Xeon Gold" in note
+
+
+def audited(*changes, site=None):
+    """Audit the nodes n1, n2 and so on, each with its own changes."""
+    texts = {f"n{number}": printed(own) for number, own in enumerate(changes, 1)}
+    return audit(read_fleet(prefixed(**texts)), None, [], site)
+
+
+def test_nodes_that_all_show_too_little_do_not_pass(mitigauge):
+    lines = "\n".join(f"/{name}:{text}" for name, text in FILES.items() if LINES in name)
+    done = mitigauge("audit", "--from", "-", input=prefixed(n1=lines, n2=lines))
+    assert done.returncode == 3
+    assert "Not shown: CPU model, kernel, microcode, BIOS, kernel arguments." in done.stdout
+    assert "alike" not in done.stdout
+
+
+def test_a_difference_names_only_the_arguments_that_differ():
+    (_, odd) = audited({}, {}, {"proc/cmdline": "ro nosmt root=/dev/sdb"}).groups
+    assert [(each.here, each.usual) for each in odd.differences] == [("nosmt", "quiet")]
+
+
+@pytest.mark.parametrize("key", ["product_name", "board_name", "bios_vendor"])
+def test_another_board_has_its_own_bios(key):
+    one, other = {DMI + key: "Alpha"}, {DMI + key: "Beta", DMI + "bios_version": "1.4"}
+    assert audited(one, one, other, other).exit_code == 0
+    found = audited(one, one, other, other, other | {DMI + "bios_version": "1.3"})
+    assert [group.nodes for group in found.groups if group.differences] == ["n5"]
+
+
+@pytest.mark.parametrize("members", ['nodes = "n3"', 'partitions = ["gpu"]'])
+def test_the_site_s_node_types_are_kept_apart(tmp_path, members):
+    (tmp_path / "site.toml").write_text(f"[node_type.gpu]\n{members}\n")
+    fleet = read_fleet(prefixed(n1=printed(), n3=printed({"proc/cmdline": "ro iommu=pt"})))
+    fleet.partitions = {"n1": ["all"], "n3": ["all", "gpu"]}
+    assert audit(fleet, None, []).exit_code == 1
+    found = audit(fleet, None, [], load_site(str(tmp_path / "site.toml")))
+    assert (found.exit_code, [group.node_type for group in found.groups]) == (0, [None, "gpu"])
+
+
+def test_arm_models_are_told_apart_and_need_no_microcode():
+    one, other = (
+        {"proc/cpuinfo": f"CPU implementer\t: 0x41\nCPU part\t: {part}\nArchitecture: aarch64\n"}
+        for part in ("0xd0c", "0xd4f")
+    )
+    newer = {"proc/sys/kernel/osrelease": "6.12.1"}
+    assert audited(one, other | newer).exit_code == 0
+    assert audited(one, one | newer).exit_code == 1
+
+
+@pytest.mark.parametrize("cmdline", ["ro quiet mitigations=off", "ro quiet", ""])
+def test_mitigations_that_are_off_are_a_fault_on_any_type(cmdline):
+    off = {name: "Vulnerable" for name in FILES if LINES in name}
+    off |= {"proc/cpuinfo": CPU.format(106, "0xd0"), "proc/cmdline": cmdline}
+    found = audited({}, off, off)
+    assert (found.exit_code, [g.nodes for g in found.groups if g.faults]) == (1, ["n[2-3]"])
+
+
+def test_a_site_may_mean_its_mitigations_to_be_off(tmp_path):
+    (tmp_path / "site.toml").write_text('[boot]\nproduction_arguments = ["mitigations=off"]\n')
+    off = {name: "Vulnerable" for name in FILES if LINES in name}
+    off |= {"proc/cpuinfo": CPU.format(106, "0xd0"), "proc/cmdline": "ro mitigations=off"}
+    assert audited({}, off, site=load_site(str(tmp_path / "site.toml"))).exit_code == 0
+
+
+def test_a_mitigation_that_is_in_vain_is_called_vulnerable(mitigauge):
+    line = "Vulnerable: Clear CPU buffers attempted, no microcode"
+    said = mitigauge("audit", "--from", "-", input=prefixed(n1=printed({LINES + "tsa": line})))
+    assert f"mitigations on: PTI, retpolines, spectre_v1, spectre_v2\n  tsa: {line}" in said.stdout
+    assert "Vulnerable, as their kernel says: 1." in " ".join(said.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("site", "name", "code", "said"),
+    [
+        (None, "production_microcode", 2, "no microcode revision is known"),
+        (
+            '[[microcode]]\ncpu = "6-1-1"\nold = "0x1"\nnew = "0x2"',
+            "production_microcode",
+            2,
+            "6-85-7",
+        ),
+        ('[configuration.own]\narguments = ["nosmt"]', "own", 1, "not booted with nosmt"),
+        ('[configuration.own]\narguments = ["quiet"]', "own", 0, "in configuration own"),
+    ],
+)
+def test_what_is_expected_is_what_a_job_expects(mitigauge, tmp_path, site, name, code, said):
+    (tmp_path / "site.toml").write_text(f'[boot]\nmicrocode_image = "/boot/u.img"\n{site}')
+    options = ["--site", tmp_path / "site.toml"] if site else []
+    done = mitigauge(
+        "audit", "--from", "-", "--expect", name, *options, input=prefixed(n1=printed())
+    )
+    assert done.returncode == code
+    assert said in " ".join((done.stderr if code == 2 else done.stdout).split())
+
+
+def test_the_source_of_a_mail_is_refused(mitigauge):
+    text = quopri.encodestring(prefixed(n1=printed(), n2=printed()).encode()).decode()
+    done = mitigauge("audit", "--from", "-", input=text)
+    assert done.returncode == 2 and "quoted-printable" in done.stderr

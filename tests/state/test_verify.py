@@ -64,7 +64,7 @@ def test_a_locked_mitigation_is_a_fault_until_the_site_names_it(nodes):
         nodes["baseline"].but({"gather_data_sampling": "Mitigation: Microcode (locked)"}).state()
     )
     assert "boot.locked" in verify(state, alone(False, False)).faults[0]
-    faults, notes = verify(state, alone(False, False, locked=["gather_data_sampling"]))
+    faults, notes, *_ = verify(state, alone(False, False, locked=["gather_data_sampling"]))
     assert not faults
     assert "locks gather_data_sampling on" in notes[0]
 
@@ -79,15 +79,24 @@ def test_a_locked_mitigation_is_a_fault_until_the_site_names_it(nodes):
     ],
 )
 def test_microcode_goes_by_cpu(nodes, by_cpu, role, said):
-    faults, notes = verify(nodes["baseline"].state(), {"microcode": by_cpu, "microcode_role": role})
-    assert not notes
+    faults = verify(nodes["baseline"].state(), {"microcode": by_cpu, "microcode_role": role}).faults
     assert said in faults[0] if said else not faults
 
 
-def test_microcode_without_revisions_is_unverified_and_says_so(nodes):
-    faults, notes = verify(nodes["baseline"].state(), {"microcode_role": "new"})
-    assert not faults
-    assert "not verified" in notes[0]
+@pytest.mark.parametrize(
+    ("role", "cmdline", "kind"),
+    [
+        ("old", "ro dis_ucode_ldr", None),
+        ("old", "ro", "unlisted"),
+        ("old", None, "untold"),
+        ("new", "ro", "unlisted"),
+    ],
+)
+def test_without_revisions_only_the_bios_s_own_microcode_is_verified(nodes, role, cmdline, kind):
+    found = verify(nodes["baseline"].state(cmdline=cmdline), {"microcode_role": role})
+    assert not found.wrong
+    assert len(found.faults) == bool(kind)
+    assert found.faults == (getattr(found, kind) if kind else [])
 
 
 def test_release_and_flags(nodes):
@@ -112,7 +121,7 @@ def test_an_update_must_raise_the_revision_and_weaken_nothing(nodes):
     production = nodes["default"]
     wanted = {"no_weaker_than": production.state(), "microcode_role": "new"}
     updated = production.but({"mds": "Mitigation: Clear CPU buffers"}, microcode="0x3c")
-    assert verify(updated.state(), wanted) == ([], [])
+    assert not verify(updated.state(), wanted).faults
     assert "should be above production's 0x2e" in verify(production.state(), wanted).faults[0]
     (fault,) = verify(updated.but({"spectre_v2": "Vulnerable"}).state(), wanted).faults
     assert "spectre_v2 is weaker than in production" in fault

@@ -1,18 +1,32 @@
 """Sorts a fleet's nodes into groups that are alike, and says how the groups differ."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from mitigauge.audit.facts import (
+    ARGUMENTS,
+    CPUS,
+    NodeKind,
+    facts_of,
+    is_x86,
+    kind_of,
+    not_shown,
+    type_names,
+)
 from mitigauge.audit.saved import Fleet
+from mitigauge.node.arguments import name_of, spelled
 from mitigauge.node.schema import State
-from mitigauge.node.state.lines import lasting
+from mitigauge.node.state.lines import ALWAYS
+from mitigauge.node.state.verify import verify_production
+from mitigauge.settings import expected
 from mitigauge.settings.configurations import Configuration
-from mitigauge.settings.expected import in_test_boot, verified
+from mitigauge.settings.mitigations import switching_off
+from mitigauge.settings.schema import Site
 from mitigauge.settings.values import fold_nodes
 
 FORMAT = 1
-_MAIN = ("kernel", "microcode", "BIOS")
 
 
 @dataclass(frozen=True)
@@ -30,8 +44,14 @@ class Group:
     #: Null in whatever is not the same on all its nodes, such as `hostname`.
     state: State
     faults: list[str]
-    #: From the largest group of its CPU model.
+    #: From the largest group of its type.
     differences: list[Difference]
+    #: What could not be checked because the nodes do not show it, or the site file does not.
+    unverified: list[str]
+    site_lacks: list[str]
+    #: The site file's name for its type, and the model of its server or board.
+    node_type: str | None
+    board: str | None
 
 
 @dataclass(frozen=True)
@@ -53,82 +73,125 @@ class Audit:
 
     @property
     def exit_code(self) -> int:
-        return int(bool(self.unread) or any(g.faults or g.differences for g in self.groups))
+        return expected.exit_code(
+            any(group.faults or group.differences for group in self.groups),
+            any(group.site_lacks for group in self.groups),
+            bool(self.unread) or not self.groups or any(g.unverified for g in self.groups),
+        )
 
     def as_json(self) -> dict[str, object]:
         return {"format": FORMAT, "kind": "mitigauge-audit", **asdict(self)}
 
 
-class _Kind(NamedTuple):
-    model: str
+class _Alike(NamedTuple):
+    """What the nodes of one group have in common."""
+
+    kind: NodeKind
     facts: tuple[tuple[str, str], ...]
-    passes: bool
+    missing: tuple[str, ...]
+    faults: tuple[str, ...]
+    unverified: tuple[str, ...]
+    site_lacks: tuple[str, ...]
 
 
-def model_of(state: State) -> str:
-    """With its name, since a signature can cover two platforms with different microcode."""
-    name, signature = state["cpu"]["name"], state["cpu"]["signature"]
-    return (
-        " ".join(filter(None, [name, signature and f"({signature})"]))
-        or state["architecture"]
-        or ""
-    )
-
-
-def facts_of(state: State) -> dict[str, str]:
-    """What nodes of one CPU model must share."""
-    facts = {
-        "kernel": state["kernel"],
-        "microcode": ", ".join(state["microcodes"]),
-        "BIOS": " ".join(str(part) for part in state["bios"].values() if part),
-        "PTI": {True: "on", False: "off", None: None}[state["pti"]],
-        **{name: lasting(line) for name, line in state["vulnerabilities"].items()},
-    }
-    return {name: value for name, value in facts.items() if value}
-
-
-def audit(fleet: Fleet, expect: str | None, allowed: Sequence[Configuration]) -> Audit:
-    alike: dict[int, list[str]] = {}
-    for node, state in fleet.states.items():
-        alike.setdefault(id(state), []).append(node)
-    members: dict[_Kind, list[str]] = {}
-    shared: dict[_Kind, State] = {}
-    faults: dict[_Kind, list[str]] = {}
-    notes: dict[str, None] = {}
-    for nodes in alike.values():
-        state = fleet.states[nodes[0]]
-        found = list(_own_faults(state, allowed))
-        if allowed:
-            expected = verified(state | {"hostname": None}, allowed)
-            found += [fault for fault in expected.faults if fault not in found]
-            notes |= dict.fromkeys(expected.notes)
-        kind = _Kind(model_of(state), tuple(facts_of(state).items()), not found)
-        members.setdefault(kind, []).extend(nodes)
-        faults.setdefault(kind, found)
-        shared[kind] = _common(shared[kind], state) if kind in shared else state
+def audit(
+    fleet: Fleet, expect: str | None, allowed: Sequence[Configuration], site: Site | None = None
+) -> Audit:
+    members, states, notes = _sort(fleet, allowed, site)
     # Of two equal groups, the one that passes is the usual one.
-    kinds = sorted(members, key=lambda k: (-len(members[k]), not k.passes, min(members[k])))
-    usual = {kind.model: kind for kind in reversed(kinds)}
-    # A node that does not show its model must not escape the comparison.
-    usual[""] = next((kind for kind in kinds if kind.model), usual.get("", _Kind("", (), True)))
-    groups = [
-        Group(
-            fold_nodes(members[k]),
-            len(members[k]),
-            shared[k],
-            faults[k],
-            _differences(k, usual[k.model]),
+    ranked = sorted(members, key=lambda k: (-len(members[k]), bool(k.faults), min(members[k])))
+    usual = {kind: _usual(kind, ranked) for kind in {each.kind for each in ranked}}
+    counted = {usual[each.kind] for each in ranked if CPUS in dict(each.facts)}
+    groups = []
+    for each in ranked:
+        state, other = states[each], usual[each.kind]
+        missing = list(each.missing)
+        if other in counted and not state["cpu"]["count"]:
+            missing.append(CPUS)
+        unverified = [f"Not shown: {', '.join(missing)}."] if missing else []
+        group = Group(
+            fold_nodes(members[each]),
+            len(members[each]),
+            state,
+            faults=list(each.faults),
+            differences=list(_differences(each, other, state, states[other])),
+            unverified=[*unverified, *each.unverified],
+            site_lacks=list(each.site_lacks),
+            node_type=each.kind.name or None,
+            board=each.kind.board or None,
         )
-        for k in kinds
-    ]
-    remarks = [*_unseen(kinds), *_split_signatures(groups), *notes]
-    return Audit(groups, fold_nodes(fleet.unread), _reasons(fleet), expect, remarks)
+        groups.append(group)
+    if counted != set(usual.values()):
+        notes.append("The number of CPUs is not compared where no node of a type shows it.")
+    notes += _split_signatures(groups)
+    return Audit(groups, fold_nodes(fleet.unread), _reasons(fleet), expect, notes)
+
+
+def _sort(
+    fleet: Fleet, allowed: Sequence[Configuration], site: Site | None
+) -> tuple[dict[_Alike, list[str]], dict[_Alike, State], list[str]]:
+    """Return each group's nodes, the state that they share, and the notes of `--expect`."""
+    named = type_names(site, fleet.partitions) if site else {}
+    same: dict[tuple[int, str, str], list[str]] = {}
+    for node, state in fleet.states.items():
+        key = id(state), named.get(node, ""), fleet.boards.get(node, "")
+        same.setdefault(key, []).append(node)
+    distinct = {id(state): state for state in fleet.states.values()}
+    off = _mitigations_off(distinct, expected.given_arguments(site, allowed))
+    members: dict[_Alike, list[str]] = {}
+    shared: dict[_Alike, State] = {}
+    notes: dict[str, None] = {}
+    for (number, name, board), nodes in same.items():
+        state = distinct[number]
+        found = expected.Expected("", True, [], [], [], [])
+        if allowed:
+            found = expected.verified(state | {"hostname": None}, allowed, site)
+        notes |= dict.fromkeys(found.notes)
+        faults = [*_own_faults(state, allowed), *(found.faults or off.get(number, ()))]
+        alike = _Alike(
+            kind_of(state, name, board),
+            tuple(facts_of(state, nodes[0] if len(nodes) == 1 else None).items()),
+            tuple(not_shown(state)),
+            tuple(dict.fromkeys(faults)),
+            tuple(found.unverified),
+            tuple(found.site_lacks),
+        )
+        members.setdefault(alike, []).extend(nodes)
+        shared[alike] = _common(shared[alike], state) if alike in shared else state
+    return members, shared, list(notes)
+
+
+def _usual(kind: NodeKind, ranked: list[_Alike]) -> _Alike:
+    """Return the largest group of a type. A node that hides part of its type does not escape."""
+    peers = (each for each in ranked if kind.may_be(each.kind))
+    return max(peers, key=lambda each: sum(map(bool, each.kind)))
+
+
+def _mitigations_off(states: dict[int, State], given: set[str]) -> dict[int, list[str]]:
+    """Return the fault of each state that has off what another has on, whatever their types."""
+    words = {
+        key: expected.switched_off(state, given)
+        for key, state in states.items()
+        if state["cmdline"] is not None
+    }
+    counts = Counter(word for own in words.values() for word in set(map(spelled, own)))
+    faults = {}
+    for key, own in words.items():
+        if rare := [word for word in own if counts[spelled(word)] < len(words)]:
+            faults[key] = [expected.mitigations_off(rare)]
+    if switching_off(given):
+        return faults
+    # A kernel can be built with mitigations off. Outside x86, firmware alone can leave them so.
+    found = {key: verify_production(s | {"hostname": None}).wrong for key, s in states.items()}
+    if not all(found.values()):
+        faults |= {k: found[k] for k, s in states.items() if is_x86(s) and not words.get(k)}
+    return faults
 
 
 def _own_faults(state: State, allowed: Sequence[Configuration]) -> Iterator[str]:
     # A test boot can look like the finished roll-out, and loses the update at its next reset.
     if not any(each.weakened for each in allowed):
-        yield from in_test_boot(state)
+        yield from expected.in_test_boot(state)
     if len(state["microcodes"]) > 1:
         yield f"The CPUs of one node have different microcode: {', '.join(state['microcodes'])}."
 
@@ -138,16 +201,35 @@ def _common(one: State, other: State) -> State:
     for key in ("hostname", "boot_id", "cmdline"):
         if one[key] != other[key]:
             common[key] = None
-    if one["cpu"] != other["cpu"]:
-        common["cpu"] = one["cpu"] | {"count": None}
     settings = {k: v if other["settings"].get(k) == v else None for k, v in one["settings"].items()}
     return common | {"settings": settings}  # type: ignore[return-value]
 
 
-def _differences(kind: _Kind, usual: _Kind) -> list[Difference]:
-    here, there = ({"CPU": each.model or None, **dict(each.facts)} for each in (kind, usual))
-    names = (name for name in {**there, **here} if here.get(name) != there.get(name))
-    return [Difference(name, here.get(name), there.get(name)) for name in names]
+def _differences(own: _Alike, usual: _Alike, state: State, other: State) -> Iterator[Difference]:
+    """Yield the facts that differ. One that a side does not show is a doubt, and no difference."""
+    here, there = dict(own.facts), dict(usual.facts)
+    lines = state["vulnerabilities"], other["vulnerabilities"]
+    # A kernel that lists its vulnerabilities without one of them does not know that one.
+    is_listed = all(name in each for each in lines for name in ALWAYS)
+    absent = lines[0].keys() ^ lines[1].keys() if is_listed else set()
+    for name in {**there, **here}:
+        mine, theirs = here.get(name), there.get(name)
+        if name in absent:
+            yield Difference(name, mine, theirs)
+        elif mine and theirs and mine != theirs:
+            if name == ARGUMENTS:
+                mine, theirs = _unshared(mine, theirs), _unshared(theirs, mine)
+            yield Difference(name, mine, theirs)
+
+
+def _unshared(arguments: str, others: str) -> str:
+    """Return the arguments whose name has other values, or none, among the others."""
+
+    def values(line: str, word: str) -> list[str]:
+        return [each for each in line.split() if name_of(each) == name_of(word)]
+
+    words = (word for word in arguments.split() if values(arguments, word) != values(others, word))
+    return " ".join(words) or "none"
 
 
 def _reasons(fleet: Fleet) -> list[Unread]:
@@ -172,11 +254,3 @@ def _split_signatures(groups: list[Group]) -> Iterator[str]:
                 f"The models of CPU {signature} have different microcode: {each}. Unless they are "
                 "different platforms, some have missed the update."
             )
-
-
-def _unseen(kinds: list[_Kind]) -> Iterator[str]:
-    seen = {name for kind in kinds for name, _ in kind.facts}
-    missing = [name for name in _MAIN if name not in seen]
-    missing += ["mitigations"] * (seen <= {*_MAIN, "PTI"})
-    if kinds and missing:
-        yield f"Not compared, because no node shows it: {', '.join(missing)}."

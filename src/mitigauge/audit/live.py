@@ -37,6 +37,7 @@ def read_live(site: Site, nodes: list[str] | None, via: str, seconds: float, fan
     fleet = Fleet() if via == "ssh" else _through_slurm(site, nodes, known, seconds)
     if via != "slurm" and (rest := [node for node in nodes if node not in fleet.states]):
         fleet.add(_through_ssh(rest, seconds, fanout))
+    fleet.partitions = {name: list(node.partitions) for name, node in known.items()}
     return fleet
 
 
@@ -53,7 +54,7 @@ def _through_ssh(nodes: list[str], seconds: float, fanout: int) -> Fleet:
         )
     fleet = read_fleet(decode(done.stdout + done.stderr))
     fleet = fleet.of(nodes, _last_line(done.stderr) or "it printed nothing")
-    return Fleet(fleet.states, {node: f"clush: {why}." for node, why in fleet.unread.items()})
+    return fleet.through("clush")
 
 
 def _last_line(said: bytes) -> str:
@@ -114,5 +115,4 @@ def _srun(site: Site, place: Sequence[str], nodes: list[str], seconds: float) ->
         # srun cancels its job on this signal. It then waits long for a node that hangs.
         process.terminate()
         output, why = late.stdout or b"", f"no answer in {seconds:g} s"
-    fleet = read_fleet(decode(output)).of(nodes, why)
-    return Fleet(fleet.states, {node: f"Slurm: {why}." for node, why in fleet.unread.items()})
+    return read_fleet(decode(output)).of(nodes, why).through("Slurm")

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mitigauge.audit.command import BEGIN, END
 from mitigauge.errors import InputError
@@ -21,6 +21,8 @@ _OF_THE_SHELL = re.compile(
 )
 _NO_NODES = {"Warning", "warning", "clush", "pdsh", "srun", "ssh", "grep", "cat", "bash", "sh"}
 _COMMAND_LINE = re.compile(r"^(?:/proc/cmdline:|(?=BOOT_IMAGE=))(.*)\n", re.M)
+_BOARD = re.compile(r"/sys/class/dmi/id/(product|board)_name: *(.*)")
+_PLACEHOLDER = re.compile(r"(?i)super server|to be filled|default string|system product name")
 # Without these, nodes that are alike have one text, which is read once.
 _OWN_TO_A_NODE = re.compile(
     r'^[ \t]*(?:cpu MHz|CPU MHz|CPU\(s\) scaling MHz|bogomips|BogoMIPS|"hostname"|"boot_id")'
@@ -35,9 +37,14 @@ class Fleet:
     states: dict[str, State] = field(default_factory=dict)
     #: The reason, for each node with no state.
     unread: dict[str, str] = field(default_factory=dict)
+    #: The model of each node's server or board, or "" where it is not shown.
+    boards: dict[str, str] = field(default_factory=dict)
+    #: Each node's partitions, where Slurm was asked.
+    partitions: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, other: "Fleet") -> None:
         self.states |= other.states
+        self.boards |= other.boards
         for node, reason in other.unread.items():
             self.unread[node] = " ".join(filter(None, [self.unread.get(node), reason]))
         self.unread = {node: why for node, why in self.unread.items() if node not in self.states}
@@ -45,7 +52,12 @@ class Fleet:
     def of(self, nodes: list[str], reason: str) -> "Fleet":
         """Just these nodes. `reason` is for those that are nowhere in the text."""
         states = {node: self.states[node] for node in nodes if node in self.states}
-        return Fleet(states, {n: self.unread.get(n, reason) for n in nodes if n not in states})
+        unread = {node: self.unread.get(node, reason) for node in nodes if node not in states}
+        return replace(self, states=states, unread=unread)
+
+    def through(self, way: str) -> "Fleet":
+        """Return the fleet with each reason marked by the way in which the node was asked."""
+        return replace(self, unread={node: f"{way}: {why}." for node, why in self.unread.items()})
 
 
 def read_fleet(text: str) -> Fleet:
@@ -67,13 +79,21 @@ def read_fleet(text: str) -> Fleet:
         return state | {"cmdline": line[1].strip()} if line and isinstance(state, dict) else state
 
     for node, parts in texts.items():
-        found, remark = read_own("".join(parts)), remarks.get(node, "")
+        own = "".join(parts)
+        found, remark = read_own(own), remarks.get(node, "")
         if isinstance(found, str) or "timeout" in remark:
             said = found.replace(node, "NODE") if isinstance(found, str) else ""
             fleet.unread[node] = "; ".join(filter(None, [said, remark])) or "it printed nothing"
         else:
-            fleet.states[node] = found
+            fleet.states[node], fleet.boards[node] = found, _board(own)
     return fleet
+
+
+def _board(text: str) -> str:
+    """Return the server's model, or else the board's, whose name can be a mere part number."""
+    names = dict(_BOARD.findall(text))
+    known = (names.get(key, "") for key in ("product", "board"))
+    return next((name for name in known if name and not _PLACEHOLDER.match(name)), "")
 
 
 def _blanked(found: re.Match[str]) -> str:

@@ -13,7 +13,8 @@ from mitigauge.errors import InputError
 from mitigauge.settings.expected import candidates
 from mitigauge.settings.site import load_site
 from mitigauge.settings.values import expand_nodes, fold_nodes
-from mitigauge.text import decode
+from mitigauge.state.paste import require_decoded
+from mitigauge.text import decode, printable
 
 _LIMIT_MIB = 512
 
@@ -24,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--site",
         metavar="S",
         default=os.environ.get("MITIGAUGE_SITE") or None,
-        help="for Slurm's options, and the revisions that --expect uses (or MITIGAUGE_SITE)",
+        help="for Slurm's options, node types, and what --expect uses (or MITIGAUGE_SITE)",
     )
     add("--nodes", type=_nodes, metavar="N", help="as n[001-400] (default: all in Slurm, or FILE)")
     add("--from", dest="source", metavar="FILE", help="saved clush or pdsh output, or - for a pipe")
-    add("--expect", metavar="CONFIGURATION", help="exit 1 unless every node is in it")
+    add("--expect", metavar="CONFIGURATION", help="exit 0 only if every node is proved to be in it")
     add(
         "--via",
         choices=["both", "slurm", "ssh"],
@@ -64,9 +65,11 @@ def _saved(source: str, nodes: list[str] | None, command: str) -> Fleet:
     if len(data) > _LIMIT_MIB * 2**20:
         raise InputError(f"{name} is over {_LIMIT_MIB} MiB, the limit for a fleet. {cure}")
     try:
-        fleet = read_fleet(decode(data))
+        text = decode(data)
+        require_decoded(text)
+        fleet = read_fleet(text)
     except InputError as error:
-        raise InputError(f"{name}: {error} {cure}") from None
+        raise InputError(f"{name}: {error}\n{cure}") from None
     if not (fleet.states or fleet.unread):
         raise InputError(f"{name} names no node, as clush, clush -b or pdsh would. {cure}")
     return fleet.of(nodes, "it is not in the file") if nodes else fleet
@@ -77,13 +80,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.print_command:
         print(command)
         return 0
-    allowed = candidates(arguments.expect, arguments.site) if arguments.expect is not None else []
+    site = load_site(arguments.site) if arguments.site else None
+    allowed = candidates(arguments.expect, site) if arguments.expect is not None else []
     if arguments.source is None:
-        site = load_site(arguments.site)
-        fleet = read_live(site, arguments.nodes, arguments.via, arguments.timeout, arguments.fanout)
+        way = arguments.via, arguments.timeout, arguments.fanout
+        fleet = read_live(site or load_site(None), arguments.nodes, *way)
     else:
         fleet = _saved(arguments.source, arguments.nodes, command)
-    found = audit(fleet, arguments.expect, allowed)
+    found = audit(fleet, arguments.expect, allowed, site)
     if arguments.source is not None and not arguments.nodes:
         found.notes.append(
             "A node that is not in the file goes unnoticed, unless --nodes lists it."
@@ -95,7 +99,9 @@ def run(arguments: argparse.Namespace) -> int:
         from mitigauge.report.terminal.audit import print_audit
 
         print_audit(found)
+    sys.stdout.flush()
+    for text in dict.fromkeys(text for group in found.groups for text in group.site_lacks):
+        print(f"mitigauge: {printable(text)}", file=sys.stderr)
     if found.unread and arguments.source is None:
-        sys.stdout.flush()
         print(f"To read nodes from another machine, for --from:\n  {command}", file=sys.stderr)
     return found.exit_code

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
 from mitigauge.node.state import read_state
+from mitigauge.node.state.lines import says_vulnerable
 from mitigauge.text import printable
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "/sys/devices/system/cpu/vulnerabilities/, or the output of --json",
     )
     parser.add_argument(
-        "--expect", metavar="CONFIGURATION", help="exit 1 unless the state is this configuration's"
+        "--expect",
+        metavar="CONFIGURATION",
+        help="exit 0 only if the state is proved to be this configuration's: 1 if it is not, "
+        "3 if it does not tell",
     )
     parser.add_argument(
         "--site",
@@ -51,10 +55,8 @@ def _read(source: str | None) -> State:
         return read_state()
     from mitigauge.state.saved import load_state
 
-    if source == "-":
-        return load_state(sys.stdin.buffer, "standard input")
-    with open(source, "rb") as file:
-        return load_state(file, source)
+    with open(0 if source == "-" else source, "rb", closefd=source != "-") as file:
+        return load_state(file, "standard input" if source == "-" else source)
 
 
 def _rows(state: State) -> Iterator[tuple[str, str | None]]:
@@ -70,8 +72,11 @@ def _rows(state: State) -> Iterator[tuple[str, str | None]]:
     remark = " (mixed)" if mixed else " (as the hypervisor says)" if state["virtual"] else ""
     revisions = ", ".join(state["microcodes"])
     yield "microcode", revisions + remark if revisions else _WORDS[None]
-    others = "none shown" if state["vulnerabilities"] else _WORDS[None]
-    yield "others on", ", ".join(state["mitigations_on"]) or others
+    lines = state["vulnerabilities"]
+    vulnerable = [name for name, text in lines.items() if says_vulnerable(text)]
+    on = [name for name in state["mitigations_on"] if name not in vulnerable]
+    yield "others on", ", ".join(on) or ("none shown" if lines else _WORDS[None])
+    yield "Vulnerable", ", ".join(vulnerable)
 
 
 def _print_table(rows: list[tuple[str, str]]) -> None:
@@ -98,10 +103,13 @@ def run(arguments: argparse.Namespace) -> int:
     expected, probes = None, {}
     if arguments.expect is not None:
         from mitigauge.settings.expected import candidates, verified
+        from mitigauge.settings.site import load_site
 
-        expected = verified(state, candidates(arguments.expect, arguments.site))
+        site = load_site(arguments.site) if arguments.site else None
+        expected = verified(state, candidates(arguments.expect, site), site)
         document["expected"] = expected._asdict()
-        faults, notes = list(expected.faults), expected.notes
+        faults, notes = list(expected.faults), [*expected.site_lacks, *expected.unverified]
+        notes += expected.notes
     if arguments.probe:
         from mitigauge.node.state.probe import probe
 
@@ -118,10 +126,11 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print_state(state, probes)
         if expected:
-            verb = "matches" if expected.matches else "does not match"
-            limit = ", as far as it was verified" if expected.matches and notes else ""
-            print(f"\nThe state {verb} configuration {expected.configuration}{limit}.")
+            verb = {0: "matches", 1: "does not match"}.get(expected.exit_code, "does not prove")
+            print(f"\nThe state {verb} configuration {expected.configuration}.")
     sys.stdout.flush()
     for message in faults + notes:
         print(printable(message), file=sys.stderr)
-    return 1 if faults else 0
+    if faults:
+        return 1
+    return expected.exit_code if expected else 0

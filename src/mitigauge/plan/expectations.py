@@ -4,6 +4,7 @@ from mitigauge.node.schema import Changed, Expectation, State
 from mitigauge.node.state.lines import lasting
 from mitigauge.plan.plan import FLASH_SIDES, PlannedConfiguration
 from mitigauge.settings.configurations import Configuration
+from mitigauge.settings.expected import of_boot
 
 
 def of_production(production: State, name: str = "production") -> Expectation:
@@ -25,11 +26,7 @@ def of_node(
     if production and "changed" in planned.expectation:
         wanted = of_switched_boot(production, boot, planned.expectation["changed"])
         return wanted | {"configuration": planned.label}
-    expectation = boot.expectation | {"configuration": planned.label}
-    if words := [*boot.own_arguments, *boot.inherits]:
-        expectation["arguments"] = words
-    if boot.removes:
-        expectation["arguments_absent"] = list(boot.removes)
+    expectation = of_boot(boot) | {"configuration": planned.label}
     if production is None or not boot.features or not is_like_production(boot):
         return expectation
     if boot.microcode == "new":

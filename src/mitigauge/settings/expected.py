@@ -1,47 +1,119 @@
-"""Holds a state against a configuration, outside any campaign."""
+"""What a configuration's boot must show, and whether a state outside any campaign shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mitigauge.node.arguments import LABEL, labels
-from mitigauge.node.schema import State
+from mitigauge.errors import InputError
+from mitigauge.node.arguments import LABEL, among, labels, name_of, spelled
+from mitigauge.node.schema import Expectation, State
 from mitigauge.node.state.verify import verify, verify_production
 from mitigauge.settings.configurations import Configuration, resolve
 from mitigauge.settings.mitigations import switching_off
-from mitigauge.settings.site import load_site
+from mitigauge.settings.production import usual_arguments
+from mitigauge.settings.schema import Site
 
 
 class Expected(NamedTuple):
     configuration: str
+    #: It is true only if everything was verified.
     matches: bool
+    #: What is wrong, what the state does not tell, and what the site file does not.
     faults: list[str]
+    unverified: list[str]
+    site_lacks: list[str]
     notes: list[str]
 
+    @property
+    def exit_code(self) -> int:
+        return exit_code(bool(self.faults), bool(self.site_lacks), bool(self.unverified))
 
-def candidates(name: str, site_name: str | None) -> list[Configuration]:
-    """On a site with several kernels, a bare name is met by any of them."""
-    return resolve(load_site(site_name) if site_name else None, [name])
+
+def exit_code(is_wrong: bool, site_lacks: bool, is_unverified: bool) -> int:
+    """Return the exit code of `audit` and `state`. What is surely wrong outranks a doubt."""
+    if is_wrong:
+        return 1
+    if site_lacks:
+        return InputError.exit_code
+    return 3 if is_unverified else 0
+
+
+def of_boot(boot: Configuration) -> Expectation:
+    """Return what any node must show in this boot. A job adds what its production looked like."""
+    expectation = boot.expectation.copy()
+    if words := [*boot.own_arguments, *boot.inherits]:
+        expectation["arguments"] = words
+    if boot.removes:
+        expectation["arguments_absent"] = list(boot.removes)
+    return expectation
+
+
+def candidates(name: str, site: Site | None) -> list[Configuration]:
+    """Return the configurations that meet `--expect NAME`: one for each of the site's kernels."""
+    found = resolve(site, [name])
+    if site is None and found[0].microcode == "new":
+        raise InputError(
+            f"{name} cannot be verified, because no microcode revision is known. Give --site with "
+            "a site file that has a [[microcode]] table with cpu, old and new for each CPU model."
+        )
+    return found
 
 
 def in_test_boot(state: State, allowed: Sequence[str] = ()) -> list[str]:
-    """The fault of a node whose command line has a label, other than these features'."""
+    """Return the fault of a node whose command line has a label, other than these features'."""
     found = [word for word in labels(state["cmdline"]) if word.removeprefix(LABEL) not in allowed]
     hint = "If no campaign has it, run: mitigauge restore"
     return [f"It is in a test boot ({word}). {hint}" for word in found[:1]]
 
 
-def verified(state: State, allowed: Sequence[Configuration]) -> Expected:
-    (faults, notes), chosen = min(
-        ((verify(state, candidate.expectation), candidate) for candidate in allowed),
-        key=lambda pair: len(pair[0].faults),
+def given_arguments(site: Site | None, allowed: Iterable[Configuration]) -> set[str]:
+    """Return the kernel arguments that the site file or one of these configurations asks for."""
+    own = {spelled(word) for each in allowed for word in each.arguments}
+    return own | usual_arguments((site or Site()).boot)
+
+
+def switched_off(state: State, given: set[str]) -> list[str]:
+    """Return the words of the command line that switch a mitigation off, other than `given`."""
+    return switching_off(w for w in (state["cmdline"] or "").split() if spelled(w) not in given)
+
+
+def mitigations_off(words: Iterable[str]) -> str:
+    return (
+        f"It has mitigations off: it was booted with {' '.join(words)}.\n"
+        "  If the site means that, list it in boot.production_arguments in the site file."
     )
-    if off := switching_off(chosen.inherits):
-        notes = [*notes, f"The site runs with {' '.join(off)}, so no mitigation has to be on."]
-    elif chosen.features and "pti" not in chosen.expectation:
-        # Only a campaign records what production has on.
-        faults, notes = (
-            a + b for a, b in zip((faults, notes), verify_production(state), strict=True)
-        )
-    if chosen.name == "production":
-        faults = [*faults, *in_test_boot(state, chosen.features)]
-    return Expected(chosen.label, not faults, faults, notes)
+
+
+def _doubts(state: State, boot: Configuration) -> Iterator[str]:
+    """Yield what a campaign makes sure of as it boots or starts a job, and a state cannot show."""
+    words, own = (state["cmdline"] or "").split(), set(map(spelled, boot.own_arguments))
+    for word in among(state["cmdline"], boot.own_arguments):
+        last = [each for each in words if name_of(each) == name_of(word)][-1]
+        if spelled(last) not in own:
+            yield f"It was booted with {word} and then with {last}, which can override that."
+
+
+def _against(state: State, boot: Configuration, site: Site | None) -> Expected:
+    found, faults = [verify(state, of_boot(boot))], []
+    # Such a boot keeps the site's own mitigations, and only a campaign records what they are.
+    if boot.features and "pti" not in boot.expectation:
+        given = given_arguments(site, [boot]) | set(boot.inherits)
+        faults = in_test_boot(state, boot.features)
+        if words := switched_off(state, given):
+            faults.append(mitigations_off(words))
+        if not switching_off(given.difference(map(spelled, boot.removes))):
+            found.append(verify_production(state, boot.name))
+    doubts = list(_doubts(state, boot))
+    return Expected(
+        boot.label,
+        matches=not (faults or doubts or any(each.faults for each in found)),
+        faults=[text for each in found for text in each.wrong] + faults,
+        unverified=[text for each in found for text in each.untold] + doubts,
+        site_lacks=[text for each in found for text in each.unlisted],
+        notes=[text for each in found for text in each.notes],
+    )
+
+
+def verified(state: State, allowed: Sequence[Configuration], site: Site | None = None) -> Expected:
+    """Hold a state against each configuration, and return the result for the nearest."""
+    results = (_against(state, boot, site) for boot in allowed)
+    return min(results, key=lambda each: (len(each.faults), not each.matches))

@@ -14,6 +14,7 @@ _RELEASES = [
     rf"uname -r[ \t]*\n{_RELEASE}[ \t]*$",
     rf"^{_RELEASE}[ \t]*\n(?=BOOT_IMAGE=|console=|root=|/sys/)",
 ]
+_NAMED = "/proc/cmdline:"
 _COMMAND_LINE = re.compile(r"(BOOT_IMAGE|initrd|console|root)=\S+( |$)")
 _ARGUMENTS = re.compile(r"(?!/sys/|.*:\s|.*\s:)[\w.,:=/@+\"() -]+$")
 
@@ -29,13 +30,16 @@ def bios(text: str) -> Bios:
 
 
 def command_line(text: str) -> str | None:
-    """The first one, unwrapped as far as the layout tells. It explains, and is never verified."""
+    """Return the command line, unwrapped as far as the layout tells, or None if two differ."""
     lines = text.split("\n")
+    width, found = max(map(len, lines)), []
     for place, line in enumerate(lines):
         asked = place and lines[place - 1].rstrip().endswith("cat /proc/cmdline")
-        if (asked or _COMMAND_LINE.match(line)) and _ARGUMENTS.match(line[:4096]):
-            return _unwrap(lines[place : place + 200], max(map(len, lines)))
-    return None
+        is_bare = (asked or _COMMAND_LINE.match(line)) and _ARGUMENTS.match(line[:4096])
+        if is_bare or line.startswith(_NAMED):
+            found.append(_unwrap(lines[place : place + 200], width).removeprefix(_NAMED).strip())
+    # The rest of a wrapped line can look like the start of another.
+    return found[0] if found and all(other in found[0] for other in found) else None
 
 
 def _unwrap(lines: list[str], width: int) -> str:

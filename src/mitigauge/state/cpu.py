@@ -21,6 +21,8 @@ _KEYS = {
     "microcode": "microcode",
     "Microcode version": "microcode",
     "CPU(s)": "count",
+    "On-line CPU(s) list": "online",
+    "/sys/devices/system/cpu/online": "online",
     "Architecture": "architecture",
 }
 # Lines with no colon between a field and the next are the rest of its value, wrapped.
@@ -89,7 +91,7 @@ def _value(key: str, first: str, rest: str | None) -> str:
 
 
 def cpu_fields(text: str) -> list[tuple[str, str]]:
-    """The fields in order, under their keys in /proc/cpuinfo, with count and architecture."""
+    """Return the fields in order, under the keys of /proc/cpuinfo where it has one."""
     found = ((_KEYS[label], first, rest) for label, first, rest in _FIELD.findall(text))
     return [(key, _value(key, first, rest)) for key, first, rest in found]
 

@@ -14,7 +14,7 @@ from mitigauge.state.value import read_value
 
 SAVE = (
     "Save the output of this on the node: "
-    "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo"
+    "grep . /sys/devices/system/cpu/vulnerabilities/*; cat /proc/cpuinfo; grep -H . /proc/cmdline"
 )
 ONE = "Give the text of one boot of one node. For many nodes, use: mitigauge audit --from FILE"
 
@@ -47,6 +47,18 @@ _MENTION = re.compile(
         re.escape(_SEPARATORS),
     )
 )
+# A name and a verdict as other programs set them out, such as inxi's "meltdown mitigation: PTI".
+_RETOLD = re.compile(
+    r"\b({})\W{{1,80}}(?:(?:mitigation|status):|Mitigation|Not affected|Vulnerable)".format(
+        "|".join(NAMES)
+    )
+)
+# dmesg's lines, which open with a time, tell of the boot and not of the state.
+_VERDICT = re.compile(
+    r"^(?!\[ *\d+\.\d+\]).*?([Mm]itigation[:;]|Not affected|Vulnerable\b).*", re.M
+)
+# No wording of the kernel has these, so they are what is left of a mail's or a page's markup.
+_MARKUP = re.compile(r"[=<>&\\{}]")
 _NO_FOLDER = re.compile(r"^.*vulnerabilities/?\*?'?: No such file.*", re.M)
 _LOOK_BACK, _LOOK_AHEAD = 400, 2000
 _ONLY_IN = (
@@ -152,6 +164,13 @@ def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
     return zip(asked if fits else by_wording, (entry.value for entry in run), strict=False)
 
 
+def _foreign(which: str, line: str) -> InputError:
+    return InputError(
+        f"{which} is not as the kernel or lscpu writes it.\n"
+        f"  {' '.join(line.split())[-160:]!r}\n  {SAVE}"
+    )
+
+
 def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
     """A line that was passed over could be the one that shows a mitigation on, or off."""
     starts = {entry.start for entry in entries}
@@ -162,10 +181,19 @@ def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
         is_label = re.fullmatch(r"\W*(Vulnerability |\S*/)?", lead)
         if is_label or found["name"].lower().replace(" ", "_") not in names:
             line = lead + found[0] + text[found.end() : found.end() + 100].partition("\n")[0]
-            raise InputError(
-                f"its {found['name']} line is not as the kernel or lscpu writes it.\n"
-                f"  {' '.join(line.split())[-160:]!r}\n  {SAVE}"
-            )
+            raise _foreign(f"its {found['name']} line", line)
+    for found in _RETOLD.finditer(text):
+        if found[1] not in names:
+            raise _foreign(f"its {found[1]} line", found[0])
+    for entry in entries:
+        if _MARKUP.search(entry.value):
+            raise _foreign(f"its {entry.name} line" if entry.name else "a line", entry.value)
+
+
+def require_no_lines(text: str) -> None:
+    """Refuse text that gave no vulnerability line, if it has the kernel's verdicts all the same."""
+    if found := _VERDICT.search(text):
+        raise _foreign("a line", found[0])
 
 
 def _require_one_kernel(text: str, entries: list[_Entry]) -> None:

@@ -5,13 +5,13 @@ from typing import BinaryIO, Final
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Cpu, State
-from mitigauge.node.state.live import describe_cpu, make_state, revisions
+from mitigauge.node.state.live import arm_name, describe_cpu, make_state, revisions
 from mitigauge.state.boot import bios, command_line, releases
 from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
 from mitigauge.state.json_forms import lscpu_as_lines, own_states
-from mitigauge.state.lines import ONE, SAVE, vulnerability_lines
+from mitigauge.state.lines import ONE, SAVE, require_no_lines, vulnerability_lines
 from mitigauge.state.nodes import by_node
-from mitigauge.state.paste import clean
+from mitigauge.state.paste import clean, require_decoded
 from mitigauge.text import decode
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
@@ -70,8 +70,18 @@ def _cpu(fields: list[tuple[str, str]], first: dict[str, str], x86: bool) -> Cpu
         if len(numbers) > 1:
             raise _several(f"the CPU's {key.split()[-1]}", numbers[0], numbers[1])
     listed = len({value for key, value in fields if key == "processor"})
+    return describe_cpu(first, _online(first) or listed or None)
+
+
+def _online(first: dict[str, str]) -> int:
+    """Return the number of running CPUs. lscpu's CPU(s) counts those that are offline too."""
+    ranges = [
+        re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", x) for x in first.get("online", "").split(",")
+    ]
+    if all(ranges):
+        return sum(len(range(int(x[1]), int(x[2] or x[1]) + 1)) for x in ranges if x)
     count = first.get("count", "")
-    return describe_cpu(first, int(count) if re.fullmatch(r"[0-9]{1,6}", count) else listed or None)
+    return int(count) if re.fullmatch(r"[0-9]{1,6}", count) else 0
 
 
 def _plain_state(text: str) -> State | None:
@@ -81,12 +91,16 @@ def _plain_state(text: str) -> State | None:
     flags = _flags([whole for whole in lists if whole], lines.get("meltdown", ""))
     fields = cpu_fields(text)
     microcodes = _microcodes(fields)
-    if not (lines or lists or microcodes):
+    if not (lines or flags or microcodes):
         return None
+    if not lines:
+        require_no_lines(text)
     kernels = releases(text)
     if len(kernels) > 1:
         raise _several("the kernel", kernels[0], kernels[1])
     first = {**dict(reversed(fields)), **untranslated(text)}
+    if name := arm_name("\n" + text):
+        first["model name"] = name
     return make_state(lines, flags, microcodes) | {
         "kernel": kernels[0] if kernels else None,
         "cmdline": command_line(text),
@@ -117,7 +131,7 @@ def _facts(state: State) -> dict[str, object]:
 
 
 def _agreed(states: list[tuple[str, State]]) -> State:
-    """What all the nodes share. Their names and boot ids, where they differ, are left out."""
+    """Return what all the nodes share. They must agree on their mitigations and microcode."""
     (name, state), facts = states[0], _facts(states[0][1])
     for other_name, other in states[1:]:
         other_facts = _facts(other)
@@ -128,13 +142,19 @@ def _agreed(states: list[tuple[str, State]]) -> State:
         for own in ("hostname", "boot_id", "cmdline"):
             if state[own] != other[own]:
                 state[own] = None
+        if state["cpu"]["count"] != other["cpu"]["count"]:
+            state["cpu"]["count"] = None
+        if state["bios"] != other["bios"]:
+            state["bios"] = bios("")
     return state
 
 
 def parse_state(text: str, source: str = "the text") -> State:
     """The same keys as a live state, null or empty where the text cannot tell."""
     try:
-        nodes = by_node(clean(text))
+        text = clean(text)
+        require_decoded(text)
+        nodes = by_node(text)
         # Most nodes of a cluster print the same text, which need be read only once.
         first: dict[str, str] = {}
         for name, own in nodes.items():

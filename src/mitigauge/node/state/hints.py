@@ -1,4 +1,4 @@
-"""Why a state may be wrong, and what to do. Only here is the command line read."""
+"""Why a state may be wrong, and what to do."""
 
 import re
 from typing import List, Optional

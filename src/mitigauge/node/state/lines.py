@@ -99,6 +99,11 @@ def mitigations_on(vulnerabilities: Dict[str, str]) -> List[str]:
     return sorted(name for name, text in vulnerabilities.items() if is_on(name, text))
 
 
+def says_vulnerable(text: str) -> bool:
+    """Tell whether the kernel's verdict on the whole line is Vulnerable, whatever work it does."""
+    return bool(re.match(r"(kvm\W+|processor |mitigation\W+)?vulnerable", text.lower()))
+
+
 def _is_safe(text: str) -> bool:
     return bool(re.match(r"not affected|(kvm\W+)?mitigation\W+(?!none|vulnerable)\w", text))
 

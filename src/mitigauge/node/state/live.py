@@ -40,7 +40,7 @@ def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Cpu:
     }
 
 
-def _arm_name(cpuinfo: str) -> Optional[str]:
+def arm_name(cpuinfo: str) -> Optional[str]:
     """Arm has no model name, and without one two kinds of CPU would be pooled."""
     found = [re.search(rf"\nCPU {key}\s*: *(\w+)", cpuinfo) for key in ("implementer", "part")]
     numbers = [each.group(1) for each in found if each]
@@ -155,7 +155,7 @@ def read_state(root: str = "/") -> State:
     flag_line = re.search(r"\nflags[ \t]*:(.*)", cpuinfo)
     flags = flag_line.group(1).split() if flag_line else []
     cpu = describe_cpu(dict(reversed(pairs)), sum(key == "processor" for key, _ in pairs) or None)
-    cpu["name"] = cpu["name"] or _arm_name(cpuinfo)
+    cpu["name"] = cpu["name"] or arm_name(cpuinfo)
     emulated = _is_emulated(files, cpu["name"] or "", bool(flags))
     in_qemu = files.text("sys/class/dmi/id/sys_vendor") == "QEMU"
     folder = _CPU + "vulnerabilities/"

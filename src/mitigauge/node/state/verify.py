@@ -1,12 +1,12 @@
 """Compares a state with what a configuration expects. What cannot be told never matches."""
 
 from fnmatch import fnmatchcase
-from typing import Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Sequence, Type
 
 from mitigauge.node.arguments import among
 from mitigauge.node.schema import Expectation, State
 from mitigauge.node.state import hints
-from mitigauge.node.state.lines import ALWAYS, is_weaker, is_whole, lasting
+from mitigauge.node.state.lines import ALWAYS, UNREADABLE, is_weaker, is_whole, lasting
 
 #: What is wrong, then the evidence, then the hint.
 _Fault = List[str]
@@ -15,9 +15,25 @@ _WORD = {"pti": "PTI", "retpoline": "retpoline"}
 _REBOOT = "Reboot the node into this configuration; for production, run: mitigauge restore"
 
 
+class _Untold(List[str]):
+    """The state does not show whether this is as expected."""
+
+
+class _Unlisted(List[str]):
+    """The site file does not say what to expect."""
+
+
 class Verification(NamedTuple):
+    #: Every reason why the state does not match, whether it is wrong or cannot be checked.
     faults: List[str]
     notes: List[str]
+    #: Those of `faults` where the state does not tell, and those where the site file does not.
+    untold: List[str]
+    unlisted: List[str]
+
+    @property
+    def wrong(self) -> List[str]:
+        return [fault for fault in self.faults if fault not in self.untold + self.unlisted]
 
 
 def _shown(value: object) -> str:
@@ -45,7 +61,7 @@ def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
             evidence.append("The CPU flags " + ("have pti." if found else "have no pti."))
         if found is None:
             what = f"{_WORD[key]} should be {_shown(wanted)}, and the state does not tell"
-            yield [what, *evidence, *hints.for_unknown(state)]
+            yield _Untold([what, *evidence, *hints.for_unknown(state)])
         else:
             what = f"{_WORD[key]} is {_shown(found)}, and should be {_shown(wanted)}"
             names = expectation.get("switches", {}).get(key, [])
@@ -64,7 +80,7 @@ def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
     hidden += [name for name, text in lines.items() if not is_whole(text)]
     if hidden:
         what = "the other mitigations should be off, and the state does not tell"
-        yield [what, *(_says(state, name) for name in hidden), *hints.for_unknown(state)]
+        yield _Untold([what, *(_says(state, name) for name in hidden), *hints.for_unknown(state)])
 
 
 def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -80,16 +96,14 @@ def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
             "An update reached only some of them. See what dmesg says of microcode, and reboot.",
         ]
     elif by_cpu is not None and (found is None or signature is None):
-        yield [
-            "the state does not tell its microcode revision and CPU model",
-            "Both are read from /proc/cpuinfo on x86; lscpu does not show the revision.",
-        ]
+        what = "the state does not tell its microcode revision and CPU model"
+        hint = "Both are read from /proc/cpuinfo on x86; lscpu does not show the revision."
+        yield _Untold([what, hint])
     elif by_cpu is not None and signature not in by_cpu:
-        yield [
-            f"no microcode revision is expected for its CPU, {signature}, which runs {found}",
-            f"The site lists: {_shown(sorted(by_cpu)) if by_cpu else 'no CPU'}.",
-            f'Add a [[microcode]] table with cpu = "{signature}" to the site file.',
-        ]
+        what = f"no microcode revision is expected for its CPU, {signature}, which runs {found}"
+        listed = f"The site lists: {_shown(sorted(by_cpu)) if by_cpu else 'no CPU'}."
+        hint = f'Add a [[microcode]] table with cpu = "{signature}" to the site file.'
+        yield _Unlisted([what, listed, hint])
     elif by_cpu and found and signature and int(found, 16) != int(by_cpu[signature], 16):
         too_new = int(found, 16) > int(by_cpu[signature], 16)
         what = f"microcode is {found}, and should be {by_cpu[signature]} on CPU {signature}"
@@ -101,11 +115,32 @@ def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
                 f"microcode is {_shown(found)}, and should be above production's {_shown(before)}"
             )
             yield [what, *hints.for_microcode(state, role, False)]
+    elif role and by_cpu is None:
+        yield from _without_revisions(state, role)
+
+
+def _without_revisions(state: State, role: str) -> Iterator[_Fault]:
+    """Yield a fault unless the revision is the BIOS's own, as it is with Linux's loader off."""
+    hint = "Add a [[microcode]] table with cpu, old and new to the site file."
+    if role == "new":
+        yield _Unlisted(["no site file says which microcode revision is the new one", hint])
+    elif state["cmdline"] is None:
+        yield _no_command_line("whether Linux loaded newer microcode than the BIOS's")
+    elif not among(state["cmdline"], ["dis_ucode_ldr"]):
+        what = "it was booted without dis_ucode_ldr, and no site file gives the old revision"
+        yield _Unlisted([what, hint])
+
+
+def _no_command_line(what: str) -> _Fault:
+    return _Untold([f"the state does not tell {what}", "Save this too: grep -H . /proc/cmdline"])
 
 
 def _release(state: State, expectation: Expectation) -> Iterator[_Fault]:
     wanted = expectation.get("release")
-    if wanted and not (state["kernel"] and fnmatchcase(state["kernel"], wanted)):
+    if wanted and not state["kernel"]:
+        what = f"the kernel is unknown, and should be {wanted}"
+        yield _Untold([what, "Save this too: uname -a"])
+    elif wanted and not fnmatchcase(state["kernel"] or "", wanted):
         yield [
             f"the kernel is {_shown(state['kernel'])}, and should be {wanted}",
             "A kernel that does not come up falls back to the normal one: see the node's console, "
@@ -119,12 +154,16 @@ def _flags(state: State, expectation: Expectation) -> Iterator[_Fault]:
             yield [f"the CPU flag {flag} should be absent, and is there", _REBOOT]
         elif not state["flags"]:
             what = f"the CPU flag {flag} should be absent, and the state shows no flags"
-            yield [what, *hints.for_unknown(state)]
+            yield _Untold([what, *hints.for_unknown(state)])
 
 
 def _arguments(state: State, expectation: Expectation) -> Iterator[_Fault]:
     """For a site's own arguments, whose effect no line of the state is known to show."""
     line = state["cmdline"]
+    named = [*expectation.get("arguments", ()), *expectation.get("arguments_absent", ())]
+    if named and line is None:
+        yield _no_command_line(f"whether it was booted with {' '.join(named)}")
+        return
     absent = [word for word in expectation.get("arguments", ()) if not among(line, [word])]
     if absent:
         yield [f"it was not booted with {' '.join(absent)}", _REBOOT]
@@ -216,50 +255,58 @@ def _notes(state: State, expectation: Expectation) -> Iterator[str]:
     for name in expectation.get("locked", ()):
         if name in state["mitigations_on"] and expectation.get("others_off"):
             yield f"The firmware locks {name} on, in every configuration. {_says(state, name)}"
-    role: Optional[str] = expectation.get("microcode_role")
-    compared = "microcode" in expectation or (role == "new" and "no_weaker_than" in expectation)
-    if role and not compared:
-        yield (
-            f"The microcode ({_shown(state['microcodes'])}) is not verified: "
-            f"no site file says which revision is the {role} one."
-        )
 
 
 _RULES = (_switches, _others, _microcode, _release, _flags, _arguments, _bios, _like, _no_weaker)
 
 
-def verify(state: State, expectation: Expectation) -> Verification:
+def _verification(state: State, expectation: Expectation, found: Sequence[_Fault]) -> Verification:
     node = state.get("hostname") or "The node"
     name = expectation.get("configuration")
-    opening = f"{node} is not in " + (f"configuration {name}" if name else "the state expected")
-    faults = [
-        "\n  ".join([f"{opening}: {what}.", *details])
-        for rule in _RULES
-        for what, *details in rule(state, expectation)
-    ]
-    return Verification(faults, list(_notes(state, expectation)))
+    place = f"configuration {name}" if name else "the state expected"
+
+    def worded(kind: Type[object]) -> List[str]:
+        texts = []
+        for fault in found:
+            if isinstance(fault, kind):
+                verb = "not shown to be" if isinstance(fault, (_Untold, _Unlisted)) else "not"
+                texts.append("\n  ".join([f"{node} is {verb} in {place}: {fault[0]}.", *fault[1:]]))
+        return texts
+
+    notes = list(_notes(state, expectation))
+    return Verification(worded(list), notes, worded(_Untold), worded(_Unlisted))
 
 
-def verify_production(state: State) -> Verification:
-    """What can be said of production with no record of it: that it is not stripped."""
+def verify(state: State, expectation: Expectation) -> Verification:
+    found = [fault for rule in _RULES for fault in rule(state, expectation)]
+    return _verification(state, expectation, found)
+
+
+def _stripped(state: State) -> Iterator[_Fault]:
     lines = state["vulnerabilities"]
     exposed = [name for name, text in lines.items() if text.startswith("Vulnerable")]
+    evidence = [_says(state, name) for name in exposed]
     # Firmware keeps a locked mitigation on even under mitigations=off.
     chosen = [name for name in state["mitigations_on"] if "(locked)" not in lines.get(name, "")]
-    missing = [name for name in ALWAYS if name not in lines]
-    hint = ["Unless the site normally runs like this, run: mitigauge restore"]
+    hidden = [name for name in ALWAYS if not is_whole(lines.get(name, UNREADABLE))]
+    hint = "Unless the site normally runs like this, run: mitigauge restore"
     if "meltdown" in exposed:
-        what, shown = "PTI is off", exposed
+        yield ["PTI is off", *evidence, hint]
+    elif hidden:
+        evidence = [_says(state, name) for name in hidden]
+        yield _Untold(["its state is not complete", *evidence, *hints.for_unknown(state)])
     elif exposed and not chosen:
-        what, shown = "it shows no mitigation on, PTI, retpolines and locked ones aside", exposed
-    elif missing and not chosen:
-        what, shown, hint = "its state is not complete", missing, hints.for_unknown(state)
-    else:
-        note = "The mitigations are not compared with production's, which only a campaign records."
-        return Verification([], [note])
-    opening = f"{state.get('hostname') or 'The node'} cannot be told from a weakened boot: {what}."
-    evidence = [_says(state, name) for name in shown]
-    return Verification(["\n  ".join([opening, *evidence, *hint])], [])
+        yield ["it shows no mitigation on, PTI, retpolines and locked ones aside", *evidence, hint]
+    elif state["cmdline"] is None:
+        # A line that blames the microcode was not switched off.
+        unexplained = [name for name in exposed if "microcode" not in lines[name]]
+        if unexplained:
+            yield _no_command_line(f"whether an argument left {', '.join(unexplained)} Vulnerable")
+
+
+def verify_production(state: State, name: str = "production") -> Verification:
+    """Check what can be said of production with no record of it: that it is not stripped."""
+    return _verification(state, {"configuration": name}, list(_stripped(state)))
 
 
 def _must_hold(state: State) -> Dict[str, object]:

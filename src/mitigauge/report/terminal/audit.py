@@ -2,7 +2,10 @@
 
 from rich.console import Console
 
-from mitigauge.audit.groups import Audit, Group, facts_of, model_of
+from mitigauge.audit.facts import facts_of, model_of
+from mitigauge.audit.groups import Audit, Group
+from mitigauge.node.schema import State
+from mitigauge.node.state.lines import says_vulnerable
 from mitigauge.report import wording
 from mitigauge.report.terminal.console import print_paragraphs, say
 
@@ -27,34 +30,50 @@ def print_audit(audit: Audit) -> None:
 
 
 def _lines(group: Group) -> list[str]:
-    facts = facts_of(group.state)
-    lines = [f"CPU: {model_of(group.state) or 'not shown'}"]
+    state = group.state
+    lines = [f"CPU: {model_of(state) or 'not shown'}"]
+    if kind := ", ".join(filter(None, [group.node_type, group.board])):
+        lines.append(f"type: {kind}")
     if group.differences:
-        lines.append("Unlike the largest group of its CPU model:")
+        lines.append("Unlike the largest group of its type:")
         for each in group.differences:
             lines += [f"  {each.what}: {each.here or 'not shown'}"]
             lines += [f"    largest group: {each.usual or 'not shown'}"]
     else:
-        lines += [
-            f"{name}: {facts[name]}" for name in ("kernel", "microcode", "BIOS") if name in facts
-        ]
-        state = group.state
-        on = ["PTI"] * bool(state["pti"]) + ["retpolines"] * bool(state["retpoline"])
-        lines.append(f"mitigations on: {', '.join(on + state['mitigations_on']) or 'none shown'}")
-    return lines + [line for fault in group.faults for line in fault.split("\n")]
+        facts = facts_of(state)
+        main = ("kernel", "microcode", "BIOS", "CPUs")
+        lines += [f"{name}: {facts[name]}" for name in main if name in facts]
+        lines.append(f"mitigations on: {', '.join(_protecting(state)) or 'none shown'}")
+    differing = [each.what for each in group.differences]
+    for name, text in state["vulnerabilities"].items():
+        if "vulnerable" in text.lower() and name not in differing:
+            lines.append(f"{name}: {text}")
+    findings = (*group.faults, *group.site_lacks, *group.unverified)
+    return lines + [line for text in findings for line in text.split("\n")]
+
+
+def _protecting(state: State) -> list[str]:
+    """Return the mitigations that are on, without those that the kernel says are in vain."""
+    lines = state["vulnerabilities"]
+    on = [
+        name for name, is_on in (("PTI", state["pti"]), ("retpolines", state["retpoline"])) if is_on
+    ]
+    return on + [name for name in state["mitigations_on"] if not says_vulnerable(lines[name])]
 
 
 def _answer(audit: Audit) -> str:
-    read = sum(group.count for group in audit.groups)
+    read = wording.count(sum(group.count for group in audit.groups), "node")
+    sentences, groups = [f"{read} read."], audit.groups
     if not audit.exit_code:
         also = f", and in configuration {audit.expected}" if audit.expected else ""
-        return f"{wording.count(read, 'node')} read. Those of each CPU model are alike{also}."
+        sentences.append(f"Those of each type are alike{also}.")
+    exposed = (g for g in groups if any(map(says_vulnerable, g.state["vulnerabilities"].values())))
     counts = {
-        "Unlike the largest group of their CPU model": sum(
-            g.count for g in audit.groups if g.differences
-        ),
-        "With faults": sum(group.count for group in audit.groups if group.faults),
+        "Unlike the largest group of their type": sum(g.count for g in groups if g.differences),
+        "With faults": sum(g.count for g in groups if g.faults),
+        "Not verified": sum(g.count for g in groups if g.unverified or g.site_lacks),
         "Not read": sum(each.count for each in audit.unread_reasons),
+        "Vulnerable, as their kernel says": sum(g.count for g in exposed),
     }
-    found = " ".join(f"{what}: {count:,}." for what, count in counts.items() if count)
-    return f"{wording.count(read, 'node')} read. {found}"
+    sentences += [f"{what}: {count:,}." for what, count in counts.items() if count]
+    return " ".join(sentences)
