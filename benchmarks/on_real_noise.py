@@ -46,19 +46,20 @@ def split(
     effect: float,
     controls: int = 0,
     slots_apart: int = 0,
+    has_copy: bool = False,
 ) -> pl.DataFrame:
     """Each study's benchmarks have names of their own. With no slots apart, sides take turns."""
     names, last = series["node"].unique().sort(), series.select(pl.max("sequence")).item()
-    lines = []
+    lines, sides = [], (*SIDES, "before_copy") if has_copy else SIDES
     for study in range(studies):
-        first = int(dice.integers(0, last - 2 * rounds - slots_apart))
+        first = int(dice.integers(0, last - len(sides) * rounds - slots_apart))
         chosen = dice.permutation(names)[: nodes + controls].tolist()
         for number in range(rounds):
             apart = (number, number + slots_apart)
-            slots = apart if slots_apart else 2 * number + dice.permutation(2)
+            slots = apart if slots_apart else len(sides) * number + dice.permutation(len(sides))
             lines += [
                 (study, node, first + int(slot), side, number + 1, place >= nodes)
-                for side, slot in zip(SIDES, slots, strict=True)
+                for side, slot in zip(sides, slots, strict=True)
                 for place, node in enumerate(chosen)
             ]
     columns = ["study", "node", "sequence", "configuration", "round", "control"]
@@ -95,6 +96,32 @@ def guards(series: pl.DataFrame, studies: int) -> None:
             share(f"{design}: covered", (covers(row, effect) for row in rows), 0.93)
             share(f"{design}: decided", (row.verdict != "inconclusive" for row in rows))
             share(f"{design}: false alarms", (row.warns(*GUARDS) for row in rows), most=0.001)
+
+
+def within_reach(series: pl.DataFrame, studies: int) -> None:
+    """The fastest run's interval is the first thing that ok requires, and the rest cost little."""
+    print("With no change, how often all that ok requires is met")
+    for nodes, rounds, has_copy in ((4, 5, False), (4, 5, True), (1, 5, False), (5, 1, False)):
+        rows, wholes = [], []
+        for runs in split(series, studies, nodes, rounds, 0, has_copy=has_copy).partition_by("study"):
+            result = compare(runs)
+            own = [row for row in result.comparisons if not row.is_copy]
+            is_narrow = [bool(row.interval and row.interval[1] < result.tolerance) for row in own]
+            rows += zip(is_narrow, (row.verdict == "ok" for row in own), strict=True)
+            wholes.append((all(is_narrow), result.verdict == "ok"))
+        design = f"{nodes} x {rounds}{' with a copy' if has_copy else ''}"
+        for name, pairs, points in (("rows", rows, 0.03), ("campaigns", wholes, 0.05)):
+            by_interval, is_ok = zip(*pairs, strict=True)
+            share(f"{design}: {name} ok by the interval alone", by_interval)
+            share(f"{design}: {name} ok", is_ok, float(np.mean(by_interval)) - points)
+
+
+def some_runs_slower(series: pl.DataFrame, studies: int) -> None:
+    print("Four nodes and five rounds, where one run in twelve takes 70% longer")
+    runs = split(series, studies, 4, 5, 0)
+    is_hit = pl.Series(dice.random(runs.height) < 1 / 12) & (runs["configuration"] == "after")
+    rows = compare(runs.with_columns(pl.col("seconds") * (1 + 0.7 * is_hit))).comparisons
+    share("Rows that are ok", (row.verdict == "ok" for row in rows), most=0.08)
 
 
 def flash(series: pl.DataFrame, studies: int) -> None:
@@ -149,7 +176,7 @@ def more_boots(series: pl.DataFrame, studies: int) -> None:
 
 
 def main() -> int:
-    parts = {each.__name__: each for each in (guards, flash, until_decided, more_boots)}
+    parts = {each.__name__: each for each in (guards, within_reach, some_runs_slower, flash, until_decided, more_boots)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("series", nargs="?")
     parser.add_argument("--studies", type=int, default=100)

@@ -8,6 +8,8 @@ import pytest
 
 from mitigauge.compare import compare_runs
 from mitigauge.cost.estimate import read_costs
+from mitigauge.cost.usage import Accounting
+from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
 
 SITE = """
@@ -37,27 +39,36 @@ JOB = {
 }
 
 
+def no_slurm():
+    raise InputError("scontrol was not found.")
+
+
 class Centre:
     site = SITE
     columns = tuple(JOB)
 
     def sacct(self, *jobs, columns=columns):
-        rows = [JOB | {"JobID": str(number)} | job for number, job in enumerate(jobs, 100)]
+        """Unless a job says otherwise, it has a node of its own."""
+        own = ({"JobID": 100 + n, "NodeList": f"c{n + 1:03}"} for n in range(len(jobs)))
+        rows = [JOB | each | job for each, job in zip(own, jobs, strict=True)]
         lines = [columns, *([str(row[name]) for name in columns] for row in rows)]
         return "".join("|".join(line) + "\n" for line in lines)
 
-    def runs(self, benchmark="md", slowdown=0.1, cpu="Xeon (6-85-7)", noise=0.001, boots=4):
+    def runs(
+        self, benchmark="md", slowdown=0.1, cpu="Xeon (6-85-7)", noise=0.001, boots=4, node=""
+    ):
         return pl.DataFrame(
-            {"configuration": name, "benchmark": benchmark, "node": cpu, "cpu": cpu}
+            {"configuration": name, "benchmark": benchmark, "node": node or cpu, "cpu": cpu}
             | {"boot": f"{name}{boot}", "seconds": 10 * factor * (1 + noise * boot / 3)}
             for name, factor in (("production", 1), ("update", 1 + slowdown))
             for boot in range(boots)
         )
 
-    def costs(self, text, site=SITE, runs=None, names=False):
+    def costs(self, text, site=SITE, runs=None, names=False, slurm=no_slurm, asked=None):
         result = compare_runs(pl.concat(runs or [self.runs()]), None)
         file = io.BytesIO(text if isinstance(text, bytes) else text.encode())
-        return read_costs(file, "jobs.txt", Site(**tomllib.loads(site)), result, names)
+        accounting = Accounting(file, "jobs.txt", slurm, asked)
+        return read_costs(accounting, Site(**tomllib.loads(site)), result, names)
 
     def cost(self, *arguments, **options):
         (cost,) = self.costs(*arguments, **options).costs

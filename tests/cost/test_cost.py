@@ -13,7 +13,7 @@ from pytest import approx
 
 from mitigauge.compare import compare_runs
 from mitigauge.cost.estimate import estimate
-from mitigauge.cost.usage import read_usage
+from mitigauge.cost.usage import Accounting, read_usage
 from mitigauge.errors import InputError
 from mitigauge.settings.site import Site, load_site
 
@@ -91,18 +91,6 @@ def test_doubtful_rows_widen_the_interval_or_remove_it(centre):
     assert twins.interval == approx((1, 3), abs=0.02) and "several_results" in kinds(twins)
 
 
-@pytest.mark.parametrize(
-    ("cpu", "is_warned", "unmatched"),
-    [("6-85-7", True, 0), ("Gold 6248", False, 0), ("Silver 4210", False, 10)],
-)
-def test_a_signature_does_not_silently_serve_two_node_types(centre, cpu, is_warned, unmatched):
-    site = centre.site.replace("6-85-7", "Gold 6248")
-    site += f'\n[node_type.small]\nnodes = "s1"\ncpu = "{cpu}"\n'
-    runs = [centre.runs(cpu="Xeon Gold 6248 (6-85-7)")]
-    cost = centre.cost(centre.sacct({}, {"NodeList": "s1"}), site, runs)
-    assert ("shared_result" in kinds(cost), cost.unmatched_node_hours) == (is_warned, unmatched)
-
-
 def test_jobs_at_risk_are_those_that_finished_too_near_their_limit(centre):
     text = centre.sacct(
         {"Timelimit": "10:30:00"},
@@ -119,11 +107,6 @@ def test_jobs_at_risk_are_those_that_finished_too_near_their_limit(centre):
     ]
     costs = centre.costs(text.replace("Timelimit", "Other"))
     assert costs.costs[0].at_risk is None and "no_timelimit" in kinds(costs)
-
-
-def test_hardware_threads_never_make_a_node_count_twice(centre):
-    costs = centre.costs(centre.sacct({"AllocCPUS": 80}))
-    assert costs.costs[0].node_hours == 10 and {"too_few_cpus", "one_user"} <= kinds(costs)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +128,7 @@ def test_faults_in_the_tables(tmp_path, text, said):
 
 def test_the_command_names_no_user_or_job_unless_asked(centre, mitigauge, tmp_path):
     centre.runs().rename({"cpu": "cpu_model"}).write_csv(tmp_path / "runs.csv")
-    (tmp_path / "site.toml").write_text(centre.site)
+    (tmp_path / "site.toml").write_text(centre.site.replace("cpus = 40", "cpus = 40\ncount = 2"))
     text = centre.sacct({"JobID": 987654, "Timelimit": "10:30:00"}, {"JobName": "secret\x1b"})
     command = ["cost", "runs.csv", "--site", "site.toml", "--jobs", "-", "--price", "2"]
     plain, named, as_json = (
@@ -187,7 +170,7 @@ def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, c
         account=pl.col("benchmark").str.head(-2), node_type=pl.lit("all"), node_hours=1.0
     )
     hours = hours.with_columns(partition=pl.lit(""), job_name=pl.lit(""))
-    one_job = read_usage(jobs, "jobs", Site(node_type=site.node_type), 0, False)
+    one_job = read_usage(Accounting(jobs, "jobs", list), Site(node_type=site.node_type), 0, False)
     usage = replace(one_job, hours=hours, near_limit=None)
     accounts = estimate(usage, site, result).costs[0].by_account
     covered = np.mean([each.interval[0] < truth.sum() < each.interval[1] for each in accounts])
@@ -202,22 +185,3 @@ def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, c
     assert covered > 0.935
     if correlation == 1:
         assert covered < 0.97 and if_independent < 0.7
-
-
-def test_a_period_or_a_node_type_that_does_not_fit_the_jobs_is_told(centre):
-    days = [
-        {"Start": f"2026-06-{day:02}T00:00:00", "End": f"2026-06-{day:02}T23:00:00"}
-        | {"Elapsed": "23:00:00", "NodeList": node}
-        for day in range(1, 15)
-        for node in ("c001", "c002")
-    ]
-    early = {"Start": "2026-05-01T00:00:00", "End": "Unknown", "Elapsed": "40-00:00:00"}
-
-    def told(jobs, cpus="cpus = 40"):
-        found = centre.costs(centre.sacct(*jobs), centre.site.replace("cpus = 40", cpus))
-        return {note.kind for note in found.warnings} - {"one_user", "nodes_counted"}
-
-    assert told(days) == set()
-    assert told([*days, early]) == {"stretched_period"}
-    assert told(days, "cpus = 40\ncount = 1") == {"over_capacity"}
-    assert told(days, "cpus = 80") == {"too_many_cpus"}

@@ -1,5 +1,7 @@
 """sacct's output is read as it really prints, or refused with the line."""
 
+import csv
+import io
 import io
 from unittest import mock
 
@@ -25,7 +27,7 @@ NEVER = {"End": "Unknown", "Elapsed": "00:00:00", "NodeList": "None assigned"}
         ([{"JobID": "7_[3-9%2]", "Start": "Unknown"} | NEVER, {"Start": "None"} | NEVER], 0),
         ([{"JobID": 7, "State": "REQUEUED"}, {"JobID": 7, "Start": "2026-06-02T00:00:00"}], 20),
         ([{"State": "RUNNING", "End": "Unknown"}, {"State": "CANCELLED by 5"}], 20),
-        ([{"AllocCPUS": 10}, {"AllocCPUS": 20, "NNodes": 2, "NodeList": "c[001,007]"}], 7.5),
+        ([{"AllocCPUS": 10}, {"AllocCPUS": 20, "NNodes": 2, "NodeList": "c[004,007]"}], 7.5),
         ([{"Elapsed": "12-01:30:00"}, {"Elapsed": "30:00"}], 290),
         ([{"NNodes": "2K", "AllocCPUS": "80K", "NodeList": "c[0001-2048]"}], 20480),
         ([{"JobName": name} for name in ("a|b", 'a"', "a\nb", "\n\n|", "é")], 50),
@@ -87,7 +89,7 @@ def test_several_columns_of_free_text_are_read_unless_an_account_is_in_doubt(cen
         (lambda text: "", "does not start with a header"),
         (lambda text: text.partition("\n")[0], "holds no job that ran"),
         (lambda text: text[:-30], "line 4: the header has 13 columns"),
-        (lambda text: text.replace("|1|40|c001\n102", "\n102"), "line 3: the header has 13"),
+        (lambda text: text.replace("|1|40|c002\n102", "\n102"), "line 3: the header has 13"),
         (lambda text: text.replace("|10:00:00", "|ten", 1), "line 2: Elapsed is 'ten'"),
         (lambda text: text.replace("|40|", "|-4|"), "line 2: AllocCPUS is '-4'"),
         (lambda text: text.replace("2026-06-01T00", "1 Jun 00"), "unset SLURM_TIME_FORMAT"),
@@ -115,7 +117,7 @@ NAMES += ["c", *(f"c{n:0{digits}}" for digits in (1, 2) for n in (0, 1, 8, 9, 10
 @given(st.sets(st.sampled_from(NAMES), min_size=1), st.sets(st.sampled_from(NAMES), min_size=1))
 def test_host_lists_are_counted_as_if_spelled_out(job, members):
     found = hostlists.ranges(pl.Series([fold_nodes(job)]))
-    among = hostlists.count_among(found, hostlists.numbers(fold_nodes(members)))
+    among = hostlists.count_among(found, hostlists.numbers(members))
     assert among.sum() == len(job & members)
     both = hostlists.merged(hostlists.ranges(pl.Series([fold_nodes(job), fold_nodes(members)])))
     assert (both["high"] - both["low"] + 1).sum() == len(job | members)
@@ -127,11 +129,32 @@ def test_host_lists_are_counted_as_if_spelled_out(job, members):
 )
 def test_leading_zeros_are_part_of_a_nodes_name(job, members, shared):
     found = hostlists.ranges(pl.Series([job]))
-    assert hostlists.count_among(found, hostlists.numbers(members)).sum() == shared
+    assert hostlists.count_among(found, hostlists.numbers(expand_nodes(members))).sum() == shared
     assert hostlists.sizes(found).sum() == len(expand_nodes(job))
 
 
 @pytest.mark.parametrize("text", ["r[1-2]n[001-003]", "c0[01-11]", "c[1-2]-ib"])
 def test_rare_forms_of_host_list(text):
-    members = hostlists.numbers(",".join(expand_nodes(text)[1:]))
+    members = hostlists.numbers(expand_nodes(text)[1:])
     assert hostlists.count_among(hostlists.ranges(pl.Series([text])), members).sum() == len(members)
+
+
+def test_a_wide_dump_may_have_bars_in_any_free_text(centre):
+    columns = sorted([*centre.columns, "Comment", "SubmitLine", "SystemComment", "WorkDir"])
+    texts = {"Comment": "", "SystemComment": "", "WorkDir": "/a|b"}
+    text = centre.sacct(texts | {"SubmitLine": "sbatch --wrap=a | b | c"}, columns=columns)
+    assert centre.cost(text).matched == 10
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+def test_a_dump_that_was_saved_again_with_quotes_reads_the_same(centre, delimiter, quoting):
+    wide = {"NodeList": "c[001,003]", "NNodes": 2, "AllocCPUS": 80, "JobName": 'gmx "a",b'}
+    plain, saved = centre.sacct(wide, {}), io.StringIO()
+    rows = (line.split("|") for line in plain.splitlines())
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(rows)
+    if (delimiter, quoting) == ("|", csv.QUOTE_MINIMAL):
+        # This cannot be told from sacct's own output, so the name keeps its quotes.
+        assert centre.cost(saved.getvalue()).node_hours == 30
+    else:
+        assert centre.cost(saved.getvalue()).matched == 30

@@ -4,9 +4,11 @@ import csv
 import json
 import random
 
+import polars as pl
 import pytest
 
 from mitigauge.errors import InputError
+from mitigauge.predict.calibration import calibrate, why_refused
 from mitigauge.predict.forecast import predict, read_application
 from mitigauge.predict.profile.document import profile_of
 from mitigauge.store.sources import load
@@ -58,6 +60,21 @@ def campaign(tmp_path):
         return path
 
     return write
+
+
+@pytest.mark.parametrize(
+    ("process", "is_refused"),
+    [
+        ({"protect": ["store_bypass"]}, True),
+        ({"environment": {"CFLAGS": "-O1"}}, True),
+        ({"protect": ["indirect_branch"]}, False),
+    ],
+)
+def test_a_change_that_depends_on_the_programs_own_code_is_refused(campaign, process, is_refused):
+    runs = load([campaign(call=CALL)]).runs
+    own = pl.when(configuration="pti").then(pl.lit(json.dumps(process))).otherwise(pl.lit(""))
+    (known,) = calibrate(runs.with_columns(process=own), None)
+    assert bool(why_refused(known)) == is_refused
 
 
 def part(cpu="Xeon", pti=False, emulated=False, **changes):

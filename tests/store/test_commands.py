@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import sys
+import subprocess
 import os
 import shutil
 
@@ -118,3 +120,50 @@ def test_compare_works_on_one_core(mitigauge, tmp_path):
     (tmp_path / "runs.csv").write_text("configuration,benchmark,boot,seconds\n" + "".join(rows))
     one = os.environ | {"POLARS_MAX_THREADS": "1"}
     assert "+0.0%" in mitigauge("compare", tmp_path / "runs.csv", env=one).stdout
+
+
+@pytest.mark.parametrize("streams", [">&-", "2>&-", "2>/dev/full", "<&- >&- 2>&-"])
+@pytest.mark.parametrize(("source", "code"), [("campaign", 0), ("absent", 2)])
+def test_a_closed_or_full_stream_does_not_change_the_exit_code(campaign, streams, source, code):
+    folder = campaign(factors={"baseline": 1, "pti": 0.9}).parent
+    script = f'exec "$0" -m mitigauge compare {source} {streams}'
+    done = subprocess.run(["sh", "-c", script, sys.executable], cwd=folder, capture_output=True)
+    assert (done.returncode, b"Traceback" in done.stderr) == (code, False)
+
+
+@pytest.mark.parametrize("gap", ["unrestored", "nodes", "failed"])
+def test_what_a_campaign_lacks_is_in_the_verdict_and_the_export(mitigauge, campaign, edit, gap):
+    nodes = ["n1", "n2", "n3"] if gap == "nodes" else ["n1", "n2"]
+    folder = campaign(factors={"baseline": 1, "pti": 0.9}, nodes=nodes)
+    if gap == "unrestored":
+        event = {"time": "", "event": "not_restored", "text": "", "nodes": ["n2"]}
+        (folder / "journal.jsonl").write_text(json.dumps(event) + "\n")
+    if gap == "failed":
+        edit(folder / "records/3-1.json", lambda r: r.update(status="failed", measurements=[]))
+    (export := folder / "runs.csv").write_text(mitigauge("export", folder).stdout)
+    assert gap in export.read_text().splitlines()[1].split(",")
+    for source in folder, export:
+        done = mitigauge("compare", "--json", source)
+        result = json.loads(done.stdout)
+        assert done.returncode == (1 if gap == "failed" else 3)
+        assert (result["verdict"], result["lacks"]) == ("inconclusive", ["complete"])
+
+
+@pytest.mark.parametrize(
+    "mark", [{"disturbed": True}, {"warnings": ["Other processes, most of all yes, used the CPU."]}]
+)
+def test_a_measurement_that_stayed_disturbed_cannot_earn_ok(mitigauge, campaign, edit, mark):
+    folder = campaign(factors={"baseline": 1, "pti": 0.9})
+    edit(folder / "records/1-0.json", lambda record: record["measurements"][0].update(mark))
+    (export := folder / "runs.csv").write_text(mitigauge("export", folder).stdout)
+    for source in folder, export:
+        assert json.loads(mitigauge("compare", "--json", source).stdout)["lacks"] == ["undisturbed"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"), [("seconds,better", "80,higher"), ("value,unit,better", "80,MB/s,lower")]
+)
+def test_a_rate_that_is_called_a_time_is_refused(mitigauge, tmp_path, heading, cells):
+    (tmp_path / "a.csv").write_text(f"configuration,benchmark,{heading}\nnew,app,{cells}\n")
+    done = mitigauge("compare", tmp_path / "a.csv")
+    assert done.returncode == 2 and "line 2: better is" in done.stderr

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -148,3 +149,29 @@ def test_gzipped_csv_reads_like_the_plain_file(campaign, mitigauge, tmp_path):
     (tmp_path / "runs.csv").write_text(text)
     (tmp_path / "runs.csv.gz").write_bytes(gzip.compress(text.encode("utf-16")))
     assert load([tmp_path / "runs.csv.gz"]).runs.equals(load([tmp_path / "runs.csv"]).runs)
+
+
+def test_hyperfine_2_is_read_without_its_failed_runs(tmp_path):
+    runs = [
+        {"time_wall_clock": {"value": seconds, "unit": "second"}, "exit_code": code}
+        for seconds, code in ((0.5, 0), (0.01, 1), (0.6, 0))
+    ]
+    results = [{"command": "sleep 0.5", "name": "nap", "measurements": runs}]
+    (tmp_path / "new.json").write_text(json.dumps({"schema_version": 2, "results": results}))
+    study = load([tmp_path / "new.json"])
+    assert study.runs.select("benchmark", "seconds").rows() == [("nap", 0.5), ("nap", 0.6)]
+    assert "1 of 3 runs of nap failed" in study.lost[0]
+
+
+@pytest.mark.parametrize("option", ["--repeat=3", "--distribute=all"])
+def test_reframes_copies_of_one_test_are_one_benchmark(tmp_path, option):
+    (tmp_path / "told.py").write_text(CHECK)
+    command = [Path(sys.executable).with_name("reframe"), "-c", "told.py", "-r"]
+    env = {key: value for key, value in os.environ.items() if not key.startswith("RFM_")}
+    options = [option, "--report-file=report.json", "-n", "word=done"]
+    subprocess.run([*command, *options], cwd=tmp_path, env=env, capture_output=True)
+    names = set(load([tmp_path / "report.json"]).runs["benchmark"])
+    assert names and all(name.startswith("told %word=done.") for name in names)
+    perflog = next(tmp_path.glob("perflogs/**/*.log"))
+    with pytest.raises(InputError, match="is a perflog of ReFrame.*--report-file"):
+        load([perflog])

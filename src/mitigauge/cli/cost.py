@@ -12,8 +12,9 @@ from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
 from mitigauge.compare import compare_study
 from mitigauge.cost.estimate import read_costs
 from mitigauge.cost.result import Costs
-from mitigauge.cost.sacct.command import DAYS, ask
-from mitigauge.cost.usage import matched_columns
+from mitigauge.cost.sacct.command import DAYS, ask, period_to_ask
+from mitigauge.cost.slurm_nodes import ask_nodes
+from mitigauge.cost.usage import Accounting, matched_columns
 from mitigauge.errors import InputError
 from mitigauge.settings.site import Site, load_site
 from mitigauge.stats.result import Result
@@ -37,7 +38,7 @@ def add_job_options(parser: argparse.ArgumentParser, remark: str) -> None:
     add(
         "--site",
         metavar="S",
-        help="the site with the [node_type.NAME] and [[workload]] tables (or MITIGAUGE_SITE)",
+        help="the site with the [[workload]] tables (or MITIGAUGE_SITE)",
     )
     add("--price", type=_price, metavar="AMOUNT", help="of a node-hour, in place of cost.price")
     add("--names", action="store_true", help="name the jobs at risk, their users, and job names")
@@ -62,9 +63,7 @@ def _price(text: str) -> float:
 
 def site_of(arguments: argparse.Namespace) -> Site:
     if not (name := arguments.site or os.environ.get("MITIGAUGE_SITE")):
-        raise InputError(
-            "A cost needs a site file with [node_type.NAME] and [[workload]] tables: --site S"
-        )
+        raise InputError("A cost needs a site file with [[workload]] tables: --site S")
     site = load_site(name)
     if arguments.price is None:
         return site
@@ -78,15 +77,18 @@ def costs_of(
     start: datetime | None = None,
     end: datetime | None = None,
 ) -> Costs:
+    asked = None
     with ExitStack() as stack:
         if arguments.jobs is None:
-            answer = ask(site.slurm.bin, matched_columns(site), start, end)
+            asked = period_to_ask(start, end)
+            answer = ask(site.slurm.bin, matched_columns(site), *asked)
             file, source = stack.enter_context(answer), "sacct's answer"
         elif arguments.jobs == "-":
             file, source = sys.stdin.buffer, "standard input"
         else:
             file, source = stack.enter_context(open(arguments.jobs, "rb")), arguments.jobs
-        return read_costs(file, source, site, result, arguments.names)
+        accounting = Accounting(file, source, lambda: ask_nodes(site.slurm.bin), asked)
+        return read_costs(accounting, site, result, arguments.names)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -2,12 +2,11 @@
 
 import argparse
 import importlib
-import io
 import os
 import sys
 
 from mitigauge import __version__
-from mitigauge.cli import memory_cap
+from mitigauge.cli import memory_cap, streams
 from mitigauge.cli.parser import Parser
 from mitigauge.errors import InputError, MitigaugeError
 
@@ -73,13 +72,14 @@ def main(argv: list[str] | None = None) -> int:
         from mitigauge.cli.completion import complete
 
         complete(_parser, COMMANDS)
+    streams.prepare()
     if not argv:
         _parser(None).print_help(sys.stderr)
         return InputError.exit_code
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal cannot show gets its escape, not a crash.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    code = _run(argv)
+    try:
+        code = _run(argv)
+    finally:
+        streams.finish()
     return memory_cap.code_for_watcher(code) if memory_cap.is_watched() else code
 
 
@@ -93,9 +93,7 @@ def _run(argv: list[str]) -> int:
     except MitigaugeError as error:
         print(f"mitigauge: {error}", file=sys.stderr)
         return error.exit_code
-    except BrokenPipeError:
-        # The reader has gone, as with `| head`; keep Python's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has gone, as with `| head`.
         return 141
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

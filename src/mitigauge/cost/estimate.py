@@ -1,11 +1,12 @@
 """Weighs the slowdowns by the node-hours. docs/cost.md gives the method."""
 
 from collections.abc import Iterator, Sequence
-from typing import IO
+from datetime import UTC, datetime
 
 import polars as pl
 
 from mitigauge.cost import slowdowns
+from mitigauge.cost.period import MANY_JOBS
 from mitigauge.cost.result import (
     HOURS_A_YEAR,
     Amount,
@@ -19,21 +20,19 @@ from mitigauge.cost.result import (
     OfWorkload,
 )
 from mitigauge.cost.unmatched import unmatched
-from mitigauge.cost.usage import Usage, read_usage
+from mitigauge.cost.usage import Accounting, Usage, read_usage
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
 from mitigauge.stats.result import Comparison, Interval, Kind, Result
 
 _CELL = ("benchmark", "node_type")
 _WEEK_HOURS = 7 * 24
-#: Fewer jobs say little about the period or the nodes.
-_MANY_JOBS = 20
 _Sums = tuple[float, float, float, Interval | None]
 
 
-def read_costs(file: IO[bytes], source: str, site: Site, result: Result, names: bool) -> Costs:
-    ends = (end for row in result.comparisons for end in row.interval or [row.slowdown])
-    return estimate(read_usage(file, source, site, max(ends, default=0), names), site, result)
+def read_costs(accounting: Accounting, site: Site, result: Result, names: bool) -> Costs:
+    ends = (end for row in result.comparisons for end in row.mean_interval or [row.mean_slowdown])
+    return estimate(read_usage(accounting, site, max(ends, default=0), names), site, result)
 
 
 def estimate(usage: Usage, site: Site, result: Result) -> Costs:
@@ -46,43 +45,49 @@ def estimate(usage: Usage, site: Site, result: Result) -> Costs:
             f"Nothing was compared with {result.baseline or 'a baseline'}, so there is no slowdown "
             "to price. To see why, run mitigauge compare on the same sources."
         )
-    period = max((usage.end - usage.start).total_seconds(), 1) / 3600
+    period, spans = usage.period.hours, usage.period.spans
     return Costs(
         baseline=result.baseline,
-        start=usage.start.isoformat(),
-        end=usage.end.isoformat(),
+        start=_local(spans[0][0]),
+        end=_local(spans[-1][1]),
         period_hours=period,
         jobs=usage.jobs,
-        nodes=usage.nodes,
+        nodes=usage.types.counts.total(),
         currency=site.cost.currency,
         note=site.cost.note,
         emulated=result.emulated,
         costs=tuple(_cost(usage, site, rows, period) for rows in configurations.values()),
-        warnings=tuple(_warnings(usage, site, result, period)),
+        warnings=tuple(_warnings(usage, result, period)),
     )
 
 
+def _local(seconds: float) -> str:
+    """Write a moment as sacct does, which gives no time zone."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")
+
+
 def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float) -> Cost:
-    found = slowdowns.find(rows, site)
+    found = slowdowns.find(rows, site, usage.types)
     table = slowdowns.table(found)
     hours = usage.hours.join(table, on=_CELL, how="left", maintain_order="left")
     used = set(hours.select(_CELL).iter_rows())
     total, lacking, extra, _ = sums = _total(hours)
+    nodes = usage.types.counts.total()
     return Cost(
         *sums,
         kernel=rows[0].kernel,
         configuration=rows[0].configuration,
         node_hours_a_year=_scaled(sums, HOURS_A_YEAR / period),
         whole_nodes=_scaled(sums, 1 / period),
-        share_of_capacity=_scaled(sums, 1 / period / usage.nodes) if usage.nodes else None,
+        share_of_capacity=_scaled(sums, 1 / period / nodes) if nodes else None,
         price_a_year=_price(hours, site, HOURS_A_YEAR / period),
         extra_if_unmatched_alike=extra * total / (total - lacking) if total > lacking else None,
         by_account=tuple(OfAccount(*each, name) for name, each in _by(hours, "account")),
         by_workload=tuple(OfWorkload(*each, name) for name, each in _by(hours, "benchmark")),
         by_node_type=tuple(OfNodeType(*each, name) for name, each in _by(hours, "node_type")),
-        unmatched=unmatched(hours, site, rows),
+        unmatched=unmatched(hours, site, usage.types, rows),
         at_risk=None if usage.near_limit is None else _at_risk(usage.near_limit, table),
-        warnings=tuple(slowdowns.warnings({key: found[key] for key in found if key in used}, site)),
+        warnings=tuple(slowdowns.warnings({key: found[key] for key in found if key in used})),
     )
 
 
@@ -115,8 +120,10 @@ def _scaled(sums: _Sums, factor: float) -> Amount:
 
 def _price(hours: pl.DataFrame, site: Site, factor: float) -> Amount | None:
     """None unless every node type that has a slowdown has a price."""
-    prices = {n: site.cost.price if t.price is None else t.price for n, t in site.node_type.items()}
-    price = pl.col("node_type").replace_strict(prices, default=None, return_dtype=pl.Float64)
+    prices = {name: t.price for name, t in site.node_type.items() if t.price is not None}
+    price = pl.col("node_type").replace_strict(
+        prices, default=site.cost.price, return_dtype=pl.Float64
+    )
     priced = hours.drop_nulls("slowdown").with_columns(pl.col("node_hours") * price)
     if priced.is_empty() or priced["node_hours"].has_nulls():
         return None
@@ -147,7 +154,7 @@ def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
     )
 
 
-def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterator[Note]:
+def _warnings(usage: Usage, result: Result, period: float) -> Iterator[Note]:
     for caveat in result.warnings:
         if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED, Kind.NODES_MISSING, Kind.SAME_STATE):
             yield Note("campaign", caveat.text)
@@ -160,25 +167,18 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
     if period < _WEEK_HOURS:
         text = "The jobs cover less than a week, so the figures for a year are rough."
         yield Note("short_period", text)
-    lead = (usage.first_end - usage.start).total_seconds() / 3600 / period
-    if lead > 0.15 and usage.jobs >= _MANY_JOBS:
+    if usage.file_hours > period + 1e-6:
+        spans = [f"{_local(a)[:10]} to {_local(b)[:10]}" for a, b in usage.period.spans]
         yield Note(
-            "stretched_period",
-            f"No job ends in the first {lead:.0%} of the period. If a few long jobs have stretched "
-            "it, the figures for a year and for capacity are too low. Give sacct --truncate.",
+            "time_left_out",
+            f"The file spans {usage.file_hours / 24:,.0f} days, but holds few jobs or none for "
+            f"{(usage.file_hours - period) / 24:,.0f} of them. The figures are from {_some(spans)}.",
         )
-    used = float(usage.hours.filter(pl.col("node_type") != "")["node_hours"].sum())
-    if used > 1.05 * usage.nodes * period and usage.jobs >= _MANY_JOBS:
+    if usage.runaways:
         yield Note(
-            "over_capacity",
-            f"The jobs used more node-hours than {usage.nodes:,} nodes have, so the share of "
-            "capacity is too high. Check count and cpus in [node_type.NAME].",
-        )
-    if usage.jobs >= _MANY_JOBS and (unfilled := list(filter(None, usage.unfilled_types))):
-        yield Note(
-            "too_many_cpus",
-            f"No job on {', '.join(unfilled)} had all of a node's CPUs. If cpus in "
-            "[node_type.NAME] is more than Slurm counts, every figure is too low.",
+            "runaway_jobs",
+            "These jobs are left out, because they are still shown as running long after their "
+            f"time limit: {_some(usage.runaways)}. See `sacctmgr show runawayjobs`.",
         )
     if usage.has_one_user:
         yield Note(
@@ -186,21 +186,35 @@ def _warnings(usage: Usage, site: Site, result: Result, period: float) -> Iterat
             "All the jobs are one user's. sacct shows everyone's only with --allusers, and under "
             "PrivateData=jobs only to an operator.",
         )
-    if usage.counted_types:
+    yield from _about_types(usage)
+
+
+def _about_types(usage: Usage) -> Iterator[Note]:
+    """Say what was taken from the jobs because neither the site file nor Slurm gave it."""
+    if usage.types.silence:
+        yield Note("no_slurm", usage.types.silence)
+    if counted := usage.types.counted:
         yield Note(
             "nodes_counted",
-            f"The capacity of {', '.join(usage.counted_types)} is taken as the nodes that ran a "
-            "job. To give the true number, set count in [node_type.NAME].",
+            f"The capacity of {_some(counted)} is taken as the nodes that ran a job. To give the "
+            "true number, set count in [node_type.NAME].",
         )
-    if whole := [name for name, kind in site.node_type.items() if not kind.cpus]:
+    unfilled = usage.sizes.filter(~pl.col("is_filled"))["node_type"]
+    if usage.jobs >= MANY_JOBS and (large := [n for n in unfilled if usage.types.tables[n].cpus]):
+        yield Note(
+            "too_many_cpus",
+            f"No job on {_some(large)} had all of a node. If cpus in [node_type.NAME] is more "
+            "than Slurm counts, every figure is too low.",
+        )
+    if whole := usage.sizes.filter(pl.col("cpus").is_null())["node_type"].to_list():
         yield Note(
             "whole_nodes",
-            f"On {', '.join(whole)}, a job counts as whole nodes even if it shared them. "
-            "Set cpus in [node_type.NAME].",
+            f"A node of {_some(whole)} counts once while any job is on it. To leave out its idle "
+            "CPUs, set cpus in [node_type.NAME].",
         )
-    if usage.crowded_types:
-        yield Note(
-            "too_few_cpus",
-            f"Jobs on {', '.join(usage.crowded_types)} had more CPUs than [node_type.NAME] "
-            "gives, so shared nodes count too much. Set cpus as Slurm counts them, with threads.",
-        )
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = f" and {len(distinct) - 10:,} more" if len(distinct) > 10 else ""
+    return ", ".join(distinct[:10]) + rest

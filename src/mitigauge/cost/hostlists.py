@@ -4,6 +4,8 @@ A node is a number: its stem's hash above its own digits. A list is then a few r
 The digits get a 1 in front, because c01 and c001 are two nodes.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -73,9 +75,36 @@ def _expanded(text: str) -> list[str]:
         raise ValueError(text) from None
 
 
-def numbers(nodes: str) -> Numbers:
-    """Of every node in a list, in order."""
-    return np.sort(ranges(pl.Series(expand_nodes(nodes)))["low"].to_numpy())
+def each_number(names: pl.Series) -> pl.Series:
+    """Return the number of each of these nodes."""
+    return ranges(names).sort("list")["low"]
+
+
+def numbers(names: Iterable[str]) -> Numbers:
+    """Return the numbers of these nodes, sorted. What is not the name of one node is skipped."""
+    given = pl.Series(list(names), dtype=pl.String)
+    return np.sort(each_number(given.filter(given.str.contains(r"^[A-Za-z0-9_.-]+$"))).to_numpy())
+
+
+def described(found: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+    """Cut ranges into pieces of like nodes, and add what is known of each, or nulls.
+
+    `known` has a row for each of some nodes, sorted by its column `number`.
+    """
+    number, facts = pl.col("number"), pl.struct(pl.exclude("number"))
+    runs = known.filter((number.diff() != 1).fill_null(True) | facts.ne_missing(facts.shift()))
+    after = known.filter((number.diff(-1) != -1).fill_null(True)).select(number + 1)
+    runs = pl.concat([pl.DataFrame({"number": [-1]}), runs, after], how="diagonal").sort("number")
+    edges = np.append(runs["number"].to_numpy(), np.iinfo(np.int64).max)
+    first, beyond = (np.searchsorted(edges, found[end], "right") for end in ("low", "high"))
+    pieces = found.with_columns(run=pl.int_ranges(pl.Series(first - 1), pl.Series(beyond)))
+    pieces = pieces.explode("run", empty_as_null=False)
+    run = pieces["run"].to_numpy()
+    return pieces.drop("run").with_columns(
+        *runs.drop("number")[run],
+        low=np.maximum(pieces["low"].to_numpy(), edges[run]),
+        high=np.minimum(pieces["high"].to_numpy(), edges[run + 1] - 1),
+    )
 
 
 def count_among(found: pl.DataFrame, members: Numbers) -> Numbers:

@@ -1,86 +1,136 @@
-"""Shares each job out among the node types that it ran on."""
+"""Says of which type and size each job's nodes were, from the site file and from Slurm."""
 
-import math
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
 
 from mitigauge.cost import hostlists
-from mitigauge.cost.sacct.rows import Rows
-from mitigauge.settings.schema import Site
+from mitigauge.cost.slurm_nodes import Size, SlurmNode
+from mitigauge.errors import InputError
+from mitigauge.settings.schema import NodeType, Site
+from mitigauge.settings.values import expand_nodes, fold_nodes
 
-_PLACE = (
-    pl.col("node_list").to_physical().cast(pl.UInt64) * 2**32 + pl.col("partition").to_physical()
+AskNodes = Callable[[], list[SlurmNode]]
+RESOURCES = Size._fields
+_KNOWN = pl.Schema(
+    {"name": pl.String, "listed": pl.String, "usual": pl.String}
+    | dict.fromkeys(RESOURCES, pl.Float64())
 )
 
 
 class NodeTypes:
-    """A node that a type lists is of that type. Any other takes the type of its job's partition.
+    """A node is of the type that lists it, else of its job's partition's, else of Slurm's.
 
     The work is done once for each place: a list of nodes in a partition.
     """
 
-    def __init__(self, site: Site, rows: Rows, jobs: pl.DataFrame) -> None:
-        self._types = types = site.node_type
-        self._names = pl.Enum(["", *types])
-        self._members = {n: hostlists.numbers(t.nodes) for n, t in types.items() if t.nodes}
-        self.counted = [name for name, kind in types.items() if kind.partitions and not kind.count]
-        of_partition = {each: name for name, kind in types.items() for each in kind.partitions}
-        places = jobs.lazy().group_by(place=_PLACE).agg(pl.first("line", "node_list", "partition"))
-        self._places = places.collect(engine="streaming").with_columns(
-            node_type=pl.col("partition")
-            .cast(pl.String)
-            .replace_strict(of_partition, default="", return_dtype=self._names)
+    def __init__(self, site: Site, ranges: pl.DataFrame, needs: Iterable[str], ask: AskNodes):
+        """`ranges` has place, partition, low and high. `needs` names the resources of the jobs."""
+        self._written = site.node_type
+        self._of_partition = {p: n for n, t in self._written.items() for p in t.partitions}
+        #: The site's tables, and one for each type that only Slurm knows.
+        self.tables = dict(self._written)
+        #: Why Slurm was of no help, if it was asked in vain.
+        self.silence = ""
+        self._place(ranges, [])
+        has_strays = (self._pieces["node_type"] == "").any()
+        if has_strays or not all(_is_whole(table, needs) for table in self._written.values()):
+            self._place(ranges, self._from_slurm(ask, ranges, has_strays))
+        if not self.tables:
+            raise InputError(
+                f"The site file has no [node_type.NAME] table. {self.silence} Run this on a login "
+                'node of the cluster, or add a table like:\n[node_type.cpu]\npartitions = ["cpu"]'
+                '\ncpu = "Gold 6248"\ncpus = 40'
+            )
+        self._members = self._all_members()
+        #: place, node_type and RESOURCES, with the number of such `nodes` in the place.
+        self.parts = self._pieces.group_by("place", "node_type", *RESOURCES).agg(
+            nodes=(pl.col("high") - pl.col("low") + 1).sum()
         )
+
+    def _from_slurm(self, ask: AskNodes, ranges: pl.DataFrame, has_strays: bool) -> list[SlurmNode]:
+        """Return its nodes. If the tables cover all the jobs, return only the nodes in those."""
         try:
-            self._ranges = hostlists.ranges(self._places["node_list"].cast(pl.String))
-        except ValueError as error:
-            line = self._places.filter(pl.col("node_list") == str(error))["line"][0]
-            found = f"NodeList is {str(error)[:60]!r}, expected nodes like c[001-002]."
-            raise rows.refusal(line, found) from None
-        self._shares = self._by_place()
+            nodes = ask()
+        except InputError as error:
+            self.silence = f"Slurm could not be asked ({str(error).splitlines()[-1].rstrip('.')})."
+            return []
+        if not hostlists.count_among(ranges, hostlists.numbers(n.name for n in nodes)).any():
+            self.silence = "The Slurm of this machine knows none of the jobs' nodes."
+            return []
+        listed, others, kept = self._listed(), dict[str, list[str]](), []
+        for node in nodes:
+            tables = (name for each, name in self._of_partition.items() if each in node.partitions)
+            if name := listed.get(node.name) or next(tables, None):
+                kept.append(node._replace(node_type=name))
+            elif has_strays:
+                kept.append(node)
+                others.setdefault(node.node_type, []).append(node.name)
+        for name, names in others.items():
+            self.tables.setdefault(name, NodeType.model_construct(nodes=fold_nodes(names)))
+        return kept
+
+    def _listed(self) -> dict[str, str]:
+        lists = {name: table.nodes for name, table in self._written.items() if table.nodes}
+        return {node: name for name, nodes in lists.items() for node in expand_nodes(nodes)}
+
+    def _place(self, ranges: pl.DataFrame, nodes: list[SlurmNode]) -> None:
+        """Cut the ranges into pieces whose nodes are all of one type and size."""
+        listed = self._listed()
+        rows = {name: (name, kind, kind, *Size()) for name, kind in listed.items()}
+        rows |= {n.name: (n.name, listed.get(n.name), n.node_type, *n.size) for n in nodes}
+        known = pl.DataFrame(list(rows.values()), _KNOWN, orient="row")
+        self._known = known.with_columns(name=hostlists.each_number(known["name"])).sort("name")
+        self._told = {node.node_type for node in nodes}
+        #: The types, and "" for none.
+        self.names = pl.Enum(["", *self.tables])
+        of_partition = pl.col("partition").replace_strict(
+            self._of_partition, default=None, return_dtype=self.names
+        )
+        self._known = self._known.cast({"listed": self.names, "usual": self.names})
+        pieces = hostlists.described(ranges, self._known.rename({"name": "number"})).with_columns(
+            node_type=pl.coalesce("listed", of_partition, "usual", pl.lit("", self.names))
+        )
+        written = {
+            key: pl.Series([None, *(getattr(t, key) for t in self.tables.values())], dtype=float)
+            for key in RESOURCES
+        }
+        self._pieces = pieces.select(
+            *("place", "low", "high", "node_type"),
+            **{
+                key: pl.lit(sizes).gather(pl.col("node_type").to_physical()).fill_null(pl.col(key))
+                for key, sizes in written.items()
+            },
+        )
+
+    def _all_members(self) -> dict[str, pl.DataFrame]:
+        """Return each type's nodes, as ranges: those known to be of it, and those that ran as it."""
+        known = self._known.select(low="name", high="name", node_type="usual")
+        both = pl.concat([known, self._pieces.select(known.columns).unique()])
+        return {name: hostlists.merged(both.filter(node_type=name)) for name in self.tables}
 
     @property
-    def size(self) -> int:
-        return sum(kind.count or self._size(name) for name, kind in self._types.items())
+    def counts(self) -> Counter[str]:
+        """The number of nodes of each type."""
+        seen = {name: int(hostlists.sizes(each).sum()) for name, each in self._members.items()}
+        return Counter({name: table.count or seen[name] for name, table in self.tables.items()})
 
-    def _size(self, name: str) -> int:
-        """Its listed nodes, and those others that ran a job in its partitions."""
-        is_own = (self._places["node_type"] == name).gather(self._ranges["list"])
-        seen = hostlists.merged(self._ranges.filter(is_own))
-        listed = sum(hostlists.count_among(seen, each).sum() for each in self._members.values())
-        return len(self._members.get(name, ())) + int(hostlists.sizes(seen).sum() - listed)
+    @property
+    def counted(self) -> list[str]:
+        """The types whose number of nodes is known only from the jobs."""
+        unsaid = (name for name, t in self._written.items() if t.partitions and not t.count)
+        return [name for name in unsaid if name not in self._told]
 
-    def _by_place(self) -> pl.DataFrame:
-        """place, node_type, `part` of the place's nodes, and the mean `cpus_each` of them all."""
-        places, found = self._places.select("place", "node_type"), self._ranges
-        rest = whole = np.bincount(found["list"], hostlists.sizes(found), places.height)
-        shares = []
-        for name, members in self._members.items():
-            count = np.bincount(found["list"], hostlists.count_among(found, members), places.height)
-            shares.append(
-                places.with_columns(node_type=pl.lit(name, self._names), part=count / whole)
-            )
-            rest = rest - count
-        parts = pl.concat([*shares, places.with_columns(part=rest / whole)]).filter(
-            pl.col("part") > 0
-        )
-        # An unknown size spreads as NaN, since a sum would skip a null.
-        cpus = pl.Series([math.nan, *(float(t.cpus or math.nan) for t in self._types.values())])
-        each = pl.lit(cpus).gather(pl.col("node_type").to_physical()) * pl.col("part")
-        return parts.with_columns(cpus_each=each.sum().over("place").fill_nan(None))
+    def holding(self, nodes: Iterable[str]) -> set[str]:
+        """Return the types that have one of these nodes."""
+        numbers = hostlists.numbers(nodes)
+        found = self._members.items()
+        return {name for name, own in found if hostlists.count_among(own, numbers).any()}
 
-    def split(self, jobs: pl.LazyFrame) -> pl.LazyFrame:
-        """One row for each job and type, with node_type, node_hours, is_crowded and is_full."""
-        nodes = pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / pl.col("cpus_each"))
-        is_crowded = (nodes > pl.col("nodes") * 1.01).fill_null(False)
-        used = pl.when(nodes < pl.col("nodes")).then(nodes).otherwise("nodes")
-        return (
-            jobs.with_columns(place=_PLACE)
-            .join(self._shares.lazy(), on="place")
-            .with_columns(
-                node_hours=used * pl.col("part") * pl.col("seconds") / 3600,
-                is_crowded=is_crowded,
-                is_full=used > pl.col("nodes") * 0.99,
-            )
-        )
+
+def _is_whole(table: NodeType, needs: Iterable[str]) -> bool:
+    """Return whether a table leaves nothing to ask Slurm."""
+    is_counted = bool(table.count) or not table.partitions
+    return is_counted and all(getattr(table, key) is not None for key in needs)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from mitigauge.cost.node_types import NodeTypes
 from mitigauge.cost.result import Note
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
@@ -20,15 +21,45 @@ _DOUBTS = (
 )
 
 
-def find(rows: Sequence[Comparison], site: Site) -> Found:
+def find(rows: Sequence[Comparison], site: Site, types: NodeTypes) -> Found:
     wanted = {workload.benchmark for workload in site.workload}
-    found: Found = {}
+    by_cpu: dict[str, list[Comparison]] = {}
     for row in rows:
-        for name, kind in site.node_type.items():
-            if row.benchmark in wanted and kind.has_cpu(row.cpu):
+        if row.benchmark in wanted:
+            by_cpu.setdefault(row.cpu, []).append(row)
+    found: Found = {}
+    for cpu, own in by_cpu.items():
+        # A pair of nodes is named "one+other".
+        nodes = {n for row in own for each in row.dots["node"].unique() for n in each.split("+")}
+        for name in _takers(cpu, types.holding(nodes), site, types):
+            for row in own:
                 _require_sound(row)
                 found.setdefault((row.benchmark, name), []).append(row)
     return found
+
+
+def _takers(cpu: str, measured: set[str], site: Site, types: NodeTypes) -> list[str]:
+    """Return the types that are shown to have a CPU model. `measured` hold nodes that ran on it.
+
+    A signature alone shows that only if it leaves no choice: Xeon Silver 4210 and Gold 6248 share
+    one.
+    """
+    sure, possible = [], []
+    for name, table in types.tables.items():
+        fits = table.has_cpu(cpu)
+        if name in measured and (fits or not (table.cpu.strip() or " + " in cpu)):
+            sure.append(name)
+        elif fits and name in site.node_type and not re.fullmatch(r"[-\d\s]+", table.cpu):
+            sure.append(name)
+        elif fits and (table.cpu or len(types.tables) == 1):
+            possible.append(name)
+    if not sure and len(possible) > 1:
+        raise InputError(
+            f"The results on {cpu} fit the node types {', '.join(possible)}, and none of these is "
+            "known to hold the measured nodes. Several CPU models can have one signature. In each "
+            'type\'s cpu, write the name of its model, such as "Gold 6248".'
+        )
+    return sure or possible
 
 
 def _require_sound(row: Comparison) -> None:
@@ -38,35 +69,21 @@ def _require_sound(row: Comparison) -> None:
 
 
 def table(found: Found) -> pl.DataFrame:
-    """Several rows give their mean, and an interval that spans all of theirs."""
+    """Take the mean time's slowdown, which is what capacity follows.
+
+    Several rows give their mean, and an interval that spans all of theirs.
+    """
     lines = []
     for key, rows in found.items():
-        ends = [end for row in rows for end in row.interval or ()]
+        ends = [end for row in rows for end in row.mean_interval or ()]
         span = (min(ends), max(ends)) if len(ends) == 2 * len(rows) else (None, None)
-        lines.append((*key, statistics.fmean(row.slowdown for row in rows), *span))
+        lines.append((*key, statistics.fmean(row.mean_slowdown for row in rows), *span))
     numbers = dict.fromkeys(("slowdown", "low", "high"), pl.Float64)
     schema = pl.Schema({"benchmark": pl.String, "node_type": pl.String, **numbers})
     return pl.DataFrame(lines, schema, orient="row")
 
 
-def _shared(found: Found, site: Site) -> Iterator[Note]:
-    """CPU models as unlike as Xeon Silver 4210 and Gold 6248 have one signature."""
-    takers: dict[str, set[str]] = {}
-    for (_, node_type), rows in found.items():
-        for row in rows:
-            takers.setdefault(row.cpu, set()).add(node_type)
-    for cpu, names in takers.items():
-        if len(names) > 1 and any(re.fullmatch(r"[-\d\s]+", site.node_type[n].cpu) for n in names):
-            yield Note(
-                "shared_result",
-                f"The node types {', '.join(sorted(names))} all take their slowdowns from {cpu}. "
-                "Several CPU models can have one signature. In each type's `cpu`, write its "
-                'model\'s name, such as "Gold 6248".',
-            )
-
-
-def warnings(found: Found, site: Site) -> Iterator[Note]:
-    yield from _shared(found, site)
+def warnings(found: Found) -> Iterator[Note]:
     undecided = []
     for (benchmark, node_type), rows in found.items():
         what = f"{benchmark} on {node_type}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from mitigauge.cost.node_types import NodeTypes
 from mitigauge.cost.result import Reason, Unmatched
 from mitigauge.cost.usage import KEYS
 from mitigauge.settings.schema import Site
@@ -19,7 +20,9 @@ _IN_COMMON = {
 }
 
 
-def unmatched(hours: pl.DataFrame, site: Site, rows: Sequence[Comparison]) -> tuple[Unmatched, ...]:
+def unmatched(
+    hours: pl.DataFrame, site: Site, types: NodeTypes, rows: Sequence[Comparison]
+) -> tuple[Unmatched, ...]:
     hours = hours.filter(pl.col("slowdown").is_null()).with_columns(
         reason=pl.when(node_type="")
         .then(pl.lit(Reason.NO_NODE_TYPE.value))
@@ -32,7 +35,9 @@ def unmatched(hours: pl.DataFrame, site: Site, rows: Sequence[Comparison]) -> tu
         sums = hours.filter(reason=reason.value).group_by(keys).agg(pl.col("node_hours").sum())
         for *values, total in sums.sort(-pl.col("node_hours"), *keys).head(_MOST).iter_rows():
             names = dict.fromkeys(KEYS, "") | dict(zip(keys, values, strict=True))
-            found.append(Unmatched(reason, total, **names, hint=_hint(reason, names, site, rows)))
+            found.append(
+                Unmatched(reason, total, **names, hint=_hint(reason, names, site, types, rows))
+            )
     return tuple(sorted(found, key=lambda each: -each.node_hours))
 
 
@@ -44,12 +49,14 @@ def _literal(text: str) -> str:
     return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text)
 
 
-def _hint(reason: Reason, names: dict[str, str], site: Site, rows: Sequence[Comparison]) -> str:
+def _hint(
+    reason: Reason, names: dict[str, str], site: Site, types: NodeTypes, rows: Sequence[Comparison]
+) -> str:
     if reason is Reason.NO_NODE_TYPE:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", names["partition"]) or "NAME"
         return (
             f"[node_type.{name}]\npartitions = [{_quoted(names['partition'])}]\n"
-            'cpu = "FAMILY-MODEL-STEPPING"\ncpus = CPUS_OF_A_NODE'
+            'cpu = "MODEL"\ncpus = CPUS_OF_A_NODE'
         )
     if reason is Reason.NO_WORKLOAD:
         match = f"Account = {_quoted('^' + _literal(names['account']) + '$')}"
@@ -62,7 +69,14 @@ def _hint(reason: Reason, names: dict[str, str], site: Site, rows: Sequence[Comp
         known = ", ".join(sorted({row.benchmark for row in rows})[:20])
         return f"Measure {benchmark} on {node_type}. The results have only: {known}."
     measured = "; ".join(cpu or "a CPU that the results do not name (cpu_model)" for cpu in cpus)
+    table = types.tables[node_type]
+    if node_type not in site.node_type:
+        return (
+            f"Measure {benchmark} on {node_type}. It was measured on {measured}. If these nodes "
+            f"have such a CPU, add:\n[node_type.{node_type}]\nnodes = {_quoted(table.nodes or '')}"
+            '\ncpu = "MODEL"'
+        )
     return (
-        f"Measure {benchmark} on {node_type}, or correct node_type.{node_type}.cpu, which is "
-        f"{_quoted(site.node_type[node_type].cpu)}. It was measured on {measured}."
+        f"Measure {benchmark} on {node_type}, or write the name of its CPU model in "
+        f"node_type.{node_type}.cpu, which is {_quoted(table.cpu)}. It was measured on {measured}."
     )

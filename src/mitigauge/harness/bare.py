@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 import traceback
+from reframe.core.exceptions import ForceExitError
 from functools import cache
 from pathlib import Path
 
@@ -90,7 +91,7 @@ class BareCommand:
             return max(self.exit_code, self._conclude())
         except (MitigaugeError, OSError) as error:
             return context.complain(error)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, ForceExitError):
             print("mitigauge: interrupted", file=sys.stderr)
             return 130
         except Exception:

@@ -125,7 +125,11 @@ def _unfit(folder: Folder, node: str, before: State, after: State) -> str | None
         return f"It is a control, yet its {', '.join(changed)} changed." if changed else None
     if changed:
         return None
+    if folder.plan.bios_setting:
+        is_rebooted = before["boot_id"] != after["boot_id"]
+        return None if is_rebooted else "Change the setting, reboot it, and run this command again."
     return (
         "Its BIOS, microcode, kernel, mitigations and settings are as they were before. "
-        "Apply the update, reboot it, and run this command again."
+        "Apply the update, reboot it, and run this command again. A BIOS setting that Linux "
+        "cannot see must be named at --flash before, with --bios-setting."
     )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from mitigauge.errors import InputError
 from mitigauge.node.private import named
 from mitigauge.predict import origin
-from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate
+from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate, why_refused
 from mitigauge.predict.demand import Demands, demands
 from mitigauge.predict.estimate import estimate
 from mitigauge.predict.limits import limits, missing
@@ -47,13 +48,22 @@ def predict(
 ) -> Forecast:
     timed, asked = application.timed, application.demands
     pages = None if working_set_bytes is None else working_set_bytes / PAGE_BYTES
-    known = origin.for_its_cpu(timed, calibrate(runs, baseline))
+    every = origin.for_its_cpu(timed, calibrate(runs, baseline))
+    known = [each for each in every if not why_refused(each)]
+    refusals = [
+        f"No prediction for {each.configuration}, because {why}. Measure it: mitigauge try "
+        f"--configuration {each.configuration} -- COMMAND"
+        for each in every
+        if (why := why_refused(each))
+    ]
+    if not known:
+        raise InputError("\n".join(refusals))
     predictions = [_predict(timed, asked, each, known, Assumptions(pages=pages)) for each in known]
     emulated = any(each.emulated for each in predictions)
     warnings = [Note(Kind.EMULATED, EMULATED.text)] if emulated else []
     warnings += (Note(Kind.DISTURBED, text) for text in _disturbance(asked))
     warnings += (Note(Kind.PROFILE, text) for text in _doubts(application))
-    warnings += (Note(Kind.CAMPAIGN, text) for text in _left_out(runs, known))
+    warnings += (Note(Kind.CAMPAIGN, text) for text in (*refusals, *_left_out(runs, every)))
     return Forecast(
         named(application.counted["command"]), emulated, tuple(predictions), tuple(warnings)
     )

@@ -50,6 +50,11 @@ def of_boot(boot: Configuration) -> Expectation:
 def candidates(name: str, site: Site | None) -> list[Configuration]:
     """Return the configurations that meet `--expect NAME`: one for each of the site's kernels."""
     found = resolve(site, [name])
+    if found[0].process:
+        raise InputError(
+            f"{name} changes a job's own process, which no state of a node shows. Give --expect "
+            "the configuration that the nodes boot, such as production."
+        )
     if site is None and found[0].microcode == "new":
         raise InputError(
             f"{name} cannot be verified, because no microcode revision is known. Give --site with "

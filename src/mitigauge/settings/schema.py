@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from mitigauge.node.schema import Process
 from mitigauge.settings.applications import Application, completed, shipped
@@ -166,6 +166,9 @@ class NodeType(Table):
     nodes: Nodes | None = None
     cpu: str = ""
     cpus: Count | None = None
+    #: In MiB.
+    memory: Annotated[int, Field(ge=1, le=2**40)] | None = None
+    gpus: Annotated[int, Field(ge=0, le=10**6)] | None = None
     count: Count | None = None
     price: Price | None = None
 

@@ -80,7 +80,9 @@ def compare(
     )
     deciding = [each for each in comparisons if not each.is_copy]
     lacking = {lack for each in deciding for lack in each.lacks}
-    lacking |= {lack for _, lack in matching.uncompared} if deciding else {Lack.COMPLETE}
+    lacking |= {lack for _, lack in matching.uncompared}
+    if not deciding:
+        lacking.add(Lack.COMPLETE)
     lacks = tuple(lack for lack in Lack if lack in lacking)
     return Result(
         baseline=chosen.name,

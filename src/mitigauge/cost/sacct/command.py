@@ -24,7 +24,7 @@ NEEDED = {
     "End": (),
     "Elapsed": ("ElapsedRaw",),
 }
-OPTIONAL = {"Timelimit": ("TimelimitRaw",), "State": (), "User": (), "JobName": ()}
+OPTIONAL = {"Timelimit": ("TimelimitRaw",), "State": (), "AllocTRES": (), "User": (), "JobName": ()}
 DAYS = 30
 _WAIT_SECONDS = 3600
 
@@ -45,17 +45,23 @@ def advice(more: Iterable[str] = ()) -> str:
     return f"Save the jobs with:\n  {command} > jobs.txt"
 
 
-@contextmanager
-def ask(
-    folder: str | None, more: Iterable[str], start: datetime | None, end: datetime | None
-) -> Iterator[IO[bytes]]:
-    """sacct's answer, in a temporary file: it can be larger than memory."""
-    end = end or datetime.now()
+def period_to_ask(start: datetime | None, end: datetime | None) -> tuple[datetime, datetime]:
+    """Fill in the defaults of --start and --end. No job has run in the future."""
+    now = datetime.now().replace(microsecond=0)
+    end = min(end or now, now)
     start = start or end - timedelta(days=DAYS)
     if start >= end:
         raise InputError(
             f"The period starts at {start} and ends at {end}. Give an earlier --start."
         )
+    return start, end
+
+
+@contextmanager
+def ask(
+    folder: str | None, more: Iterable[str], start: datetime, end: datetime
+) -> Iterator[IO[bytes]]:
+    """Yield sacct's answer in a temporary file, since it can be larger than memory."""
     period = (moment.astimezone().strftime("%Y-%m-%dT%H:%M:%S") for moment in (start, end))
     program = os.path.join(folder or "", "sacct")
     with tempfile.TemporaryFile() as file:

@@ -20,7 +20,9 @@ _SHAPES = {
     "jobidraw": rb"\d[\w+.]*",
     **dict.fromkeys(("submit", "eligible", "start", "end"), _MOMENT),
     **dict.fromkeys(("nnodes", "allocnodes", "alloccpus", "ncpus", "elapsedraw"), _COUNT),
-    "elapsed": rb"(?:[\d:-]+|INVALID)",
+    **dict.fromkeys(("elapsed", "suspended", "cputime"), rb"(?:[\d:-]+|INVALID)"),
+    "timelimit": rb"(?:[\d:-]*|INVALID|UNLIMITED|Partition_Limit)",
+    "state": rb"[A-Z_]*(?: by \d+)?\+?",
 }
 
 

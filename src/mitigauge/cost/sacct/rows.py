@@ -4,9 +4,11 @@ A job's name can hold the delimiter or a line feed. Lines with the wrong number 
 together again here, so that polars can read all the others at its own speed.
 """
 
+import csv
 import io
 import itertools
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,11 +65,38 @@ def open_rows(file: IO[bytes], source: str, more: Sequence[str]) -> Rows:
     if json.detect_encoding(head) != "utf-8":
         file = io.BytesIO(decode(head + file.read()).encode())
         head = file.read(BLOCK_BYTES)
+    if delimiter := _delimiter_if_quoted(head):
+        file = _unquoted(_whole_lines(head, file, source), delimiter, source)
+        head = file.read(BLOCK_BYTES)
     blocks = _whole_lines(head, file, source)
     head = next(blocks, b"")
     header, number = find_header(head, source, more)
     below = head.split(b"\n", number)[-1]
     return Rows(source, more, header, itertools.chain([below], blocks), number + 1)
+
+
+def _delimiter_if_quoted(head: bytes) -> str | None:
+    """Tell a table that a spreadsheet or a script has saved again. sacct itself quotes nothing."""
+    found = re.search(rb'(?mi)^.*\bJobID(?:Raw)?\b.*$', head[: 1 << 20])
+    mark = found and re.search(rb"[|;,\t]", found[0])
+    if not (found and mark):
+        return None
+    is_quoted = b'"' in found[0] or (mark[0] != b"|" and mark[0] + b'"' in head)
+    return mark[0].decode() if is_quoted else None
+
+
+def _unquoted(blocks: Iterator[bytes], delimiter: str, source: str) -> IO[bytes]:
+    """Return the table with no quotes, and with a delimiter that no cell holds."""
+    lines = (line for block in blocks for line in io.StringIO(decode(block), newline="\n"))
+    table, plain = csv.reader(lines, delimiter=delimiter, strict=True), io.BytesIO()
+    try:
+        plain.writelines(("\x1f".join(cells) + "\n").encode(errors="replace") for cells in table)
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, line {table.line_num:,}: its quotes cannot be read ({error}). {advice()}"
+        ) from None
+    plain.seek(0)
+    return plain
 
 
 def _whole_lines(block: bytes, file: IO[bytes], source: str) -> Iterator[bytes]:

@@ -110,16 +110,24 @@ class Series:
         }
 
     def is_decided(self) -> bool:
-        tolerance, estimates = self._turns["tolerance"], self.estimates()
+        tolerance, base = self._turns["tolerance"], self._turns["baseline"]
+        estimates = self.estimates()
         # Only the wall time is followed here, which says nothing sure of a figure of merit.
         has_metrics = any(o.get("metrics") for own in self.outcomes.values() for o in own.values())
         if tolerance is None or not estimates or has_metrics:
             return False
+        limit = math.log1p(tolerance)
         return all(
-            abs(each.effect - math.log1p(tolerance)) > _PLAIN * math.sqrt(each.variance)
-            for own in estimates.values()
+            abs(each.effect - limit) > _PLAIN * math.sqrt(each.variance)
+            # Ok also needs the mean, which one stall can spoil until more trials outweigh it.
+            and (each.effect > limit or self._mean(side) < (1 + tolerance) * self._mean(base))
+            for side, own in estimates.items()
             for each in own
         )
+
+    def _mean(self, side: int) -> float:
+        seconds = [run["seconds"] for own in self.outcomes[side].values() for run in own["runs"]]
+        return float(sum(seconds) / len(seconds))
 
 
 def take_turns(

@@ -31,8 +31,8 @@ def _slowdowns(forecast: Forecast) -> Table:
         Row(
             (
                 _label(each, forecast),
-                wording.percent(each.slowdown),
                 wording.interval(each.interval),
+                wording.percent(each.slowdown),
                 wording.percent(each.worst_case),
             ),
             notes=tuple(note.text for note in each.warnings),
@@ -43,13 +43,13 @@ def _slowdowns(forecast: Forecast) -> Table:
     baseline = wording.listing(each.baseline for each in forecast.predictions)
     return make_table(
         f"Predicted slowdown of {program} against {baseline}, experimental{_mark(forecast)}",
-        ["Configuration", ">Slowdown", ">Interval", ">Worst case"],
+        ["Configuration", ">Likely range", ">Low estimate", ">Worst case"],
         rows,
         [
-            "An experimental model gave these; the application was not timed in these boots. It "
-            "tends to predict too little, and is unchecked on real hardware. The interval covers "
-            "the noise between boots and the model's uncertainty. Worst case: for random memory "
-            "access, as in a large hash table."
+            "An experimental model gave these; the application was not timed in these boots. Go by "
+            "the range, which covers the noise between boots and the model's uncertainty. The "
+            "single estimate is known to be too low. Worst case: for random memory access, as in "
+            "a large hash table."
         ],
     )
 
