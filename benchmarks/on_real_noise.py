@@ -103,7 +103,9 @@ def within_reach(series: pl.DataFrame, studies: int) -> None:
     print("With no change, how often all that ok requires is met")
     for nodes, rounds, has_copy in ((4, 5, False), (4, 5, True), (1, 5, False), (5, 1, False)):
         rows, wholes = [], []
-        for runs in split(series, studies, nodes, rounds, 0, has_copy=has_copy).partition_by("study"):
+        for runs in split(series, studies, nodes, rounds, 0, has_copy=has_copy).partition_by(
+            "study"
+        ):
             result = compare(runs)
             own = [row for row in result.comparisons if not row.is_copy]
             is_narrow = [bool(row.interval and row.interval[1] < result.tolerance) for row in own]
@@ -176,7 +178,10 @@ def more_boots(series: pl.DataFrame, studies: int) -> None:
 
 
 def main() -> int:
-    parts = {each.__name__: each for each in (guards, within_reach, some_runs_slower, flash, until_decided, more_boots)}
+    parts = {
+        each.__name__: each
+        for each in (guards, within_reach, some_runs_slower, flash, until_decided, more_boots)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("series", nargs="?")
     parser.add_argument("--studies", type=int, default=100)

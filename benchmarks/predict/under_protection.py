@@ -30,6 +30,9 @@ def measure(inputs: Path, output: Path) -> None:
     listing = inputs / "programs.toml"
     listing.write_text("".join((HERE / f"{n}.toml").read_text() for n in ("programs", "held_out")))
     plan = prepare(inputs, listing, SCALE, seen_as=inputs)
+    # None of the others stores and loads through computed indices, as this loop does.
+    subprocess.run(["cc", "-O2", "-o", inputs / "work", HERE.parent / "trying/work.c"], check=True)
+    plan["programs"]["stores"] = [str(inputs / "work"), "stores", "1e8"]
     for _ in range(PROFILES):
         profile_each(plan["programs"], output / "profiles")
     site: dict = {"benchmarks": [*plan["calibration"], *plan["programs"]], "sizes": {}}

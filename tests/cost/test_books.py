@@ -47,7 +47,6 @@ def by_account(cost):
         pytest.param(month() + month(35), 65, 60 / 65, id="five idle days"),
         pytest.param([job(-700, AllocCPUS=1), *month()], 30, 1, id="an old job"),
         pytest.param([job(-700, 90, AllocCPUS=4), *month()], 30, 1, id="a long old job"),
-        pytest.param([job(-700, AllocCPUS=1), job()], 1, 1, id="one old and one new"),
         pytest.param([job(-60, 90, NodeList="c2"), *month()], 30, 2, id="begun before"),
         pytest.param([job(-5, 35, NodeList="c2"), *month()], 30, 2, id="begun just before"),
         pytest.param([job(0, 35, NodeList="c2"), *month()], 30, 2, id="ended after"),

@@ -88,7 +88,7 @@ def test_the_slurm_of_another_cluster_is_not_used(centre, slurm):
 
 
 def test_with_no_table_and_no_slurm_the_cost_is_unknown(centre):
-    with pytest.raises(InputError, match=r"no \[node_type.NAME\] table.* scontrol was not found"):
+    with pytest.raises(InputError, match=r"no \[node_type.NAME\] table.*scontrol was not found"):
         centre.costs(centre.sacct({}), WORKLOAD)
 
 

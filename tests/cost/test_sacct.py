@@ -2,7 +2,6 @@
 
 import csv
 import io
-import io
 from unittest import mock
 
 import polars as pl

@@ -295,7 +295,7 @@ def test_the_command_prints_a_table_that_says_emulated(mitigauge, saved, campaig
     assert (
         "Predicted slowdown of app against baseline, experimental (emulated timings)" in done.stdout
     )
-    assert ["pti", "+5.0%", "+5.0%", "to", "+5.0%", "+5.0%"] in map(
+    assert ["pti", "+5.0%", "to", "+5.0%", "+5.0%", "+5.0%"] in map(
         str.split, done.stdout.splitlines()
     )
 

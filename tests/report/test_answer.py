@@ -39,7 +39,7 @@ def test_ok_says_what_it_covers(campaign):
 
 def test_inconclusive_says_how_many_more_boots(campaign):
     made = campaign(HARMLESS, nodes=1, noise=0.02)
-    assert "too near the tolerance" in answer_to(made).sentence
+    assert "too noisy" in answer_to(made).sentence
     study, result = made.analyse()
     rows = tuple(replace(row, boots_needed=7) for row in result.comparisons)
     found = answer(View(study, replace(result, comparisons=rows)), [])
@@ -74,7 +74,7 @@ def test_ok_never_hides_one_node_s_failure(campaign):
     made = campaign(HARMLESS, nodes=3)
     made.records[0]["status"] = "failed"
     made.records[0]["measurements"][2].update(status="failed", reason="Short file.")
-    assert answer_to(made).label == "Ok, but incomplete"
+    assert answer_to(made).label == "Inconclusive"
 
 
 def test_a_failure_that_was_made_good_is_listed_but_spoils_nothing(campaign):

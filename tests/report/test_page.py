@@ -115,7 +115,7 @@ def test_an_interrupted_campaign_says_so_and_each_label_fits_its_bar(campaign):
     made.events = [{"event": "stopped", "text": "The campaign was interrupted."}]
     for m in made.measurements(configuration="baseline", round=3):
         m["runs"][1]["seconds"] = 0.5
-    said = "incomplete: it has 5 of 6 planned measurements. The campaign was interrupted."
+    said = "to its end: it has 5 of 6 planned measurements. The campaign was interrupted."
     assert said in page_of(made).find(".//header").text_content()
     assert said in (made.folder / "summary.md").read_text().partition("|")[0]
     words = words_in(made.folder / "figure3.svg")

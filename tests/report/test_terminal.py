@@ -149,11 +149,12 @@ def test_the_terminal_does_not_wait_for_matplotlib():
 def test_a_flash_that_changed_nothing_is_pointed_out(campaign, printed):
     made = campaign({"before": 0, "after": 0})
     text = prose(printed(made))
-    assert "not more than 2% slower after the update than before it" in text
-    assert "Check that the change was really made" in text
+    assert "Inconclusive. The data cannot rule out that dd_local is more than 2% slower" in text
+    assert "nothing shows that the update was made" in text and "--bios-setting" in text
     for record in made.find(configuration="after"):
-        record["nodes"]["n1"]["before"]["bios"]["version"] = "2.0"
-    assert "really made" not in printed(made)
+        for seen in record["nodes"].values():
+            seen["before"]["bios"]["version"] = "2.0"
+    assert "Ok. The benchmark dd_local is not more than 2% slower" in prose(printed(made))
 
 
 def test_one_boot_of_many_configurations_is_one_footnote(campaign, capsys):

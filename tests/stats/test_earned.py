@@ -56,7 +56,7 @@ def sound(timings):
         (only_in_the_baseline("work", '{"n":1}', '{"n":9}'), ["complete"]),
         (lambda runs: runs.filter(~PTI | (NODE.str.slice(1).cast(int) <= 48)), []),
         (lambda runs: runs.filter(~PTI | (NODE.str.slice(1).cast(int) <= 47)), ["enough_nodes"]),
-        (lambda runs: runs.filter(PTI == (NODE.str.slice(1).cast(int) <= 32)), None),
+        (lambda runs: runs.filter((NODE.str.slice(1).cast(int) <= 32) == PTI), None),
         (labelled(bios=pl.lit("1.0")), ["changed"]),
         (labelled(bios=either(PTI, "2.0", "1.0")), []),
         (labelled(bios=either(PTI & (NODE != "n7"), "2.0", "1.0")), ["changed"]),

@@ -147,11 +147,11 @@ def test_the_tolerance_sets_the_verdict(table, tolerance, code):
     assert compare(table(baseline={"n": A}, pti={"n": B}), None, tolerance).exit_code == code
 
 
-def test_the_copy_gives_the_noise_floor_and_never_fails(table, kinds):
+def test_the_copy_gives_the_noise_floor_and_withholds_ok_if_it_differs(table, kinds):
     result = compare(table(baseline={"n": A}, baseline_copy={"n": B}, pti={"n": A}))
     copy, _ = result.comparisons
     assert copy.is_copy and result.noise_floor == copy.slowdown
-    assert (kinds(copy), result.exit_code) == ({"copy_differs"}, 0)
+    assert (kinds(copy), result.exit_code) == ({"copy_differs"}, 3)
 
 
 def test_holm_steps_down_and_stops_at_the_first_failure():

@@ -89,10 +89,10 @@ def test_most_nodes_missing_on_one_side_is_not_ok(timings, kinds, side):
     runs = timings(8, 3, -0.05).with_columns(
         cpu=pl.when(pl.col("node") > "n3").then(pl.lit("new")).otherwise(pl.lit("old"))
     )
-    for own in (runs, runs.drop("cpu")):
+    for own, said in ((runs, "new"), (runs.drop("cpu"), "Only 3 of 8 nodes")):
         result = compare(own.filter((pl.col("configuration") != side) | (pl.col("node") <= "n3")))
         assert result.verdict == "inconclusive"
-        assert "Only 3 of 8 nodes" in " ".join(warning.text for warning in result.warnings)
+        assert said in " ".join(warning.text for warning in result.warnings)
         assert not decided(result, 2)
     assert compare(runs.drop("cpu").filter(~PTI | (pl.col("node") <= "n6"))).verdict == "ok"
 

@@ -45,7 +45,7 @@ def test_states_within_a_configuration_are_kept_apart(timings, kinds, field):
     state = either(IS_PTI & FIRST_HALF, "b", "a").alias(field)
     result = compare(timings(4, 3, [0.3, 0.3, 0, 0]).with_columns(state), None, 0.05)
     found = [(row.group, row.verdict) for row in result.comparisons]
-    assert found == [(f"{field}=a", "ok"), (f"{field}=b", "slower")]
+    assert found == [(f"{field}=a", "inconclusive"), (f"{field}=b", "slower")]
     assert f"{field} (a against b)" in result.warnings[0].text
     assert all("kept_apart" in kinds(row) for row in result.comparisons)
 

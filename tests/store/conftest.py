@@ -14,6 +14,7 @@ def _state(node, configuration):
         "microcodes": ["0x2e"],
         "kernel": "6.1.0",
         "mitigations_on": [],
+        "cmdline": f"tried={configuration}",
         "cpu": {"name": "Xeon E5-2683 v3", "signature": "6-63-2"},
     }
 

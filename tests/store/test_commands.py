@@ -1,10 +1,10 @@
 import csv
 import io
 import json
-import sys
-import subprocess
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 

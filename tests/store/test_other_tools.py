@@ -94,7 +94,7 @@ def test_pyperf_names_its_boot_and_its_calibration_does_not_count(tmp_path):
     first["values"] = [2 * value for value in first["values"]]
     second["metadata"]["boot_time"] = "2020-01-01 08:00:00"
     (row,) = compare_study(load([path, saved(tmp_path / "after.json", document)])).comparisons
-    assert (row.baseline_boots, row.boots, row.shares_a_boot) == (1, 2, True)
+    assert (row.baseline_boots, row.boots, "changed" in row.lacks) == (1, 2, True)
     document["benchmarks"][0]["metadata"] = {"unit": "byte"}
     assert load([saved(tmp_path / "size.json", document)]).runs["unit"][0] == "bytes"
     document["benchmarks"][0]["metadata"] = {"unit": "integer"}
@@ -173,5 +173,5 @@ def test_reframes_copies_of_one_test_are_one_benchmark(tmp_path, option):
     names = set(load([tmp_path / "report.json"]).runs["benchmark"])
     assert names and all(name.startswith("told %word=done.") for name in names)
     perflog = next(tmp_path.glob("perflogs/**/*.log"))
-    with pytest.raises(InputError, match="is a perflog of ReFrame.*--report-file"):
+    with pytest.raises(InputError, match=r"is a perflog of ReFrame.*--report-file"):
         load([perflog])

@@ -147,7 +147,7 @@ def _sort(
         if allowed:
             found = expected.verified(state | {"hostname": None}, allowed, site)
         notes |= dict.fromkeys(found.notes)
-        faults = [*_own_faults(state, allowed), *(found.faults or off.get(number, ()))]
+        faults = [*_own_faults(state, allowed), *(found.faults or off.get(number, []))]
         alike = _Alike(
             kind_of(state, name, board),
             tuple(facts_of(state, nodes[0] if len(nodes) == 1 else None).items()),

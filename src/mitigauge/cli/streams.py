@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import locale
 import os
 import sys
 from typing import Any
@@ -21,10 +22,8 @@ def prepare() -> None:
             _silence(number)
             setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
     if sys.stderr is sys.__stderr__:
-        raw = _Lossy(2, "w", closefd=False)
-        sys.stderr = io.TextIOWrapper(
-            raw, sys.stderr.encoding, "backslashreplace", write_through=True
-        )
+        raw, encoding = _Lossy(2, "w", closefd=False), locale.getpreferredencoding()
+        sys.stderr = io.TextIOWrapper(raw, encoding, "backslashreplace", write_through=True)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show gets its escape, not a crash.
         sys.stdout.reconfigure(errors="backslashreplace")

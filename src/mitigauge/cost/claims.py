@@ -30,7 +30,8 @@ def claims(jobs: pl.DataFrame, parts: pl.DataFrame) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             shares[key] = jobs[key].to_numpy() / nodes / mean[place]
     largest = np.minimum(np.fmax.reduce(list(shares.values())), 1)
-    return np.where(shares["cpus"] > 0, largest, np.maximum(jobs["cpus"].to_numpy() / nodes, 1))
+    by_count = np.maximum(jobs["cpus"].to_numpy() / nodes, 1)
+    return np.asarray(np.where(shares["cpus"] > 0, largest, by_count))
 
 
 def most_held(jobs: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:

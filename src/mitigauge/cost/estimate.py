@@ -172,7 +172,8 @@ def _warnings(usage: Usage, result: Result, period: float) -> Iterator[Note]:
         yield Note(
             "time_left_out",
             f"The file spans {usage.file_hours / 24:,.0f} days, but holds few jobs or none for "
-            f"{(usage.file_hours - period) / 24:,.0f} of them. The figures are from {_some(spans)}.",
+            f"{(usage.file_hours - period) / 24:,.0f} of them. The figures are from "
+            f"{_some(spans)}.",
         )
     if usage.runaways:
         yield Note(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-import numpy as np
 import polars as pl
 
 from mitigauge.cost import hostlists
@@ -79,6 +78,7 @@ class NodeTypes:
     def _place(self, ranges: pl.DataFrame, nodes: list[SlurmNode]) -> None:
         """Cut the ranges into pieces whose nodes are all of one type and size."""
         listed = self._listed()
+        rows: dict[str, tuple[object, ...]]
         rows = {name: (name, kind, kind, *Size()) for name, kind in listed.items()}
         rows |= {n.name: (n.name, listed.get(n.name), n.node_type, *n.size) for n in nodes}
         known = pl.DataFrame(list(rows.values()), _KNOWN, orient="row")
@@ -94,7 +94,9 @@ class NodeTypes:
             node_type=pl.coalesce("listed", of_partition, "usual", pl.lit("", self.names))
         )
         written = {
-            key: pl.Series([None, *(getattr(t, key) for t in self.tables.values())], dtype=float)
+            key: pl.Series(
+                [None, *(getattr(t, key) for t in self.tables.values())], dtype=pl.Float64
+            )
             for key in RESOURCES
         }
         self._pieces = pieces.select(
@@ -106,7 +108,7 @@ class NodeTypes:
         )
 
     def _all_members(self) -> dict[str, pl.DataFrame]:
-        """Return each type's nodes, as ranges: those known to be of it, and those that ran as it."""
+        """Return each type's nodes, as ranges: those known to be of it, or that ran as it."""
         known = self._known.select(low="name", high="name", node_type="usual")
         both = pl.concat([known, self._pieces.select(known.columns).unique()])
         return {name: hostlists.merged(both.filter(node_type=name)) for name in self.tables}

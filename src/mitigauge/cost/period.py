@@ -38,7 +38,7 @@ class Period:
     def clock(self, moments: Floats) -> Floats:
         """Return how many seconds of the period had passed at each moment."""
         passed = np.cumsum([(0, end - start) for start, end in self.spans])
-        return np.interp(moments, np.ravel(self.spans), passed)
+        return np.asarray(np.interp(moments, np.ravel(self.spans), passed))
 
 
 def asked_period(asked: Span, start: Floats, end: Floats) -> Period:
@@ -57,7 +57,7 @@ def covered_period(start: Floats, end: Floats, nodes: Floats) -> Period:
     def load(span: Span) -> float:
         return float(nodes @ (end.clip(*span) - start.clip(*span))) / (span[1] - span[0])
 
-    sure, doubtful = [], []
+    sure, doubtful = list[Span](), list[Span]()
     for span, is_sure in _pieces(np.sort(start), np.sort(end)):
         if span[1] > span[0]:
             (sure if is_sure else doubtful).append(span)

@@ -31,7 +31,7 @@ def node_seconds(jobs: pl.DataFrame, claims: Floats, ranges: pl.DataFrame) -> Fl
         if len(job := here[:, 0].astype(np.intp)):
             got[job] += width * _on_one_node(start[job], end[job], counted[job], claims[job])
     listed = np.bincount(ranges["place"], beyond - low)[jobs["place"].to_numpy()]
-    return got * (jobs["nodes"].to_numpy() / listed)
+    return np.asarray(got * jobs["nodes"].to_numpy() / listed)
 
 
 def _on_one_node(start: Floats, end: Floats, counted: Floats, claims: Floats) -> Floats:

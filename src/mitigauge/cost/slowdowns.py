@@ -47,9 +47,9 @@ def _takers(cpu: str, measured: set[str], site: Site, types: NodeTypes) -> list[
     sure, possible = [], []
     for name, table in types.tables.items():
         fits = table.has_cpu(cpu)
-        if name in measured and (fits or not (table.cpu.strip() or " + " in cpu)):
-            sure.append(name)
-        elif fits and name in site.node_type and not re.fullmatch(r"[-\d\s]+", table.cpu):
+        is_measured = name in measured and (fits or not (table.cpu.strip() or " + " in cpu))
+        is_named = fits and name in site.node_type and not re.fullmatch(r"[-\d\s]+", table.cpu)
+        if is_measured or is_named:
             sure.append(name)
         elif fits and (table.cpu or len(types.tables) == 1):
             possible.append(name)

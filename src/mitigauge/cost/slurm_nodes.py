@@ -48,7 +48,7 @@ def _size(row: dict[str, str]) -> Size:
     memory = int(row.get("RealMemory", 0)) - int(row.get("MemSpecLimit", 0))
     gpus = re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:(\d+)(?=[(,]|$)", row.get("Gres", ""))
     return Size(
-        cpus=int(row.get("CPUEfctv") or row.get("CPUTot", 0)) or None,
+        cpus=int(row.get("CPUEfctv") or row.get("CPUTot") or 0) or None,
         # RealMemory is 1 where slurm.conf does not give it.
         memory=memory if memory > 1 else None,
         gpus=sum(map(int, gpus)),

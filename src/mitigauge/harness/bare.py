@@ -4,10 +4,10 @@ import contextlib
 import subprocess
 import sys
 import traceback
-from reframe.core.exceptions import ForceExitError
 from functools import cache
 from pathlib import Path
 
+from reframe.core.exceptions import ForceExitError
 from reframe.core.runtime import runtime
 
 from mitigauge.campaign.opening import Campaign

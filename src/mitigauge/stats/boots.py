@@ -138,8 +138,8 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         added = {"reused": pl.col("round").ne_missing(pl.col("last"))}
     if has_any(runs, "trial"):
         wanted["has_trials"] = pl.col("trial").count() > 0
-    if runs.select(pl.any("disturbed")).item():
-        wanted["disturbed"] = pl.any("disturbed")
+    if runs.select(pl.col("disturbed").any()).item():
+        wanted["disturbed"] = pl.col("disturbed").any()
     if varies(runs, "started"):
         wanted["started"], added["day"] = pl.col("started").first(), _day(pl.col("started"))
     by_boot = runs.lazy().group_by(*keys, "node", "boot")

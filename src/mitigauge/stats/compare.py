@@ -66,8 +66,7 @@ def compare(
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
-    pairs, named = list(zip(matching.matches, rows, strict=True)), _bios_setting(runs)
-    evidence, at_fault = gather(boots, chosen, pairs, left_out, named)
+    evidence, at_fault = gather(boots, matching, rows, left_out, _bios_setting(runs))
     warnings += [*at_fault, *whole.times_not_read(boots)]
     warnings += whole.plans_disagree(runs, asked, chosen)
     if not rows and not matching.uncompared:

@@ -31,7 +31,8 @@ class Evidence:
 def lacks(evidence: Evidence, tolerance: float) -> tuple[Lack, ...]:
     """Return what keeps a comparison from being ok. With nothing, it is ok."""
     row = evidence.row
-    is_within = row.high is None or row.high < tolerance
+    is_mean_slower = row.mean_slowdown > tolerance and (row.ok or _has_moved(row, tolerance))
+    is_open = row.high is not None and not (row.ok or row.slower or is_mean_slower)
     is_narrow = _reach(row) <= math.log1p(max(tolerance, _LEAST_REACH))
     required = {
         Lack.NODES: evidence.share_of_nodes >= ENOUGH_NODES,
@@ -39,13 +40,13 @@ def lacks(evidence: Evidence, tolerance: float) -> tuple[Lack, ...]:
         Lack.QUIET: not evidence.is_disturbed,
         # The fastest run's whole interval is within the tolerance. If not, say why.
         Lack.INTERVAL: row.high is not None,
-        Lack.TOO_NOISY: is_within or row.slower or is_narrow,
-        Lack.TOO_NEAR: is_within or row.slower or not is_narrow,
+        Lack.TOO_NOISY: not is_open or is_narrow,
+        Lack.TOO_NEAR: not (is_open and is_narrow),
         Lack.TOLERANCE: not row.slower,
         # A campaign that looks after every round needs a stricter level.
         Lack.CORRECTION: row.confirmed_ok or not row.ok,
         # Capacity follows the mean, and the fastest run cannot see a slowdown of some runs.
-        Lack.MEAN: row.mean_slowdown <= tolerance or not row.ok,
+        Lack.MEAN: not is_mean_slower,
         Lack.COPY: not evidence.copy_differs,
         # A parallel job runs at the pace of its slowest node.
         Lack.EVERY_NODE: not row.slower_nodes or row.slower,
@@ -67,6 +68,11 @@ def overall(found: Sequence[Lack], is_confirmed_slower: bool) -> Verdict:
     if is_confirmed_slower:
         return Verdict.SLOWER
     return Verdict.INCONCLUSIVE if found else Verdict.OK
+
+
+def _has_moved(row: Row, tolerance: float) -> bool:
+    """Say whether the interval spans the tolerance only because it was stretched to the mean."""
+    return row.slowdown < tolerance and (row.moved_mean, row.moved_median) != (None, None)
 
 
 def _reach(row: Row) -> float:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from mitigauge.stats.baseline import Baseline
 from mitigauge.stats.boots import STATE, Boots, Cell
 from mitigauge.stats.earned import ENOUGH_NODES, Evidence
-from mitigauge.stats.matching import LeftOut, Match, setting
+from mitigauge.stats.matching import LeftOut, Match, Matching, setting
 from mitigauge.stats.result import Caveat, Kind
 from mitigauge.stats.table import Row
 from mitigauge.stats.whole import some
@@ -17,13 +16,14 @@ _NAMED = 10
 
 def gather(
     boots: Boots,
-    baseline: Baseline,
-    pairs: Sequence[tuple[Match, Row]],
+    matching: Matching,
+    rows: Sequence[Row],
     left_out: LeftOut,
     bios_setting: str,
 ) -> tuple[list[Evidence], list[Caveat]]:
     """Return each comparison's evidence, and warnings that name the nodes and states at fault."""
-    shares, missing = _shares_of_nodes(boots, baseline, pairs, left_out)
+    pairs = list(zip(matching.matches, rows, strict=True))
+    shares, missing = _shares_of_nodes(boots, matching, pairs, left_out)
     unchanged = _unchanged_nodes(boots, pairs)
     odd_copies = {_kind(match.baseline) for match, row in pairs if row.copy_differs}
     found = [
@@ -44,26 +44,22 @@ def _kind(cell: Cell) -> tuple[object, ...]:
 
 
 def _shares_of_nodes(
-    boots: Boots, baseline: Baseline, pairs: Sequence[tuple[Match, Row]], left_out: LeftOut
+    boots: Boots, matching: Matching, pairs: Sequence[tuple[Match, Row]], left_out: LeftOut
 ) -> tuple[dict[int, float], list[Caveat]]:
     """Count over all the rows of one size and node type, since states may split its nodes."""
     kinds: dict[tuple[object, ...], list[int]] = {}
     for number, (match, row) in enumerate(pairs):
         if not row.is_copy and (match.cell.benchmark, match.cell.label) not in left_out:
             kinds.setdefault(_kind(match.cell), []).append(number)
-    baselines: dict[tuple[object, ...], list[Cell]] = {}
-    for cell in (each for each in boots.cells if baseline.holds(each) and not each.control):
-        baselines.setdefault((cell.benchmark, cell.cpu), []).append(cell)
+    baselines: dict[tuple[object, ...], list[int]] = {}
+    for cell in matching.baselines:
+        baselines.setdefault(_kind(cell), []).append(cell.cell)
     shares: dict[int, float] = {}
     lacking: dict[tuple[str, int, int, str], list[str]] = {}
     for numbers in kinds.values():
         matches, rows = zip(*(pairs[number] for number in numbers), strict=True)
         first = matches[0]
-        before = [
-            cell.cell
-            for cell in baselines[first.cell.benchmark, first.cell.cpu]
-            if _kind(cell) == _kind(first.baseline)
-        ]
+        before = baselines[_kind(first.baseline)]
         is_whole = len(rows) == len(before) == 1 and not rows[0].left_out
         # Sides on different nodes are so by design.
         if is_whole or not any(row.paired for row in rows):
@@ -72,16 +68,22 @@ def _shares_of_nodes(
         both, meant = sides[0] & sides[1], sides[0] | sides[1]
         shares |= dict.fromkeys(numbers, len(both) / len(meant))
         if len(both) < ENOUGH_NODES * len(meant):
-            key = first.cell.configuration, len(both), len(meant), some(sorted(meant - both), _NAMED)
+            names = f"{first.baseline.configuration} and {first.cell.configuration}"
+            key = (
+                names,
+                len(both),
+                len(meant),
+                some(sorted(meant - both), _NAMED),
+            )
             lacking.setdefault(key, []).append(first.cell.benchmark)
     return shares, [
         Caveat(
             Kind.NODES_MISSING,
-            f"Only {compared:,} of {meant:,} nodes ran {some(benchmarks)} in both {baseline.name} "
-            f"and {name}, so the verdict does not cover {others}. The change may be why they are "
+            f"Only {compared:,} of {meant:,} nodes ran {some(benchmarks)} in both {names}, "
+            f"so the verdict does not cover {others}. The change may be why they are "
             "missing. Measure them too, or remove their runs.",
         )
-        for (name, compared, meant, others), benchmarks in lacking.items()
+        for (names, compared, meant, others), benchmarks in lacking.items()
     ]
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from mitigauge.stats.baseline import Baseline
 from mitigauge.stats.boots import SETTING, STATE, Cell
@@ -11,6 +12,7 @@ from mitigauge.stats.result import Caveat, Kind, Lack, Remedy
 
 #: The benchmarks and labels of configurations that cannot apply, and so need no runs.
 LeftOut = set[tuple[str, str]]
+_Key = TypeVar("_Key", bound=Hashable)
 _OWN = (*STATE, "software")
 
 
@@ -31,6 +33,8 @@ class Match:
 @dataclass(frozen=True)
 class Matching:
     matches: tuple[Match, ...]
+    #: The baseline's cells, without the controls, with their work as it is compared.
+    baselines: tuple[Cell, ...]
     #: What sets each cell apart from others of the same names, by the cell's number.
     groups: dict[int, str]
     warnings: tuple[Caveat, ...]
@@ -40,6 +44,7 @@ class Matching:
 
 def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Matching:
     matches: list[Match] = []
+    baselines: list[Cell] = []
     groups: dict[int, str] = {}
     warnings: list[Caveat] = []
     uncompared: set[tuple[str, Lack]] = set()
@@ -47,6 +52,7 @@ def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) ->
         same_benchmark = _with_software_apart(same_benchmark)
         benchmark = _Benchmark(same_benchmark, baseline)
         groups |= {cell.cell: ", ".join(benchmark.marks(cell)) for cell in same_benchmark}
+        baselines += benchmark.baselines
         warnings += benchmark.mixed_states()
         for cell in same_benchmark:
             if not cell.control and not baseline.holds(cell):
@@ -62,7 +68,8 @@ def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) ->
         text = f"{label} has no runs of {', '.join(names)}, so the verdict does not cover that."
         warnings.append(Caveat(Kind.NOT_MEASURED, text))
         uncompared |= {(name, Lack.COMPLETE) for name in names}
-    return Matching(tuple(matches), groups, tuple(dict.fromkeys(warnings)), frozenset(uncompared))
+    told = tuple(dict.fromkeys(warnings))
+    return Matching(tuple(matches), tuple(baselines), groups, told, frozenset(uncompared))
 
 
 def _with_software_apart(cells: list[Cell]) -> list[Cell]:
@@ -79,7 +86,7 @@ class _Benchmark:
     def __init__(self, cells: list[Cell], baseline: Baseline) -> None:
         self._baseline = baseline
         self._others = [cell for cell in cells if not (baseline.holds(cell) or cell.control)]
-        self._baselines = [cell for cell in cells if baseline.holds(cell) and not cell.control]
+        self.baselines = [cell for cell in cells if baseline.holds(cell) and not cell.control]
         self._differing_settings = differences(cells, SETTING)
         self._settings = contrast(cells, self._differing_settings)
         # Control nodes are never flashed, so their state differs from the others' on purpose.
@@ -143,7 +150,7 @@ class _Benchmark:
         )
 
     def _baselines_for(self, cell: Cell) -> list[Cell]:
-        return [own for own in self._baselines if self._baseline.serves(own, cell)]
+        return [own for own in self.baselines if self._baseline.serves(own, cell)]
 
     def _controls(self, cell: Cell) -> tuple[Cell, ...]:
         return tuple(self._alike.get((cell.label, setting(cell), True), ()))
@@ -196,7 +203,7 @@ def _distance(one: Cell, other: Cell) -> tuple[bool, ...]:
     return one.release != other.release, one.microcode != other.microcode
 
 
-def _split(cells: Iterable[Cell], key: Callable[[Cell], Hashable]) -> dict[Hashable, list[Cell]]:
+def _split(cells: Iterable[Cell], key: Callable[[Cell], _Key]) -> dict[_Key, list[Cell]]:
     parts = defaultdict(list)
     for cell in cells:
         parts[key(cell)].append(cell)

@@ -22,6 +22,7 @@ _SHAPES = {
     **dict.fromkeys(("nnodes", "allocnodes", "alloccpus", "ncpus", "elapsedraw"), _COUNT),
     **dict.fromkeys(("elapsed", "suspended", "cputime"), rb"(?:[\d:-]+|INVALID)"),
     "timelimit": rb"(?:[\d:-]*|INVALID|UNLIMITED|Partition_Limit)",
+    "user": rb"[^:|;,\t\x1f\n]*",
     "state": rb"[A-Z_]*(?: by \d+)?\+?",
 }
 

@@ -77,7 +77,7 @@ def open_rows(file: IO[bytes], source: str, more: Sequence[str]) -> Rows:
 
 def _delimiter_if_quoted(head: bytes) -> str | None:
     """Tell a table that a spreadsheet or a script has saved again. sacct itself quotes nothing."""
-    found = re.search(rb'(?mi)^.*\bJobID(?:Raw)?\b.*$', head[: 1 << 20])
+    found = re.search(rb"(?mi)^.*\bJobID(?:Raw)?\b.*$", head[: 1 << 20])
     mark = found and re.search(rb"[|;,\t]", found[0])
     if not (found and mark):
         return None

@@ -114,8 +114,9 @@ class TimedProcess:
         self.variables = sorted(k for k, v in environment.items() if os.environ.get(k) != v)
         asked = {"LOADEDMODULES", *self.wanted["environment"]}
         self.is_other_environment = bool(asked.intersection(self.variables))
-        os.environ.clear()
-        os.environ.update(environment)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update({name: environment[name] for name in self.variables})
         self.modules = environment.get("LOADEDMODULES", "")
 
     def in_each_rank(self, ranks: int) -> List[str]:

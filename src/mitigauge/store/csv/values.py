@@ -158,7 +158,7 @@ def _figures(cells: pl.DataFrame, separator: str) -> list[pl.Series]:
     unclear = is_metric & ~direction.is_in(DIRECTIONS).fill_null(False)
     _refuse(unclear, better, ". Write higher for a rate, or lower for a time.")
     _refuse(
-        ~is_metric & (direction == "higher").fill_null(False),
+        seconds.is_not_null() & ~is_metric & (direction == "higher").fill_null(False),
         better,
         ", but the number is under seconds, where lower is better. Put a rate in a column called "
         "value, with its unit.",
