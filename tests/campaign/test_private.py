@@ -19,7 +19,7 @@ environment = { LICENCE_TOKEN = "MADEUP_4" }
 
 [application.refused]
 prepare = ["sh", "-c", 'echo "$0"', "MADEUP_5"]
-command = ["sh", "-c", 'echo "Bad token $TOKEN for $0" >&2; exit 1', "--user=MADEUP_6"]
+command = ["sh", "-c", 'echo "Bad token $TOKEN for $0" >&2; exit 1', "--user=MADEUP_6", "exited"]
 success = "done"
 environment = { TOKEN = "MADEUP_7" }
 """
@@ -57,6 +57,8 @@ def test_what_is_passed_on_has_the_names_and_the_cause_of_a_failure(campaign, mi
     assert "LICENCE_TOKEN" in page
     assert "--password=..." in export
     assert "Bad token ... for" in page
+    # An argument can be a word of mitigauge's own message.
+    assert "sh exited with 1" in page
 
 
 def test_stored_values_are_withheld_and_still_match_new_records(campaign, mitigauge, tmp_path):

@@ -149,7 +149,7 @@ def judge(
             continue
         low, high = (float(e if proof[k] is None else proof[k]) for k, e in _OPEN_ENDS)
         if not low <= _number(found) <= high:
-            gave = f"no {name}" if found is None else f"{found[:60]!r} for {name}"
+            gave = f"no {name}" if found is None else f"{_quoted(task, found)} for {name}"
             raise failed(f"gave {gave}, which must be from {low:g} to {high:g}")
     values = {}
     for name, metric in wanted["metric"].items():
@@ -162,6 +162,10 @@ def judge(
 
 
 _OPEN_ENDS = (("min", "-inf"), ("max", "inf"))
+
+
+def _quoted(task: Task, text: str) -> str:
+    return repr(hidden_in(text, task.work)[:60])
 
 
 def _ranks_seen(own: Optional[str], texts: List[str]) -> Optional[int]:

@@ -17,6 +17,7 @@ from launch_process import ChangedLine
 from mitigauge.node.job import folders, processes
 from mitigauge.node.job.record import now
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.private import hidden_in
 
 #: Cold caches seldom make a first run this many times slower than the next.
 SUSPECT_SPEED_UP = 3
@@ -162,7 +163,7 @@ def _failure(task: Task, what: str) -> WorkFailed:
     said = []
     for end in reversed(STREAMS):
         with open(os.path.join(task.inputs["stage"], task.inputs[end]), "rb") as log:
-            said.append(processes.last_words(log))
+            said.append(hidden_in(processes.last_words(log), task.work))
     return WorkFailed(f"{what} on {task.node}: {next(filter(None, said), 'it printed nothing')}")
 
 

@@ -64,7 +64,7 @@ def sealed(work: Values) -> Values:
 
 
 def withhold(record: Record) -> None:
-    """Seal the work of each measurement, and hide its values where a message quotes them."""
+    """Seal the work of an earlier release's record, and hide its values in its messages."""
     for each in record["measurements"]:
         own = _private_part(each["work"])
         if own:
@@ -76,7 +76,7 @@ def withhold(record: Record) -> None:
 
 
 def hidden_in(text: str, work: Values) -> str:
-    """Return the text without the work's values. Call it before cutting or quoting a text."""
+    """Return the text without the work's values. It is for a program's words, not for ours."""
     return _without(list(_values(_private_part(work))), text) or ""
 
 

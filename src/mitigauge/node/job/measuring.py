@@ -16,7 +16,7 @@ from mitigauge.node.job import metrics
 from mitigauge.node.job.coordinator import Coordinator, WorkerLost, assemble
 from mitigauge.node.job.record import give_up, new_record, unmeasured
 from mitigauge.node.job.task import Outcome
-from mitigauge.node.private import withhold
+from mitigauge.node.private import sealed
 from mitigauge.node.schema import (
     BenchmarkSpec,
     JobSpec,
@@ -56,8 +56,8 @@ def run(spec: JobSpec) -> int:
                 give_up(record, side["benchmarks"], spec["controls"], "failed", late)
     signal.alarm(0)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    for record in records:
-        withhold(record)
+    for measurement in (each for record in records for each in record["measurements"]):
+        measurement["work"] = sealed(measurement["work"])
     for reason in dict.fromkeys(filter(None, (record["reason"] for record in records))):
         print(reason.encode("ascii", "backslashreplace").decode(), file=sys.stderr)
     seconds = time.monotonic() - began

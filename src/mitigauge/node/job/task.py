@@ -13,6 +13,7 @@ from mitigauge.node.job.load import LoadWatch, warning
 from mitigauge.node.job.record import now
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
+from mitigauge.node.private import hidden_in
 from mitigauge.node.schema import BenchmarkSpec, Metric, Proof, State, TypedDict, Values
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ def measure(
         measurement.update({"status": "failed", "reason": str(error)})
     except Exception as error:  # A fault in one program must not lose the job's other results.
         sys.excepthook(type(error), error, error.__traceback__)
-        measurement.update({"status": "failed", "reason": f"{spec['benchmark']} broke: {error!r}"})
+        said = hidden_in(repr(error), task.work)
+        measurement.update({"status": "failed", "reason": f"{spec['benchmark']} broke: {said}"})
     measurement.update({"work": task.work, "facts": task.facts, "warnings": task.warnings})
     measurement.update({"metrics": task.metrics, "wall_time": task.wall_time})
     measurement["proof"] = task.process.proof()

@@ -11,6 +11,7 @@ from mitigauge.node.job import leftovers, mpi, processes, stopwatch
 from mitigauge.node.job.changed import TimedProcess
 from mitigauge.node.job.endings import Skipped as Skipped
 from mitigauge.node.job.endings import WorkFailed as WorkFailed
+from mitigauge.node.private import hidden_in
 from mitigauge.node.schema import BenchmarkSpec, Metric, State, Values
 
 Run = Values
@@ -229,6 +230,7 @@ class Task:
         if code != 0:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
             said = next(filter(None, map(processes.last_words, logs)), "it printed no error")
+            said = hidden_in(said, self.work)
             raise WorkFailed(f"{os.path.basename(argv[0])} {how} on {self.node}: {said}")
 
     def _missing(self, program: str, cwd: Optional[str] = None) -> WorkFailed:
