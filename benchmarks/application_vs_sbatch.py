@@ -105,6 +105,7 @@ def main() -> int:
             ways = random.sample([by_mitigauge, by_sbatch], 2)
             seconds = {way: min(way(site, given, folder)) for way in ways}
             differences.append(math.log(seconds[by_mitigauge] / seconds[by_sbatch]))
+            print(f"  {differences[-1]:+.2%}", flush=True)
         bound = [set((folder / way).read_text().splitlines()) for way in ("mitigauge", "sbatch")]
     found = paired.estimate(differences)
     reach = float(critical(found.dof, TAIL)) * math.sqrt(found.variance)

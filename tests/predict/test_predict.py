@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 
 from mitigauge.errors import InputError
-from mitigauge.predict.calibration import calibrate, why_refused
 from mitigauge.predict.forecast import predict, read_application
 from mitigauge.predict.profile.document import profile_of
 from mitigauge.store.sources import load
@@ -60,21 +59,6 @@ def campaign(tmp_path):
         return path
 
     return write
-
-
-@pytest.mark.parametrize(
-    ("process", "is_refused"),
-    [
-        ({"protect": ["store_bypass"]}, True),
-        ({"environment": {"CFLAGS": "-O1"}}, True),
-        ({"protect": ["indirect_branch"]}, False),
-    ],
-)
-def test_a_change_that_depends_on_the_programs_own_code_is_refused(campaign, process, is_refused):
-    runs = load([campaign(call=CALL)]).runs
-    own = pl.when(configuration="pti").then(pl.lit(json.dumps(process))).otherwise(pl.lit(""))
-    (known,) = calibrate(runs.with_columns(process=own), None)
-    assert bool(why_refused(known)) == is_refused
 
 
 def part(cpu="Xeon", pti=False, emulated=False, **changes):
@@ -308,3 +292,12 @@ def test_a_real_profile_goes_into_a_prediction(mitigauge, campaign, tmp_path):
     (found,) = json.loads(done.stdout)["predictions"]
     assert (done.returncode, found["interval"]) == (3, None)
     assert found["terms"]["syscalls"] == pytest.approx(0.01, rel=0.2)
+
+
+def test_a_configuration_that_changes_the_process_is_refused(saved, campaign):
+    runs, application = load([campaign(call=CALL)]).runs, read_application(str(saved(part())))
+    protected = pl.lit('{"protect":["store_bypass"]}')
+    own = pl.when(configuration="pti").then(protected).otherwise(pl.lit(""))
+    with pytest.raises(InputError, match="mitigauge try --configuration pti"):
+        predict(application, runs.with_columns(process=own))
+    assert predict(application, runs.with_columns(process=protected)).predictions

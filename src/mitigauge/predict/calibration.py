@@ -11,7 +11,6 @@ import polars as pl
 
 from mitigauge.compare import compare_runs
 from mitigauge.errors import InputError
-from mitigauge.stats.identity import json_object
 from mitigauge.stats.result import Caveat, Comparison, Kind
 
 #: What a campaign must measure, as words for `mitigauge run --benchmark`.
@@ -60,8 +59,8 @@ class Calibration:
     boots: frozenset[Boot]
     baseline_boots: frozenset[Boot]
     warnings: tuple[Caveat, ...]
-    #: What differs from the baseline in the process: its controls, and the other keys that it sets.
-    process: frozenset[str] = frozenset()
+    #: Whether it changes the timed process. What that costs depends on each program's own code.
+    changes_process: bool = False
 
     @property
     def walks(self) -> list[tuple[int, str]]:
@@ -117,8 +116,8 @@ def _of_one_cpu(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
                     boots=_boots(runs, kernel, configuration),
                     baseline_boots=_boots(runs, entry.baseline_kernel, entry.baseline),
                     warnings=tuple(c for k, c in caveats.items() if k not in _NOT_PASSED_ON),
-                    process=_changes(runs, kernel, configuration)
-                    ^ _changes(runs, entry.baseline_kernel, entry.baseline),
+                    changes_process=_processes(runs, kernel, configuration)
+                    != _processes(runs, entry.baseline_kernel, entry.baseline),
                 )
             )
     return found
@@ -152,22 +151,8 @@ def _cost(row: Comparison) -> Cost:
     return Cost(math.exp(typical), row.slowdown, row.interval)
 
 
-def _changes(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[str]:
-    found: set[str] = set()
-    for text in runs.filter(kernel=kernel, configuration=configuration)["process"].unique():
-        process = json_object(text) or {}
-        found |= set(map(str, process.pop("protect", None) or ()))
-        found |= {f"{key} {value}" for key, value in process.items() if value}
-    return frozenset(found)
-
-
-def why_refused(known: Calibration) -> str | None:
-    """Say why the micro-benchmarks cannot stand for other programs in a configuration."""
-    if "store_bypass" in known.process:
-        return "what store-bypass protection costs depends on the program's own code"
-    if known.process - {"indirect_branch"}:
-        return "modules, variables and wrappers change each program in a way of its own"
-    return None
+def _processes(runs: pl.DataFrame, kernel: str, configuration: str) -> set[str]:
+    return set(runs.filter(kernel=kernel, configuration=configuration)["process"].unique())
 
 
 def _boots(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[Boot]:

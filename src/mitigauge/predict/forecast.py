@@ -8,7 +8,7 @@ import polars as pl
 from mitigauge.errors import InputError
 from mitigauge.node.private import named
 from mitigauge.predict import origin
-from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate, why_refused
+from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate
 from mitigauge.predict.demand import Demands, demands
 from mitigauge.predict.estimate import estimate
 from mitigauge.predict.limits import limits, missing
@@ -49,12 +49,13 @@ def predict(
     timed, asked = application.timed, application.demands
     pages = None if working_set_bytes is None else working_set_bytes / PAGE_BYTES
     every = origin.for_its_cpu(timed, calibrate(runs, baseline))
-    known = [each for each in every if not why_refused(each)]
+    known = [each for each in every if not each.changes_process]
     refusals = [
-        f"No prediction for {each.configuration}, because {why}. Measure it: mitigauge try "
+        f"No prediction for {each.configuration}: it changes the process, and what that costs "
+        "depends on the program's own code. It needs no reboot, so measure it: mitigauge try "
         f"--configuration {each.configuration} -- COMMAND"
         for each in every
-        if (why := why_refused(each))
+        if each.changes_process
     ]
     if not known:
         raise InputError("\n".join(refusals))

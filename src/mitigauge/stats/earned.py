@@ -49,7 +49,7 @@ def lacks(evidence: Evidence, tolerance: float) -> tuple[Lack, ...]:
         Lack.MEAN: not is_mean_slower,
         Lack.COPY: not evidence.copy_differs,
         # A parallel job runs at the pace of its slowest node.
-        Lack.EVERY_NODE: not row.slower_nodes or row.slower,
+        Lack.EVERY_NODE: not row.slower_nodes,
     }
     return tuple(lack for lack, is_met in required.items() if not is_met)
 

@@ -196,7 +196,7 @@ class Comparison:
     trials_needed: int | None
     #: The oddest first, and only the first few.
     odd_nodes: tuple[OddNode, ...]
-    #: Those that are plainly slower than the tolerance, likewise.
+    #: Those that are plainly slower than the tolerance, where the row as a whole is not.
     slower_nodes: tuple[OddNode, ...]
     #: The A/A copy of the baseline. It gives the noise floor, and is never called a slowdown.
     is_copy: bool

@@ -127,6 +127,7 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     effects = estimates.node_effects.with_columns(slowdown=pl.col("effect").exp() - 1)
     odd = _named(effects.filter("odd"), "distance")
     limits = np.log1p(tolerance) + np.nan_to_num(estimates.control_effect) + estimates.margin
+    limits[verdicts.slower] = np.inf  # Then the nodes need no naming.
     slower = _named(effects.filter(slower_nodes(effects, limits)), "effect")
     own_dots = _split(dots, size)
     node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
