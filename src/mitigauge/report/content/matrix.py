@@ -83,6 +83,8 @@ def _cell(view: View, rows: Sequence[Comparison]) -> str:
 def _absence(view: View, benchmark: str, label: str) -> str:
     for each in view.result.left_out:
         config = Configuration(each.kernel, each.configuration)
-        if benchmark in each.benchmarks and view.label(config) == label:
+        # A metric is left out with the benchmark whose runs would give it.
+        is_named = {benchmark, benchmark.rpartition(".")[0]}.intersection(each.benchmarks)
+        if is_named and view.label(config) == label:
             return "left out"
     return "not measured"
