@@ -170,3 +170,9 @@ def test_under_a_sites_own_settings_each_environment_is_a_benchmark(reframe, tmp
     results = [m for record in done.records for m in record["measurements"] if m["unit"]]
     rates = {m["benchmark"]: m["runs"][0]["value"] for m in results}
     assert rates == {"speed+one.rate": 100, "speed+two.rate": 200}
+
+
+def test_no_python_file_of_the_current_folder_is_imported(reframe, tmp_path):
+    (tmp_path / "polars.py").write_text("raise SystemExit('the current folder was searched')")
+    done = reframe(benchmarks="dd_local")
+    assert done.returncode == 0, done.stderr

@@ -48,7 +48,7 @@ def _through_ssh(nodes: list[str], seconds: float, fanout: int) -> Fleet:
         options = ["--nostdin", "--color=never", f"--hostfile={hosts.name}", f"--fanout={fanout}"]
         options += [f"--connect_timeout={seconds:g}", f"--command_timeout={seconds:g}"]
         done = subprocess.run(
-            [sys.executable, "-m", "ClusterShell.CLI.Clush", *options, ON_NODE],
+            [sys.executable, "-P", "-m", "ClusterShell.CLI.Clush", *options, ON_NODE],
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

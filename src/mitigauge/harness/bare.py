@@ -108,7 +108,7 @@ class BareCommand:
             raise MeasurementError("Nothing was measured: no node is in any of the configurations.")
         sys.stdout.flush()
         # In a process of its own: an interpreter that is ending cannot load threaded libraries.
-        report = [sys.executable, "-m", "mitigauge.report.closing", str(self._folder.path)]
+        report = [sys.executable, "-P", "-m", "mitigauge.report.closing", str(self._folder.path)]
         return int(bool(subprocess.call(report)) or not self._session.has_succeeded)
 
 

@@ -18,7 +18,7 @@ class Watchdog:
         restore = ["restore", "--site", site_file, "--campaign", str(campaign.absolute())]
         with open(os.path.join(folder.path, "watchdog.log"), "ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, folder.path, *restore],
+                [sys.executable, "-P", "-m", __name__, folder.path, *restore],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -44,7 +44,7 @@ def watch(folder: RestoreFolder, arguments: list[str]) -> None:
             if due > first:
                 sys.exit("The campaign was resumed, and has a watchdog of its own.")
             if due < time.time():
-                os.execv(sys.executable, [sys.executable, "-m", "mitigauge", *arguments])
+                os.execv(sys.executable, [sys.executable, "-P", "-m", "mitigauge", *arguments])
         except FileNotFoundError:
             sys.exit("The nodes have been restored, or the campaign's folder is gone.")
         except OSError as error:
