@@ -38,5 +38,5 @@ def test_idle_nodes_are_read_in_a_job_and_nothing_changes(start_lab):
     lab.wait_until(lambda: lab.slurm("squeue", "-hj", job, "-o", "%T") == "RUNNING\n", 60)
     lab.slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=fan")
     reasons = {"n2": "Slurm: it is DRAIN+IDLE.", "n3": "Slurm: it is ALLOCATED."}
-    assert audit() == (1, ["n1"], reasons)
+    assert audit() == (3, ["n1"], reasons)
     assert [log.read_text().count("\n") for log in lab.folder.glob("log*/*.boots")] == [1, 1, 1]

@@ -38,7 +38,9 @@ def kernel_files(boot):
         f"model name\t: Stand-in\nstepping\t: 1\nmicrocode\t: {boot.microcode:#x}\n"
         f"flags\t\t: fpu hypervisor{' pti' if is_on('pti=off') else ''}\n",
         "vulnerabilities/meltdown": line("PTI", "pti=off"),
-        "vulnerabilities/spectre_v1": line("usercopy/swapgs barriers", "nospectre_v1"),
+        "vulnerabilities/spectre_v1": line(
+            "usercopy/swapgs barriers and __user pointer sanitization", "nospectre_v1"
+        ),
         "vulnerabilities/spectre_v2": line("Retpolines", "spectre_v2=off"),
         "vulnerabilities/mds": line("Clear CPU buffers", "mds=off"),
     }
