@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from mitigauge.node.private import DIGEST, sealed
+
 EVERY_KIND = [
     *("netcat", "netcat_ubf", "dd_local", "blur", "mnist", "everyday", "cpu", "mpi"),
     *("fio_randread_qd1_t1", "fio_seqwrite_qd32_t1_stress", "syscall", "context_switch"),
@@ -59,7 +61,8 @@ def test_a_node_without_utf_8_takes_and_gives_back_any_letters(node, python, loc
     options = {"python": python, "scratch": str(node.scratch)}
     job = node.application("sh", "-c", "echo Größe; pwd", success="ö[ß中]e\n.*'é'", **options)
     assert node.run(job.command).returncode == 0
-    assert job.record()["measurements"][0]["work"]["command"][-1] == "echo Größe; pwd"
+    expected = sealed({"command": ["sh", "-c", "echo Größe; pwd"]})
+    assert job.record()["measurements"][0]["work"][DIGEST] == expected[DIGEST]
 
     job = node.application("true", python=python, scratch=str(node.scratch / "fehlt ü"))
     assert node.run(job.command).returncode == 1

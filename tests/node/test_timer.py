@@ -92,7 +92,10 @@ def test_a_run_does_not_carry_on_from_the_last_unnoticed(node, is_shared):
     command = ["sh", "-c", "test -e restart || sleep 1; touch restart"]
     directory = str(node.folder) if is_shared else None
     job = node.application(*command, directory=directory, modules=["app/2"], runs=3)
-    found = measurement(node, job)
-    assert all(run["seconds"] >= 1 for run in found["runs"]) is not is_shared
-    assert any("faster than the first" in text for text in found["warnings"]) is is_shared
+    node.run(job.command)
+    (found,) = job.record()["measurements"]
+    if is_shared:
+        assert "did not do the first one's work" in found["reason"] and not found["runs"]
+    else:
+        assert [run["seconds"] >= 1 for run in found["runs"]] == [True] * 3
     assert (found["work"].get("directory"), found["work"]["modules"]) == (directory, ["app/2"])

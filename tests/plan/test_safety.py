@@ -144,12 +144,14 @@ def test_new_microcode_is_not_charged_with_another_change(change, told):
     [
         ({"cmdline": "spectre-v2=off noibpb"}, "booted with spectre-v2=off noibpb"),
         ({"vulnerabilities": {"meltdown": "Vulnerable"}}, "PTI is off"),
+        ({"vulnerabilities": {}}, "its state is not complete"),
     ],
 )
 def test_with_no_earlier_state_a_weakened_node_is_not_verified(change, told, tmp_path):
     site = load_site("txgreen")
     faults = faults_in(site, make_order(Workspace(site, tmp_path), ["x"], ["n1"], {}))
-    protected = NORMAL | {"mitigations_on": ["mds"], "vulnerabilities": {}}
+    lines = dict.fromkeys(("meltdown", "spectre_v1", "spectre_v2"), "Not affected")
+    protected = NORMAL | {"mitigations_on": ["mds"], "vulnerabilities": lines}
     assert faults("n1", protected) == []
     (fault,) = faults("n1", protected | change)
     assert told in fault

@@ -153,7 +153,7 @@ def test_campaigns_with_different_tolerances_say_so(campaign):
 @pytest.mark.parametrize(
     ("change", "is_same"),
     [
-        ({"cmdline": "mitigauge=mg_new_a"}, True),
+        ({"cmdline": "tried=baseline mitigauge=mg_new_a"}, True),
         ({"cmdline": "transparent_hugepage=never"}, False),
         ({"bios": {"version": "2.1"}}, False),
         ({"settings": {"smt": False}}, False),
@@ -164,7 +164,8 @@ def test_sides_in_one_state_are_told_in_a_folder_and_its_export(
 ):
     folder, export = campaign(factors={"baseline": 1, "new": 1}), tmp_path / "runs.csv"
     for path in folder.glob("records/*-1.json"):
-        edit(path, lambda r: [node["before"].update(change) for node in r["nodes"].values()])
+        own = {"cmdline": "tried=baseline"} | change
+        edit(path, lambda r, own=own: [node["before"].update(own) for node in r["nodes"].values()])
     export.write_bytes(b"".join(csv_chunks(load([folder]).runs)))
     for source in (folder, export):
         assert compare_study(load([source])).warns("same_state") == is_same
