@@ -67,6 +67,23 @@ def test_a_flash_where_the_user_reboots_and_runs_the_command_again(
     assert row["interval"] is not None
 
 
+def test_a_named_setting_needs_only_a_reboot_and_is_called_unverified(
+    after_reboot, mitigauge, tmp_path
+):
+    named = ["--bios-setting", "<b>prefetcher</b> off", "--boots", "1", "--output", "flash"]
+    assert mitigauge("run", "--flash", "before", *named, *SMALL, cwd=tmp_path).returncode == 0
+    after = ["run", "--flash", "after", "--resume", "flash"]
+    same_boot = mitigauge(*after, cwd=tmp_path)
+    assert same_boot.returncode == 2 and "Change the setting, reboot" in same_boot.stderr
+    assert after_reboot(*after).returncode == 0
+    assert (
+        "changed"
+        not in json.loads(mitigauge("compare", "--json", tmp_path / "flash").stdout)["lacks"]
+    )
+    page = (tmp_path / "flash/report.html").read_text()
+    assert "was not verified" in page and "&lt;b&gt;prefetcher" in page
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, signal.SIGHUP])
 def test_a_stopped_campaign_is_finished_and_nothing_is_measured_twice(mitigauge, tmp_path, ending):
     site, out = tmp_path / "site.toml", tmp_path / "out"
