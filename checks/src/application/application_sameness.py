@@ -11,13 +11,10 @@ import re
 from typing import Any, Callable
 
 from mitigauge.node.files import checksum, write_json
+from mitigauge.node.job.folders import has_carried_on
 from mitigauge.node.job.workload import Task, WorkFailed
 from mitigauge.node.private import digest
 
-#: A run that is this many times faster than the first has carried on from its files.
-RESUMED_SPEED_UP = 20
-#: Below this, one stall in the first run can make the same difference.
-_LEAST_FIRST_SECONDS = 0.1
 #: Variables that change how a program runs, and that a job inherits from whoever submitted it.
 _TUNING = re.compile(
     r"(G?OMP|KMP|MKL|OPENBLAS|BLIS|MALLOC|UCX)_\w+|\w+_NUM_THREADS|LD_PRELOAD|GLIBC_TUNABLES"
@@ -52,7 +49,7 @@ def refuse_resuming(task: Task, seconds: float) -> None:
     spoiled = _note(task, "resumed", work)
     own = _note(task, "first", work, task.nodes, task.inputs["configuration"])
     first = _remembered(spoiled if os.path.exists(spoiled) else own, lambda: seconds)
-    if first > max(RESUMED_SPEED_UP * seconds, _LEAST_FIRST_SECONDS):
+    if has_carried_on(first, seconds):
         _remembered(spoiled, lambda: first)
         raise WorkFailed(
             f"Later runs of {task.benchmark} did not do the first one's work: it took {first:.3g} "

@@ -19,10 +19,6 @@ from mitigauge.node.job.record import now
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 from mitigauge.node.private import hidden_in
 
-#: Cold caches seldom make a first run this many times slower than the next.
-SUSPECT_SPEED_UP = 3
-#: Below this, noise alone does.
-_LEAST_SUSPECT_SECONDS = 0.2
 STREAMS = ("out", "err")
 
 
@@ -48,14 +44,7 @@ def runs(task: Task) -> Iterator[Run]:
             folders.move(wanted["stage"], os.path.join(wanted["keep"], f"run-{number}"))
             yield run
         return
-    made = _script(task, environment, list(range(1, task.total_runs + 1)))
-    fastest = min(run["seconds"] for run in made)
-    if made[0]["seconds"] > max(SUSPECT_SPEED_UP * fastest, _LEAST_SUSPECT_SECONDS):
-        task.warn(
-            f"A run was over {SUSPECT_SPEED_UP} times faster than the first. If it carries on from "
-            "files that the first left, set fresh_start for this check in the site file."
-        )
-    yield from made
+    yield from _script(task, environment, list(range(1, task.total_runs + 1)))
 
 
 def _job_environment(task: Task) -> Dict[str, str]:

@@ -119,3 +119,17 @@ def test_bad_input_is_explained(check, site, words, tmp_path, monkeypatch, capsy
     Path("site.toml").write_text(f"format = 1\n{site}")
     assert main(["run", "--dry-run", "--site=site.toml", f"--check={check}"]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_a_check_that_carries_on_from_its_files_gets_a_fresh_start(run_checks, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import reframe as rfm\nimport reframe.utility.sanity as sn\n"
+        "@rfm.simple_test\nclass resumes(rfm.RunOnlyRegressionTest):\n"
+        "    valid_systems = valid_prog_environs = ['*']\n"
+        "    executable = 'test -e restart || sleep 0.5; : > restart; echo done'\n"
+        "    @sanity_function\n"
+        "    def ended(self): return sn.assert_found('done', self.stdout)\n"
+    )
+    found = run_checks(tmp_path, "--check=mine.py").results["resumes"]
+    assert found["work"]["fresh_start"]
+    assert [run["seconds"] >= 0.5 for run in found["runs"]] == [True] * 3

@@ -19,7 +19,10 @@ _ONLY_PRINTS = re.compile(r"\s*(echo|printf)\b[^`<|;&(\n]*")
 
 
 class NeedsFreshStart(Exception):
-    """What proves or measures a run is not in its own output, so runs cannot be told apart."""
+    """What proves or measures a run is not in its own output, so runs cannot be told apart.
+
+    Or a run has carried on from the files of the first.
+    """
 
 
 @dataclass
@@ -37,6 +40,9 @@ class Proof:
         """The wall time's, and each variable's. The stage folder is left as the last run had it."""
         whole, readings = self.measurement, []
         runs = whole["warmups"] + whole["runs"]
+        fastest = min(run["seconds"] for run in runs)
+        if not self.is_fresh and folders.has_carried_on(runs[0]["seconds"], fastest):
+            raise NeedsFreshStart
         for number, run in enumerate(runs, 1):
             self._code = run.pop("script_exit")
             if self.is_fresh:

@@ -6,6 +6,15 @@ import subprocess
 from typing import Optional, Union
 
 Place = Union[str, "os.PathLike[str]"]
+#: A run that is this many times faster than the first has carried on from its files.
+_RESUMED_SPEED_UP = 20
+#: Below this, one stall in the first run can make the same difference.
+_LEAST_FIRST_SECONDS = 0.1
+
+
+def has_carried_on(first_seconds: float, seconds: float) -> bool:
+    """Says whether a run in a folder that was not renewed skipped the first run's work."""
+    return first_seconds > max(_RESUMED_SPEED_UP * seconds, _LEAST_FIRST_SECONDS)
 
 
 def fill(folder: Place, source: Optional[Place] = None) -> None:
