@@ -24,7 +24,10 @@ from mitigauge.cost.usage import Accounting, Usage, read_usage
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
 from mitigauge.stats.result import Comparison, Interval, Kind, Result
+from mitigauge.stats.whole import some
 
+#: A note lists this many names, and counts the rest.
+_NAMED = 10
 _CELL = ("benchmark", "node_type")
 _WEEK_HOURS = 7 * 24
 _Sums = tuple[float, float, float, Interval | None]
@@ -173,13 +176,13 @@ def _warnings(usage: Usage, result: Result, period: float) -> Iterator[Note]:
             "time_left_out",
             f"The file spans {usage.file_hours / 24:,.0f} days, but holds few jobs or none for "
             f"{(usage.file_hours - period) / 24:,.0f} of them. The figures are from "
-            f"{_some(spans)}.",
+            f"{some(spans, _NAMED)}.",
         )
     if usage.runaways:
         yield Note(
             "runaway_jobs",
             "These jobs are left out, because they are still shown as running long after their "
-            f"time limit: {_some(usage.runaways)}. See `sacctmgr show runawayjobs`.",
+            f"time limit: {some(usage.runaways, _NAMED)}. See `sacctmgr show runawayjobs`.",
         )
     if usage.has_one_user:
         yield Note(
@@ -197,25 +200,19 @@ def _about_types(usage: Usage) -> Iterator[Note]:
     if counted := usage.types.counted:
         yield Note(
             "nodes_counted",
-            f"The capacity of {_some(counted)} is taken as the nodes that ran a job. To give the "
-            "true number, set count in [node_type.NAME].",
+            f"The capacity of {some(counted, _NAMED)} is taken as the nodes that ran a job. "
+            "To give the true number, set count in [node_type.NAME].",
         )
     unfilled = usage.sizes.filter(~pl.col("is_filled"))["node_type"]
     if usage.jobs >= MANY_JOBS and (large := [n for n in unfilled if usage.types.tables[n].cpus]):
         yield Note(
             "too_many_cpus",
-            f"No job on {_some(large)} had all of a node. If cpus in [node_type.NAME] is more "
-            "than Slurm counts, every figure is too low.",
+            f"No job on {some(large, _NAMED)} had all of a node. If cpus in [node_type.NAME] "
+            "is more than Slurm counts, every figure is too low.",
         )
     if whole := usage.sizes.filter(pl.col("cpus").is_null())["node_type"].to_list():
         yield Note(
             "whole_nodes",
-            f"A node of {_some(whole)} counts once while any job is on it. To leave out its idle "
-            "CPUs, set cpus in [node_type.NAME].",
+            f"A node of {some(whole, _NAMED)} counts once while any job is on it. To leave "
+            "out its idle CPUs, set cpus in [node_type.NAME].",
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - 10:,} more" if len(distinct) > 10 else ""
-    return ", ".join(distinct[:10]) + rest

@@ -97,12 +97,10 @@ def _unchanged_nodes(boots: Boots, pairs: Sequence[tuple[Match, Row]]) -> dict[i
         for number, (match, row) in enumerate(pairs)
         if not row.is_copy and _state(match.cell) == _state(match.baseline)
     ]
-    if not (boots.has_rest_of_states or any(is_known for *_, is_known in alike)):
+    if not alike or not (boots.has_rest_of_states or any(is_known for *_, is_known in alike)):
         return {}
     names = ["number", "a", "b", "paired", "is_known"]
     table, seen = pl.DataFrame(alike, names, orient="row"), boots.rest_of_states()
-    if table.is_empty():
-        return {}
     a, b = (
         table.join(seen, left_on=side, right_on=pl.col("cell").cast(pl.Int64))
         .filter(pl.col("is_known") | (pl.col("bios") != "") | (pl.col("state_id") != ""))

@@ -40,7 +40,7 @@ def with_programs_known(runs: pl.DataFrame) -> pl.DataFrame:
     if not varies(runs, "work"):
         return runs
     works = runs.lazy().select("benchmark", "work").unique().collect(engine="streaming").rows()
-    opened = {pair: found for pair in works if (found := json_object(pair[1]))}
+    opened = {pair: found for pair in works if (found := _object(pair[1]))}
     values: dict[tuple[str, str], dict[str, Any]] = {}
     for (benchmark, _), work in opened.items():
         for key in work.keys() & PROGRAM_KEYS:
@@ -61,13 +61,13 @@ def with_programs_known(runs: pl.DataFrame) -> pl.DataFrame:
 
 def build_of(cell: Cell) -> tuple[object, object]:
     """Return the modules and the variables that the configuration adds."""
-    process = json_object(cell.process) or {}
+    process = _object(cell.process) or {}
     return repr(process.get("modules") or None), repr(process.get("environment") or None)
 
 
 def split_work(cell: Cell) -> tuple[str, str]:
     """Split `work` into what was done, and the software that did it."""
-    if (work := json_object(cell.work)) is None:
+    if (work := _object(cell.work)) is None:
         return cell.work, ""
     done = {key: value for key, value in work.items() if key not in _SOFTWARE}
     software = {key: value for key, value in work.items() if key in _SOFTWARE}
@@ -114,12 +114,12 @@ def _fields(cell: Cell, names: Sequence[str]) -> dict[str, str]:
 
 
 def _opened(name: str, text: str) -> dict[str, str]:
-    if (found := json_object(text)) is None:
+    if (found := _object(text)) is None:
         return {name: text} if text else {}
     return {f"{name}.{key}": json.dumps(value) for key, value in found.items()}
 
 
-def json_object(text: str) -> dict[str, Any] | None:
+def _object(text: str) -> dict[str, Any] | None:
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):

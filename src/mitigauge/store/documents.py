@@ -52,8 +52,8 @@ class Planned(TypedDict):
     configurations: list[PlannedConfiguration]
     order: list[list[str]]
     left_out: list[LeftOut]
-    #: The benchmarks and configurations that were asked for by name, not by a suite or a default.
     bios_setting: str
+    #: The benchmarks and configurations that were asked for by name, not by a suite or a default.
     named: list[str]
     attribute: bool
     #: Parsed by the attribution, so that damage to them loses only the shares.
