@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mitigauge.cluster.slurm import access
+from mitigauge.jobs.options import access
 from mitigauge.node import paired
 from mitigauge.paths import DATA
 from mitigauge.settings.applications import shipped

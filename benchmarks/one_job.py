@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.campaign import staging
-from mitigauge.cluster.workspace import Workspace
 from mitigauge.harness.catalogue import catalogue
+from mitigauge.jobs.workspace import Workspace
 from mitigauge.settings.site import Site
 
 Json = dict[str, Any]

@@ -5,13 +5,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from mitigauge.boot.bundle import features
 from mitigauge.campaign import discovery
-from mitigauge.cluster.states import Readings
 from mitigauge.errors import InputError, MeasurementError
+from mitigauge.jobs.states import Readings
+from mitigauge.node.slurm.replies import Node
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import RunOptions, make_plan
-from mitigauge.slurm.replies import Node
+from mitigauge.switch.bundle.files import features
 
 
 @pytest.fixture

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from mitigauge.boot.bundle import features, write_bundle
-from mitigauge.boot.helper import cmdline
-from mitigauge.boot.helper.boots import Boot
 from mitigauge.errors import InputError
+from mitigauge.node.boot import cmdline
+from mitigauge.node.boot.boots import Boot
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission, attribution, expectations
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import RunOptions, booted, make_plan, refuse_unsafe
 from mitigauge.settings.mitigations import catalogue, switched_boots
 from mitigauge.settings.site import load_site
+from mitigauge.switch.bundle.files import features, write_bundle
 
 
 @pytest.fixture

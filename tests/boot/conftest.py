@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from mitigauge.boot.bundle import write_bundle
-from mitigauge.boot.helper import boots, grub, kexec, machine, normal, preflight, programs, request
-from mitigauge.boot.helper import label as labels
 from mitigauge.lab.cache import cached
+from mitigauge.node.boot import boots, grub, kexec, machine, normal, preflight, programs, request
+from mitigauge.node.boot import label as labels
 from mitigauge.settings.site import load_site
+from mitigauge.switch.bundle.files import write_bundle
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 

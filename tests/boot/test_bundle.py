@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.bundle import PROGRAMS, bundle_digest, write_bundle
-from mitigauge.boot.slurmconf import helpers_conf, slurm_conf
 from mitigauge.errors import InputError
+from mitigauge.switch.bundle.files import PROGRAMS, bundle_digest, write_bundle
+from mitigauge.switch.bundle.slurmconf import helpers_conf, slurm_conf
 
 OLD_PYTHON = next(Path.home().glob(".pyenv/versions/3.6*/bin/python"), shutil.which("python3.6"))
 
@@ -36,7 +36,7 @@ def test_the_programs_run_alone_and_ignore_the_environment(tmp_path, make_site, 
     assert run(tmp_path / "50-guard").returncode == 0
     refused = run(folder / "expire")
     assert (refused.returncode, refused.stderr[:30]) == (1, "mitigauge expire: expected one")
-    modules = ", ".join(f"mitigauge_boot.{m.stem}" for m in folder.glob("mitigauge_boot/[a-z]*"))
+    modules = ", ".join(f"mitigauge.node.boot.{m.stem}" for m in folder.glob("*/node/boot/[a-z]*"))
     assert subprocess.call([python, "-SEB", "-c", f"import {modules}"], cwd=folder) == 0
     assert not list(folder.rglob("__pycache__"))
 
@@ -52,13 +52,13 @@ def test_modes_do_not_follow_the_umask_and_old_modules_go(tmp_path, make_site):
     old = os.umask(0)
     try:
         write_bundle(make_site(), folder)
-        (folder / "mitigauge_boot/gone.py").touch()
+        (folder / "mitigauge/node/gone.py").touch()
         write_bundle(make_site(), folder)
     finally:
         os.umask(old)
     assert not [path for path in [folder, *folder.rglob("*")] if path.stat().st_mode & 0o022]
     assert all(os.access(folder / name, os.X_OK) for name in PROGRAMS)
-    assert not (folder / "mitigauge_boot/gone.py").exists()
+    assert not (folder / "mitigauge/node/gone.py").exists()
 
 
 def test_slurm_lines(make_site):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot import kconfig
 from mitigauge.cli.main import main
+from mitigauge.images import kconfig
 from mitigauge.settings.configurations import resolve
 
 OLD = ["PAGE_TABLE_ISOLATION", "RETPOLINE"]

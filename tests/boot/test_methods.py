@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitigauge.boot.helper import cmdline, feature, reboot
-from mitigauge.boot.helper.failure import BootError
+from mitigauge.node.boot import cmdline, feature, reboot
+from mitigauge.node.boot.failure import BootError
 from mitigauge.settings.mitigations import switch_names
 
 PTI = "mg_mainline_pti_a"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitigauge.boot import microcode
-from mitigauge.boot.helper import ucode
 from mitigauge.errors import InputError
+from mitigauge.images import microcode
+from mitigauge.node.boot import ucode
 
 IUCODE_TOOL = shutil.which("iucode_tool", path="/usr/sbin:/usr/bin:/sbin")
 needs_iucode_tool = pytest.mark.skipif(not IUCODE_TOOL, reason="iucode-tool is not installed")

@@ -2,8 +2,8 @@ import struct
 
 import pytest
 
-from mitigauge.boot import microcode
-from mitigauge.boot.helper import preflight, trust
+from mitigauge.images import microcode
+from mitigauge.node.boot import preflight, trust
 
 OWN_KERNEL = '[kernel.mainline]\nimage = "{}/boot/own"\nrelease = "6.9.*"\n'
 SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot import microcode
-from mitigauge.boot.bundle import write_bundle
+from mitigauge.images import microcode
 from mitigauge.lab import grub, initramfs, kernels, packages, programs, qemu
 from mitigauge.settings.site import load_site
+from mitigauge.switch.bundle.files import write_bundle
 
 pytestmark = [pytest.mark.slow, pytest.mark.lab]
 

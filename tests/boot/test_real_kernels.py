@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot import kconfig
+from mitigauge.images import kconfig
 from mitigauge.lab.cache import cached
 from mitigauge.paths import DATA
 

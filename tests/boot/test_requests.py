@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from mitigauge.boot.helper import feature, reboot, request
-from mitigauge.boot.helper.failure import BootError
+from mitigauge.node.boot import feature, reboot, request
+from mitigauge.node.boot.failure import BootError
 
 PTI = "mg_mainline_pti_a"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.helper import guard
-from mitigauge.boot.helper.failure import BootError
+from mitigauge.node.boot import guard
+from mitigauge.node.boot.failure import BootError
 
 WEAK = "mitigauge=mg_mainline_baseline_a"
 

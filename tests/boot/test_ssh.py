@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.bundle import boots_of
-from mitigauge.boot.remote import ssh
-from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.errors import InputError
+from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.remote import ssh
+from mitigauge.switch.remote.adaptors import adaptor_of
 
 NOT_ROOT = ["env"] if os.geteuid() else [shutil.which("setpriv"), "--reuid=65534"]
 

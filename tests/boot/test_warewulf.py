@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mitigauge.boot.bundle import boots_of
-from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.lab import initramfs, kernels, packages, programs, qemu
+from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.remote.adaptors import adaptor_of
 
 WWCTL = os.environ.get("MITIGAUGE_WWCTL", "")
 pytestmark = pytest.mark.skipif(not WWCTL or os.geteuid(), reason="needs MITIGAUGE_WWCTL and root")

@@ -1,8 +1,8 @@
 import pytest
 
-from mitigauge.cluster import controller
+from mitigauge.node.slurm.replies import Node
 from mitigauge.settings.site import Site, load_site
-from mitigauge.slurm.replies import Node
+from mitigauge.switch import controller
 
 READY = {
     "SLURM_VERSION": "22.05.8",

@@ -2,13 +2,13 @@
 
 import pytest
 
-from mitigauge.boot.helper.ucode import AMD, INTEL, Update
-from mitigauge.boot.microcode import Source
-from mitigauge.cluster.drafting import benchmarks, configurations, updates
-from mitigauge.cluster.drafting.options import InitOptions
-from mitigauge.cluster.states import Readings
 from mitigauge.errors import InputError
+from mitigauge.images.microcode import Source
+from mitigauge.jobs.states import Readings
+from mitigauge.node.boot.ucode import AMD, INTEL, Update
 from mitigauge.node.state import make_state
+from mitigauge.setup import benchmarks, configurations, updates
+from mitigauge.setup.options import InitOptions
 
 GENOA = Source(AMD, b"", tuple(Update(0xA10F11, 0, each, "") for each in (0xA101148, 0xA101158)))
 RAPIDS = Source(

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from mitigauge.node.slurm.drains import Drain, ForeignDrains, foreign_drain, is_lost
+from mitigauge.node.slurm.replies import Node, node_of, states
 from mitigauge.settings.values import fold_nodes
-from mitigauge.slurm.drains import Drain, ForeignDrains, foreign_drain, is_lost
-from mitigauge.slurm.replies import Node, node_of, states
 
 TEST_BOOT = frozenset(["mg_mainline_pti_a"])
 

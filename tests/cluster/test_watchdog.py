@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from mitigauge.cluster.remote import watchdog
+from mitigauge.switch.remote import watchdog
 
 
 def watch(*dues):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mitigauge.cluster.workspace import passing_workspace
+from mitigauge.jobs.workspace import passing_workspace
 from mitigauge.settings.site import load_site
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.bundle import boots_of
-from mitigauge.boot.remote.ssh import Ssh
-from mitigauge.cluster.queue import Queue
-from mitigauge.cluster.remote.reboots import Reboot
+from mitigauge.jobs.queue import Queue
+from mitigauge.node.slurm import reboot as commands
 from mitigauge.settings.site import load_site
-from mitigauge.slurm import reboot as commands
+from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.remote.reboots import Reboot
+from mitigauge.switch.remote.ssh import Ssh
 
 pytestmark = pytest.mark.lab
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot import microcode
+from mitigauge.images import microcode
 from mitigauge.settings.site import load_site
 
 pytestmark = pytest.mark.lab

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.bundle import boots_of
-from mitigauge.boot.remote.adaptors import adaptor_of
 from mitigauge.settings.site import load_site
+from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.remote.adaptors import adaptor_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.lab]
 

@@ -4,13 +4,10 @@ import json
 
 import pytest
 
-from mitigauge.boot.bundle import boots_of, features, write_bundle
-from mitigauge.boot.helper import boots, cmdline
-from mitigauge.boot.slurmconf import helpers_conf
-from mitigauge.cluster import registration
-from mitigauge.cluster.restoring import faults_in, make_order
-from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError
+from mitigauge.jobs.workspace import Workspace
+from mitigauge.node.boot import boots, cmdline
+from mitigauge.node.slurm.replies import node_of
 from mitigauge.node.state import make_state, read_state
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission, expectations
@@ -20,7 +17,10 @@ from mitigauge.plan.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.settings.configurations import resolve
 from mitigauge.settings.expected import verified
 from mitigauge.settings.site import load_site
-from mitigauge.slurm.replies import node_of
+from mitigauge.switch import registration
+from mitigauge.switch.bundle.files import boots_of, features, write_bundle
+from mitigauge.switch.bundle.slurmconf import helpers_conf
+from mitigauge.switch.restoring import faults_in, make_order
 
 NODES = "[slurm]\nnodes = 'n[1-2]'\nreservation = 'w'\n[boot]\nmicrocode_image = '/boot/m.img'\n"
 OFF = "production_arguments = ['mitigations=off']\n"

@@ -2,14 +2,14 @@
 
 import pytest
 
-from mitigauge.cluster.restoring import faults_in, make_order
-from mitigauge.cluster.workspace import Workspace
+from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.state import read_state
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.planning import RunOptions, make_plan
 from mitigauge.settings.site import load_site
+from mitigauge.switch.restoring import faults_in, make_order
 
 NODES = "[slurm]\nnodes = 'n1'\n"
 MICROCODE = "[[microcode]]\ncpu = '6-63-2'\nold = '0x2e'\nnew = '0x3c'\n"

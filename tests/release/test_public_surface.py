@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.boot.helper import feature, request
 from mitigauge.cli.main import _parser, main
+from mitigauge.node.boot import feature, request
 
 HERE = Path(__file__).parent
 TOP = HERE.parents[1]

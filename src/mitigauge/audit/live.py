@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from mitigauge.audit.command import ON_NODE
 from mitigauge.audit.saved import Fleet, read_fleet
 from mitigauge.errors import InputError
+from mitigauge.node.slurm.client import Slurm, environment
+from mitigauge.node.slurm.replies import Node
 from mitigauge.settings.schema import Site
 from mitigauge.settings.values import fold_nodes
-from mitigauge.slurm.client import Slurm, environment
-from mitigauge.slurm.replies import Node
 from mitigauge.text import decode
 
 _IDLE = {"IDLE", "CLOUD", "DYNAMIC_NORM", "PLANNED"}

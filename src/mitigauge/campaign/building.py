@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Sequence
 
 from mitigauge.campaign.session import queue_of
-from mitigauge.cluster.slurm import access
-from mitigauge.cluster.states import await_file, why_silent
 from mitigauge.errors import MeasurementError
+from mitigauge.jobs.options import access
+from mitigauge.jobs.states import await_file, why_silent
+from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 from mitigauge.plan.folder import Folder
-from mitigauge.slurm.replies import PRODUCTION_FEATURE
 
 
 def working_nodes(folder: Folder, among: Sequence[str], count: int) -> list[str]:

@@ -6,14 +6,14 @@ from mitigauge.attribution import switches
 from mitigauge.attribution.grouping import Grouping
 from mitigauge.attribution.nodes import why_not_attributable
 from mitigauge.campaign.session import Session
-from mitigauge.cluster.finding import SLURM_CONFIG
-from mitigauge.cluster.states import read_states
 from mitigauge.errors import InputError, MeasurementError
+from mitigauge.jobs.states import read_states
 from mitigauge.node.schema import State
+from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
-from mitigauge.slurm.drains import is_lost
+from mitigauge.switch.bundle.slurmconf import SLURM_CONFIG
 
 _ATTEMPTS = 2
 

@@ -8,8 +8,8 @@ from mitigauge.campaign.discovery import discover_switches
 from mitigauge.campaign.opening import Campaign
 from mitigauge.campaign.rounds import Rounds
 from mitigauge.campaign.session import Session
-from mitigauge.cluster.watch import Observer
 from mitigauge.errors import InputError
+from mitigauge.jobs.watch import Observer
 from mitigauge.plan.architectures import note_architectures
 
 

@@ -12,21 +12,17 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from types import TracebackType
 
-from mitigauge.boot.bundle import boots_of
-from mitigauge.boot.remote.adaptors import adaptor_of
-from mitigauge.campaign import news
+from mitigauge.campaign import news, readiness
 from mitigauge.campaign.opening import Campaign
-from mitigauge.cluster import readiness, restoring
-from mitigauge.cluster.queue import Queue
-from mitigauge.cluster.remote.reboots import Reboot
-from mitigauge.cluster.remote.watchdog import Watchdog
-from mitigauge.cluster.restore_job import RestoreJob
-from mitigauge.cluster.states import Readings, read_states
-from mitigauge.cluster.watch import Observer, Watch, activity, attend
-from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
+from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.states import Readings, read_states
+from mitigauge.jobs.watch import Observer, Watch, activity, attend
+from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
 from mitigauge.node.schema import State
+from mitigauge.node.slurm.drains import ForeignDrains
+from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 from mitigauge.plan import admission
 from mitigauge.plan.folder import Folder, explaining_no_room
 from mitigauge.plan.layout import Cell
@@ -35,8 +31,12 @@ from mitigauge.plan.outline import cells
 from mitigauge.plan.planning import refuse_unsafe
 from mitigauge.plan.step import BootStep, steps_beside
 from mitigauge.settings.values import fold_nodes
-from mitigauge.slurm.drains import ForeignDrains
-from mitigauge.slurm.replies import PRODUCTION_FEATURE
+from mitigauge.switch import restoring
+from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.remote.adaptors import adaptor_of
+from mitigauge.switch.remote.reboots import Reboot
+from mitigauge.switch.remote.watchdog import Watchdog
+from mitigauge.switch.restore_job import RestoreJob
 
 
 def queue_of(folder: Folder) -> Queue:
@@ -72,7 +72,7 @@ class Session:
             lock = self._lock(held) if folder.path.exists() else None
             if not folder.site.is_local:
                 for each in readiness.require(folder.site, folder.plan, self.queue, self._seconds):
-                    self.observer.say(f"Warning: {each.found} {each.hint}")
+                    self.observer.say(f"Warning: {each.found} {each.cure}")
             lock = lock or self._lock(held)
             folder.create()
             folder.require_space()

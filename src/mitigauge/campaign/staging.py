@@ -14,8 +14,8 @@ from pathlib import Path
 
 from mitigauge import __version__
 from mitigauge.campaign import building
-from mitigauge.cluster.workspace import Workspace, copy_once
 from mitigauge.errors import InputError, MeasurementError
+from mitigauge.jobs.workspace import Workspace, copy_once
 from mitigauge.node.files import write_json
 from mitigauge.node.job.changed import (
     before_building,

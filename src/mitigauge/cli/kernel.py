@@ -7,9 +7,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from mitigauge.boot import kconfig, kernel
-from mitigauge.boot.flavour import flavour_names, load_flavour
 from mitigauge.errors import InputError
+from mitigauge.images import kconfig, kernel
+from mitigauge.images.flavour import flavour_names, load_flavour
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-from mitigauge.boot import microcode
-from mitigauge.boot.helper import ucode
 from mitigauge.errors import InputError
+from mitigauge.images import microcode
+from mitigauge.node.boot import ucode
 
 _ROW = "{vendor:<6}  {cpuid:<10}  {cpu:<9}  {platforms:<9}  {revision:<10}  {date}"
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from mitigauge.cli.options import add_site
 from mitigauge.cli.signals import interrupt_on_signals
-from mitigauge.cluster.restore_command import restore
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
+from mitigauge.switch.restore_command import restore
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

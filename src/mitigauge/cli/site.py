@@ -8,15 +8,15 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from mitigauge.boot.bundle import write_bundle
-from mitigauge.boot.slurmconf import helpers_conf, slurm_conf
-from mitigauge.campaign.preflight import preflight
 from mitigauge.cli import site_init
 from mitigauge.cli.options import add_plan_options, add_site, run_options
 from mitigauge.errors import InputError
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
+from mitigauge.setup.check import preflight
+from mitigauge.switch.bundle.files import write_bundle
+from mitigauge.switch.bundle.slurmconf import helpers_conf, slurm_conf
 
 Action = Callable[[argparse.Namespace], int]
 
@@ -62,7 +62,7 @@ def _check(arguments: argparse.Namespace) -> int:
     else:
         for each in sorted(found, key=lambda each: ("ok", "warning", "error").index(each.level)):
             lines = [
-                line for part in f"{each.found}\n{each.hint}".splitlines() for line in _wrap(part)
+                line for part in f"{each.found}\n{each.cure}".splitlines() for line in _wrap(part)
             ]
             print(f"{each.level:<9}" + ("\n" + " " * 9).join(lines))
         print(f"\nNot ready: {errors} error{'s' * (errors > 1)}." if errors else "\nReady.")

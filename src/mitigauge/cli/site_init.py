@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mitigauge.boot.microcode import write_image
-from mitigauge.cluster.drafting.draft import Draft, draft_site, image_beside
-from mitigauge.cluster.drafting.options import METHODS, InitOptions
 from mitigauge.errors import InputError
+from mitigauge.images.microcode import write_image
 from mitigauge.plan.planning import site_nodes
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.values import fold_nodes
+from mitigauge.setup.draft import Draft, draft_site, image_beside
+from mitigauge.setup.options import METHODS, InitOptions
 from mitigauge.text import printable
 
 #: A pair of nodes is never mixed, so each side of a flash needs two.

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from mitigauge.slurm.client import Slurm
-from mitigauge.slurm.replies import FEATURE_PREFIX, fields, states, words
+from mitigauge.node.slurm.client import Slurm
+from mitigauge.node.slurm.replies import FEATURE_PREFIX, fields, states, words
 
 
 class Size(NamedTuple):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import cast
 
 from mitigauge.campaign import staging
-from mitigauge.cluster.states import await_file, why_silent
-from mitigauge.cluster.workspace import Workspace
+from mitigauge.jobs.states import await_file, why_silent
+from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.files import write_json
 from mitigauge.node.job.record import give_up, new_record
 from mitigauge.node.schema import BenchmarkSpec, JobSpec, Mpi, Record, Side, Turns, Values, sides_of

@@ -5,10 +5,10 @@ import secrets
 from functools import cache
 
 from mitigauge.campaign.launch import end_with_parent
-from mitigauge.cluster.slurm import access
 from mitigauge.harness import context, launcher, modules, scheduler
 from mitigauge.harness.suite.settings import COMPILERS, GPUS
 from mitigauge.harness.topology import processor
+from mitigauge.jobs.options import access
 
 
 @cache

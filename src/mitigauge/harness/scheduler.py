@@ -18,16 +18,16 @@ from reframe.core.schedulers.slurm import SlurmJobScheduler
 
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import queue_of
-from mitigauge.cluster.queue import POLL_SECONDS
-from mitigauge.cluster.slurm import access
-from mitigauge.cluster.states import boot_in_waves
-from mitigauge.cluster.workspace import Workspace
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.bare import bare_command
 from mitigauge.harness.job import CaseJob
 from mitigauge.harness.joined import Joined
 from mitigauge.harness.suite.boot import Boot
+from mitigauge.jobs.options import access
+from mitigauge.jobs.queue import POLL_SECONDS
+from mitigauge.jobs.states import boot_in_waves
+from mitigauge.jobs.workspace import Workspace
 from mitigauge.plan.layout import Unit
 from mitigauge.plan.step import BootStep
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from reframe.utility.cpuinfo import cpuinfo
 
 from mitigauge.errors import InputError
+from mitigauge.node.slurm.client import Slurm
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes
-from mitigauge.slurm.client import Slurm
 
 
 def processor(site: Site, among: Collection[str]) -> object:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from mitigauge.boot import microcode
+from mitigauge.images import microcode
 from mitigauge.lab import grub, programs
 from mitigauge.lab.board import NEW_BIOS, Board
 from mitigauge.lab.initramfs import initramfs_for

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import jinja2
 
-from mitigauge.boot import slurmconf
-from mitigauge.boot.bundle import write_bundle
 from mitigauge.lab import disks, layout, programs
 from mitigauge.lab.board import Board
 from mitigauge.lab.layout import Lab, Plan
 from mitigauge.settings.site import Site
+from mitigauge.switch.bundle import slurmconf
+from mitigauge.switch.bundle.files import write_bundle
 
 _CLIENTS = (
     *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol"),

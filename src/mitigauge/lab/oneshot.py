@@ -5,9 +5,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from mitigauge.boot.helper import label, ucode
-from mitigauge.boot.helper.grub import ENTRY
 from mitigauge.lab import grub
+from mitigauge.node.boot import label, ucode
+from mitigauge.node.boot.grub import ENTRY
 
 _CUSTOM = "/grub/custom.cfg"
 _LOAD = r"(?m)^(  if ! {} )(.*)(; then reboot; fi)$"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from mitigauge.boot.helper import ucode
 from mitigauge.node.arguments import name_of
+from mitigauge.node.boot import ucode
 from mitigauge.node.schema import State
 from mitigauge.settings.configurations import Configuration
 from mitigauge.settings.mitigations import spellings

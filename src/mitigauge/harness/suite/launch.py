@@ -12,22 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.campaign import staging
-from mitigauge.cluster.queue import Queue
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import modules
 from mitigauge.harness.job import CaseJob
 from mitigauge.harness.suite.once import command_for, stopping_at_failed_modules
 from mitigauge.harness.suite.proof import NeedsFreshStart, Proof
 from mitigauge.harness.suite.shape import shape_of
+from mitigauge.jobs.queue import Queue
 from mitigauge.node.job import folders
 from mitigauge.node.job.changed import UNCHANGED, shell_commands
 from mitigauge.node.job.measuring import settle
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Measurement, Record, Values
+from mitigauge.node.slurm.client import SlurmRefused
 from mitigauge.plan.checks import Check
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.step import BootStep
-from mitigauge.slurm.client import SlurmRefused
 
 #: Slurm's words for a shape that these nodes cannot give.
 _IMPOSSIBLE = "node configuration|Invalid feature|generic resource|More processors|can not be sat"

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from mitigauge.cluster.slurm import access
+from mitigauge.jobs.options import access
 from mitigauge.node.job.workload import Skipped
 from mitigauge.settings.site import Site
 

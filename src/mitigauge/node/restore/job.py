@@ -9,9 +9,9 @@ from mitigauge.node.restore import production
 from mitigauge.node.restore.jobs import submit_restore_job
 from mitigauge.node.restore.loop import FAILED, Here, RestoreLoop
 from mitigauge.node.restore.order import Order, RestoreFolder
+from mitigauge.node.slurm.client import Slurm
 from mitigauge.node.slurm_programs import slurm_program
 from mitigauge.node.state.live import read_state
-from mitigauge.slurm.client import Slurm
 
 #: A living mitigauge sees in this time that the job has started, and moves the due time on.
 _ANSWER_SECONDS = 6

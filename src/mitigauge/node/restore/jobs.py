@@ -11,9 +11,9 @@ from typing import Dict, List, Optional, Sequence, Set
 from mitigauge.node.files import write_json
 from mitigauge.node.restore.order import Order
 from mitigauge.node.schema import State
-from mitigauge.slurm import names
-from mitigauge.slurm.client import Slurm
-from mitigauge.slurm.replies import PRODUCTION_FEATURE, Job, Node
+from mitigauge.node.slurm import names
+from mitigauge.node.slurm.client import Slurm
+from mitigauge.node.slurm.replies import PRODUCTION_FEATURE, Job, Node
 
 #: How long NFS may go on denying a file that another host has written.
 NFS_SECONDS = 65

@@ -14,11 +14,11 @@ from mitigauge.errors import MitigaugeError
 from mitigauge.node.restore.jobs import StateJobs
 from mitigauge.node.restore.order import Order
 from mitigauge.node.schema import State
-from mitigauge.slurm import drains, reboot
-from mitigauge.slurm.client import Slurm, SlurmRefused, SlurmSilent
-from mitigauge.slurm.drains import Drain, ForeignDrains
-from mitigauge.slurm.reboot import Command
-from mitigauge.slurm.replies import Node
+from mitigauge.node.slurm import drains, reboot
+from mitigauge.node.slurm.client import Slurm, SlurmRefused, SlurmSilent
+from mitigauge.node.slurm.drains import Drain, ForeignDrains
+from mitigauge.node.slurm.reboot import Command
+from mitigauge.node.slurm.replies import Node
 
 _POLL_SECONDS = 1.0
 MOST_TRIES = 3

@@ -9,7 +9,7 @@ from typing import Dict, List, NamedTuple, Optional
 from mitigauge.node.arguments import Rules
 from mitigauge.node.files import write_json
 from mitigauge.node.schema import Expectation
-from mitigauge.slurm.drains import Drain
+from mitigauge.node.slurm.drains import Drain
 
 FOLDER = "restore"
 #: The time of this file is when the restore job is due.

@@ -1,1 +1,0 @@
-"""Things to boot, and the helper that Slurm calls to boot them."""

@@ -1,1 +1,0 @@
-"""A site's Slurm: asking it, checking it, and leaving its nodes safe."""

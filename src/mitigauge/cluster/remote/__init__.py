@@ -1,1 +1,0 @@
-"""Reboots and restores nodes whose boots are set from the login node."""

@@ -1,0 +1,1 @@
+"""Submits jobs to Slurm, waits for them, and reads the state of nodes through them."""

@@ -1,0 +1,55 @@
+"""Slurm as one site uses it."""
+
+from functools import lru_cache
+
+from mitigauge.node.slurm import replies
+from mitigauge.node.slurm.client import Slurm
+from mitigauge.node.slurm.replies import Node
+from mitigauge.settings.site import Site
+from mitigauge.settings.values import expand_nodes
+
+
+@lru_cache(maxsize=4096)
+def node_names(nodelist: str) -> tuple[str, ...]:
+    """Slurm repeats the same ranges at every poll."""
+    return () if nodelist in ("", "(null)") else tuple(expand_nodes(nodelist))
+
+
+def options(site: Site) -> list[str]:
+    """The sbatch options that every job of a site carries, but for reservation and constraint."""
+    named = {key: getattr(site.slurm, key) for key in ("partition", "account", "qos")}
+    own = [each for each in site.slurm.options if not each.startswith("--constraint")]
+    return [f"--{key}={value}" for key, value in named.items() if value] + own
+
+
+def access(site: Site, feature: str | None = None) -> list[str]:
+    """The sbatch options of a job that holds its nodes whole, in the boot of `feature`."""
+    found = options(site)
+    # --exclusive grants every CPU, but only the default share of the memory.
+    if not any(each.startswith("--mem") and "--mem-bind" not in each for each in found):
+        found.append("--mem=0")
+    if site.slurm.reservation:
+        found.append(f"--reservation={site.slurm.reservation}")
+    boot = [feature] if feature and not site.is_remote else []
+    if features := site.slurm.constraints + boot:
+        found.append(f"--constraint={'&'.join(features)}")
+    return found
+
+
+def health(slurm: Slurm) -> dict[str, Node]:
+    """Of every node in a partition. sinfo folds like nodes into one line, so polls use this."""
+    fields = "--Format=NodeList:0|,StateComplete:0|,features_act:0|,Reason:0"
+    found: dict[str, Node] = {}
+    for line in slurm.call("sinfo", "--noheader", "--all", fields).splitlines():
+        match [part.strip() for part in line.split("|", 3)]:
+            case [nodelist, state, features, reason] if " " not in nodelist:
+                states, active = replies.states(state), replies.words(features)
+                for name in node_names(nodelist):
+                    found[name] = Node(name, states, "" if reason == "none" else reason, active)
+    return found
+
+
+def without_idle_reservation(site: Site) -> Site:
+    if not site.slurm.reservation or Slurm(site.slurm.bin).is_active(site.slurm.reservation):
+        return site
+    return site.model_copy(update={"slurm": site.slurm.model_copy(update={"reservation": None})})

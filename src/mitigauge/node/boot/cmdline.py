@@ -1,0 +1,36 @@
+"""A configuration's kernel command line, made from the normal boot's."""
+
+import re
+from typing import List
+
+from mitigauge.node.boot import label
+from mitigauge.node.boot.boots import Boot
+
+#: Written by the boot loader, or by us, and never passed on.
+_NOT_INHERITED = frozenset(["BOOT_IMAGE", "initrd", label.PREFIX.rstrip("=")])
+
+#: Make a panic, or an initramfs that finds no root, reboot instead of waiting for ever.
+_FALL_BACK = ["panic=10", "rd.shell=0", "rd.emergency=reboot"]
+
+
+def split(line: str) -> List[str]:
+    """The kernel's own splitting: double quotes protect spaces, and are then dropped."""
+    return [word.replace('"', "") for word in re.findall(r'(?:[^\s"]|"[^"]*(?:"|$))+', line)]
+
+
+def join(words: List[str]) -> str:
+    return " ".join('"{}"'.format(word) if re.search(r"\s", word) else word for word in words)
+
+
+def _key(word: str) -> str:
+    return word.partition("=")[0].replace("-", "_")
+
+
+def for_boot(normal: List[str], boot: Boot) -> List[str]:
+    """The normal boot's arguments, without those that would fight the configuration's."""
+    end = normal.index("--") if "--" in normal else len(normal)
+    asked = [word for argument in boot.arguments for word in split(argument)]
+    keys = {_key(word) for word in asked}
+    added = [word for word in _FALL_BACK if _key(word) not in keys] + asked
+    dropped = _NOT_INHERITED.union(boot.drops, map(_key, _FALL_BACK))
+    return [word for word in normal[:end] if _key(word) not in dropped] + added + normal[end:]

@@ -1,0 +1,78 @@
+"""Whose drain it is. Slurm records only a reason's text and a user, who is root for nearly all."""
+
+import re
+from typing import Dict, Iterable, NamedTuple, Optional, Set
+
+from mitigauge.node.slurm.replies import Node
+
+REBOOTING = "mitigauge: rebooting into production"
+TEST_BOOT = "mitigauge: rebooting into a test boot"
+NOT_VERIFIED = "mitigauge: not verified back in production"
+
+#: What slurmctld and slurmd write when a boot goes wrong, from node_mgr.c and its callers.
+_BY_SLURM = re.compile(
+    "Not responding|Node unexpectedly rebooted|Reboot ASAP|ResumeTimeout reached"
+    "|reboot (requested|issued|timed out|complete)"
+    "|Kill task failed( [(].*)?|batch job complete failure|Duplicate jobid"
+    "|(Reported active features|Failed to set node feature|CoreSpec differ"
+    "|Low (RealMemory|CPUs|TmpDisk|socket[*]core)|gres/[^ ]+ count).*"
+)
+#: In a test boot this is the guard at work. In production it is the site's own Prolog.
+_BY_PROLOG = re.compile("Prolog error|Prolog not responding")
+
+
+class Drain(NamedTuple):
+    #: DRAIN, FAIL or DOWN
+    state: str
+    reason: str
+
+
+def is_own(reason: str) -> bool:
+    return reason.partition(":")[0].strip() == "mitigauge"
+
+
+def foreign_drain(node: Node) -> Optional[Drain]:
+    """How and why an administrator or a health check took the node out of service, if one did."""
+    state = next((each for each in ("DRAIN", "FAIL", "DOWN") if node.has(each)), None)
+    if node.has_missed_reboot:
+        # Slurm has turned the drain into DOWN.
+        state = state and "DRAIN"
+    # Slurm adds its own events to a reason that is already there.
+    parts = [part for part in node.reason.split(" : ") if not _BY_SLURM.fullmatch(part)]
+    reason = " : ".join(parts)
+    is_guard = node.is_in_test_boot and _BY_PROLOG.fullmatch(reason)
+    return Drain(state, reason) if state and reason and not (is_own(reason) or is_guard) else None
+
+
+def is_lost(node: Node) -> bool:
+    """Whether it will take no job until someone acts. A reboot ends by itself."""
+    return node.is_out_of_service and (not node.is_rebooting or foreign_drain(node) is not None)
+
+
+class ForeignDrains:
+    """Remembers them, because Slurm forgets them.
+
+    Slurm 24.11 replaces the reason when a node registers wrongly, and every version lifts a drain
+    that is made during `scontrol reboot nextstate=RESUME`.
+    """
+
+    def __init__(self, known: Dict[str, Drain]):
+        self.known = dict(known)
+        self._rebooting: Set[str] = set()
+
+    def note_own_reboot(self, names: Iterable[str]) -> None:
+        """A drain can replace mitigauge's reason before that has been seen once."""
+        self._rebooting.update(names)
+
+    def note(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            drain, was_rebooting = foreign_drain(node), node.name in self._rebooting
+            if node.is_rebooting and is_own(node.reason):
+                self._rebooting.add(node.name)
+            elif not node.is_rebooting:
+                self._rebooting.discard(node.name)
+            # The reason of someone else's reboot is meant to go when the node is back.
+            if drain and (was_rebooting or not node.is_rebooting):
+                self.known[node.name] = drain
+            elif not (node.is_out_of_service or was_rebooting):
+                self.known.pop(node.name, None)

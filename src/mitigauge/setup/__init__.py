@@ -1,0 +1,1 @@
+"""Writes a site file (`site init`) and tests it (`site check`)."""

@@ -1,0 +1,173 @@
+"""Puts the site file together, and refuses one that could not run as it is."""
+
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mitigauge.errors import InputError
+from mitigauge.images import microcode
+from mitigauge.jobs.options import without_idle_reservation
+from mitigauge.jobs.states import Readings, read_states
+from mitigauge.jobs.watch import Observer
+from mitigauge.jobs.workspace import passing_workspace
+from mitigauge.node.slurm.client import Slurm, SlurmRefused
+from mitigauge.plan.hardware import why_unfit
+from mitigauge.settings import consistency
+from mitigauge.settings.configurations import resolve
+from mitigauge.settings.site import Site
+from mitigauge.settings.tables import salvage
+from mitigauge.settings.values import fold_nodes
+from mitigauge.setup import benchmarks, configurations, login, updates
+from mitigauge.setup.options import InitOptions
+
+#: Busy nodes should be reported, not waited for.
+_QUEUE_MINUTES = 5
+_IMAGE_ON_NODES = "/boot/mitigauge-microcode.img"
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    text: str
+    site: Site
+    #: For the early-load image, which belongs at `image_beside(path)`.
+    sources: list[microcode.Source]
+    #: What was found, for the person who asked.
+    notes: list[str]
+
+
+def image_beside(path: Path) -> Path:
+    return path.absolute().with_name(f"{path.stem}-microcode.img")
+
+
+def draft_site(options: InitOptions, output: str | None, observer: Observer) -> Draft:
+    """Writes nothing. All that can be refused without the nodes is refused before their job."""
+    _require_one_question(options)
+    sources = [s for file in microcode.files_in(options.microcode) for s in microcode.read(file)]
+    own = configurations.of_arguments(options)
+    _, images, initrds = configurations.kernel_files(options)
+    slurm = Slurm(None)
+    config = slurm.config()
+    name = login.cluster_name(config)
+    path = Path(output or f"site/{name}.toml")
+    for each in (path, *[image_beside(path)] * bool(sources)):
+        if output != "-" and each.exists():
+            raise InputError(f"{each} exists, and is left as it is. Give another --output.")
+    place, boot = login.place(slurm, options), login.boot_table(config, options)
+    access = {
+        "partition": place.partition,
+        "nodes": fold_nodes(place.nodes),
+        "account": options.account,
+        "qos": options.qos,
+        "reservation": place.reservation,
+    }
+    seen = Readings()
+    if options.is_guided:
+        observer.stage(f"Reading the CPU and kernel of {access['nodes']} with a short job")
+        seen = _look(access, place.nodes, [*benchmarks.PROGRAMS, *images, *initrds])
+    rows = updates.revisions(sources, seen) if sources else {}
+    production = configurations.production_arguments(seen, list(own.values()))
+    own = configurations.of_kernel(options, seen, boot.get("adaptor") == "warewulf") | own
+    names = [*configurations.shipped(options), *own]
+    chosen, left_out = benchmarks.choose(seen, options.paper)
+    image = str(image_beside(path)) if boot["method"] == "remote" else _IMAGE_ON_NODES
+    text = _render(
+        **access,
+        name=name,
+        members=fold_nodes(place.members),
+        dedicated=options.dedicated,
+        needs_account="associations" in config.get("AccountingStorageEnforce", ""),
+        flavour=config.get("MpiDefault", "").replace("(null)", "").replace("none", ""),
+        modules=login.modules_system(),
+        lustre=login.lustre(),
+        local=config.get("TmpFS", "/tmp"),
+        configurations=names,
+        benchmarks=chosen,
+        left_out=left_out,
+        boot=boot,
+        boot_minutes=login.boot_minutes(config),
+        production=production,
+        locked=configurations.locked(seen) if options.paper else [],
+        image=image if rows else None,
+        rows=list(rows),
+        own=own,
+    )
+    site = _checked(tomllib.loads(text))
+    _require_bootable(site, seen)
+    notes = [
+        f"{fold_nodes(n)}: CPU {r.cpu}, microcode {r.old} to {r.new}." for r, n in rows.items()
+    ]
+    notes += [f"Production boots with {' '.join(production)}."] * bool(production)
+    notes += ["Keep the running kernel as the nodes' default."] * bool(options.kernel)
+    if options.paper and not rows:
+        notes.append("The paper's two configurations with new microcode need --microcode FILE.")
+    elif options.paper:
+        notes.append("If Linux loads microcode in production, set old to the BIOS's own revision.")
+    return Draft(path, text, site, updates.needed(sources, list(rows)), notes + left_out)
+
+
+def _require_one_question(options: InitOptions) -> None:
+    others = options.kernel or options.arguments
+    if options.flash and (others or options.microcode or options.paper):
+        raise InputError("--flash compares production with itself. Give it alone.")
+    if options.paper and others:
+        raise InputError("--paper goes only with --microcode. Write a second site file.")
+    if options.initrd and not options.kernel:
+        raise InputError("--initrd belongs to a kernel. Name that with --kernel.")
+
+
+def _look(access: dict[str, str | None], nodes: list[str], names: list[str]) -> Readings:
+    site = _checked({"slurm": access, "limits": {"queue_minutes": _QUEUE_MINUTES}})
+    with passing_workspace(without_idle_reservation(site)) as (queue, space):
+        try:
+            seen = read_states(queue, space, nodes, None, look_for=names)
+        except SlurmRefused as error:
+            seen = Readings(silent=dict.fromkeys(nodes, f"{str(error).splitlines()[-1]}."))
+    if seen.silent:
+        node, why = next(iter(seen.silent.items()))
+        raise InputError(
+            f"{fold_nodes(seen.silent)} could not be read. {node}: {why}\n  Run this in a folder "
+            "that the nodes can write. Choose idle nodes with --nodes, and give any --account, "
+            "--qos or --reservation that a job needs."
+        )
+    return seen
+
+
+def _render(**values: object) -> str:
+    templates = Environment(
+        loader=PackageLoader("mitigauge.setup", "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # A JSON string or list of strings is also one in TOML.
+    templates.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return templates.get_template("site.toml.j2").render(values)
+
+
+def _checked(values: dict[str, object]) -> Site:
+    site, faults = salvage(Site, values)
+    if site and not faults:
+        faults = list(consistency.faults(site))
+    if faults or not site:
+        listed = "".join(f"\n  {'.'.join(map(str, place))}: {text}" for place, text in faults)
+        raise InputError(f"The site file would have faults, so none was written:{listed}")
+    return site
+
+
+def _require_bootable(site: Site, seen: Readings) -> None:
+    wanted = resolve(site, site.configurations)
+    for node, state in sorted(seen.states.items()):
+        if why := why_unfit(site, wanted, state):
+            raise InputError(f"{node}: {why}")
+    is_private = site.slurm.dedicated or (site.slurm.reservation and not site.is_remote)
+    if not is_private and (weakened := [each.label for each in wanted if each.weakened]):
+        raise InputError(
+            f"{', '.join(weakened)} may leave {site.slurm.nodes} less protected than production.\n"
+            "  If nobody else can use these nodes, give --dedicated."
+            + " Or give --reservation."
+            * (not site.is_remote)
+        )
