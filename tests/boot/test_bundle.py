@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mitigauge.errors import InputError
-from mitigauge.switch.bundle.files import PROGRAMS, bundle_digest, write_bundle
+from mitigauge.switch.bundle.files import PROGRAMS, expected_bundle, write_bundle
 from mitigauge.switch.bundle.slurmconf import helpers_conf, slurm_conf
 
 OLD_PYTHON = next(Path.home().glob(".pyenv/versions/3.6*/bin/python"), shutil.which("python3.6"))
@@ -42,7 +42,7 @@ def test_the_programs_run_alone_and_ignore_the_environment(tmp_path, make_site, 
 
     site = make_site("manual", f'[paths]\npython = "{python}"', revisions=None)
     for stale in (True, False):
-        findings = json.loads(run(folder / "inspect", bundle_digest(site)).stdout)
+        findings = json.loads(run(folder / "inspect", expected_bundle(site, [])["digest"]).stdout)
         assert any("is stale" in finding["found"] for finding in findings) == stale
         write_bundle(site, folder)
 

@@ -32,7 +32,7 @@ def admitted(node, monkeypatch, line, user, uid):
         (WEAK, "ad", "100", False),
         (WEAK, None, None, False),
         ("mitigauge=mg_mainline_pti_retpoline_microcode_b", "bob", "1001", False),
-        ("mitigauge=mg_production_microcode_a", "bob", "1001", True),
+        ("mitigauge=mg_production_microcode_a", "bob", "1001", False),
         ("mitigauge=mg_from_an_older_bundle", "bob", "1001", False),
     ],
 )

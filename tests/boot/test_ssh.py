@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from mitigauge.errors import InputError
-from mitigauge.switch.bundle.files import boots_of
+from mitigauge.switch.boots import boots_of
 from mitigauge.switch.remote import ssh
-from mitigauge.switch.remote.adaptors import adaptor_of
+from mitigauge.switch.remote.method import adaptor_of
 
 NOT_ROOT = ["env"] if os.geteuid() else [shutil.which("setpriv"), "--reuid=65534"]
 

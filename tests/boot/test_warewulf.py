@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from mitigauge.lab import initramfs, kernels, packages, programs, qemu
-from mitigauge.switch.bundle.files import boots_of
-from mitigauge.switch.remote.adaptors import adaptor_of
+from mitigauge.switch.boots import boots_of
+from mitigauge.switch.remote.method import adaptor_of
 
 WWCTL = os.environ.get("MITIGAUGE_WWCTL", "")
 pytestmark = pytest.mark.skipif(not WWCTL or os.geteuid(), reason="needs MITIGAUGE_WWCTL and root")

@@ -19,7 +19,7 @@ from mitigauge.lab.sitefile import merged
 
 COMMAND = Path(sys.executable).with_name("mitigauge")
 TOP = Path(__file__).resolve().parents[2]
-BARE = [COMMAND.with_name("reframe"), "-C", "reframe_settings.py", "-c", "checks/", "-r"]
+BARE = [COMMAND.with_name("reframe"), "-C", TOP / "reframe_settings.py", "-c", TOP / "checks", "-r"]
 DAEMONS = [sys.executable, Path(__file__).with_name("daemons") / "lab.py"]
 QUICK_SITE = """
 paths = { local_scratch = "/run/scratch" }
@@ -40,7 +40,7 @@ HEALTH_CHECK = "HealthCheckProgram=$LAB/etc/health\nHealthCheckInterval=3600\n"
 
 
 def remote_site(how):
-    if how == "ssh":
+    if how.startswith("ssh"):
         over_ssh = {"adaptor": "ssh", "ssh": ["$LAB/bin/ssh"], "base_arguments": []}
         return {
             "boot": {"method": "remote", "command": [], "reboot_command": ["reboot"]} | over_ssh
@@ -156,8 +156,8 @@ def running_lab():
     """For a fixture of any scope: `with running_lab("--nodes", 1, settings=TOML) as lab: ...`
 
     With `guests=False` the nodes are slurmd daemons on this machine: see daemons/lab.py.
-    Those can have the method remote: "ssh", or the site's own programs, which reboot by
-    "RebootProgram", by "reboot_command", or by a "reboot_command_255" that exits as ssh does.
+    Those can have the method remote: "ssh", "ssh and RebootProgram", or the site's own programs,
+    which reboot by "RebootProgram", "reboot_command", or a "reboot_command_255" that exits so.
     They can also have `power_saving`, and a `health_check` that fails after `lab.sicken(node)`.
     """
 
@@ -175,8 +175,8 @@ def running_lab():
             slurm_conf = POWER_SAVING + slurm_conf
         if health_check:
             slurm_conf = HEALTH_CHECK + slurm_conf
-        if remote == "RebootProgram":
-            slurm_conf += "\nRebootProgram=/run/lab/reboot.sh"
+        if "RebootProgram" in (remote or ""):
+            slurm_conf += "\nRebootProgram=/usr/local/sbin/reboot"
         if remote:
             settings = tomli_w.dumps(merged(remote_site(remote), tomllib.loads(settings)))
         if not guests:
@@ -229,9 +229,9 @@ class Campaign:
         with self._started(command, self.lab.environment, cwd) as it:
             yield it
 
-    def running_reframe(self, **variables):
+    def running_reframe(self, cwd=TOP, **variables):
         """The bare command in the background."""
-        return self._started(BARE, self._environment(variables))
+        return self._started(BARE, self._environment(variables), cwd)
 
     @contextmanager
     def _started(self, command, environment, cwd=TOP):

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.workspace import passing_workspace
 from mitigauge.node.slurm import reboot as commands
 from mitigauge.settings.site import load_site
-from mitigauge.switch.bundle.files import boots_of
-from mitigauge.switch.remote.reboots import Reboot
-from mitigauge.switch.remote.ssh import Ssh
+from mitigauge.switch.decision import Step
+from mitigauge.switch.loop import Loop, Verifier
+from mitigauge.switch.methods import switch_of
+from mitigauge.switch.order import NEVER, Order
 
 pytestmark = pytest.mark.lab
 
@@ -44,6 +45,19 @@ def labels(lab, node="n1"):
     """Of each boot that the node has had."""
     lines = (lab.folder / f"logs/{node}.boots").read_text().splitlines()
     return [json.loads(line)["cmdline"].partition("mitigauge=mg_")[2][:-2] for line in lines]
+
+
+def reboot_with_ssh(lab, program):
+    """Take n1 back to production through Slurm's RebootProgram, with `program` as its ssh."""
+    site = load_site(lab.site)
+    keys = {"adaptor": "ssh", "ssh": (program,), "command": ()}
+    site = site.model_copy(update={"boot": site.boot.model_copy(update=keys)})
+    order = Order(touched={"n1"}, right_after={"n1": NEVER})
+    with passing_workspace(site) as (queue, space):
+        route = switch_of(site).leave(queue, order)
+        loop = Loop(queue, route, order, ["n1"], Verifier(lambda: space, None))
+        loop.run()
+    return loop.statuses["n1"].step
 
 
 @pytest.mark.parametrize(
@@ -113,26 +127,17 @@ def test_restore_finds_a_test_boot_that_no_campaign_knows_of(start):
 @pytest.mark.slow
 def test_slurm_reboots_a_node_whose_test_boot_broke_ssh(start):
     lab, _ = start("--nodes", 1, by="RebootProgram")
-    site = load_site(lab.site)
-    broken = site.model_copy(update={"boot": site.boot.model_copy(update={"ssh": ("false",)})})
-    reboot = Reboot(Queue(site, "mitigauge-test"), Ssh(broken, {}), boots_of(site)["mg_normal"])
-    assert reboot.run(["n1"], {}) == {}
+    assert reboot_with_ssh(lab, "false") == Step.DONE
     assert len(labels(lab)) == 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("left", "boots"), [(commands.RESUME, 1), (commands.DRAIN_UNVERIFIED, 2)], ids=["up", "drained"]
-)
-def test_a_reboot_that_someone_cancelled_is_not_waited_for(start, monkeypatch, left, boots):
+def test_a_reboot_that_someone_cancelled_is_not_waited_for(start, monkeypatch):
     lab, _ = start("--nodes", 1, by="RebootProgram")
-    site, lost, order = load_site(lab.site), [left], commands.under_drain
+    lost, order = [commands.RESUME], commands.under_drain
     monkeypatch.setattr(commands, "under_drain", lambda drain: lost.pop() if lost else order(drain))
-    broken = site.model_copy(update={"boot": site.boot.model_copy(update={"ssh": ("true",)})})
-    reboot = Reboot(Queue(site, "mitigauge-test"), Ssh(broken, {}), boots_of(site)["mg_normal"])
-    assert reboot.run(["n1"], {}) == {}
-    assert (lost, len(labels(lab))) == ([], boots)
-    lab.wait_until(lab.is_back, 30)
+    assert reboot_with_ssh(lab, "true") == Step.DONE
+    assert (lost, len(labels(lab))) == ([], 2)
     lab.wait_until(lab.is_back, 30)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from mitigauge.settings.site import load_site
-from mitigauge.switch.bundle.files import boots_of
-from mitigauge.switch.remote.adaptors import adaptor_of
+from mitigauge.switch.boots import boots_of
+from mitigauge.switch.remote.method import adaptor_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.lab]
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mitigauge.campaign import registration
 from mitigauge.errors import InputError
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot import boots, cmdline
@@ -17,7 +18,6 @@ from mitigauge.plan.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.settings.configurations import resolve
 from mitigauge.settings.expected import verified
 from mitigauge.settings.site import load_site
-from mitigauge.switch import registration
 from mitigauge.switch.bundle.files import boots_of, features, write_bundle
 from mitigauge.switch.bundle.slurmconf import helpers_conf
 from mitigauge.switch.restoring import faults_in, make_order

@@ -2,14 +2,13 @@
 
 import pytest
 
-from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.state import read_state
 from mitigauge.node.state.verify import verify
 from mitigauge.plan import admission
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.planning import RunOptions, make_plan
 from mitigauge.settings.site import load_site
-from mitigauge.switch.restoring import faults_in, make_order
+from mitigauge.switch.restoring import faults
 
 NODES = "[slurm]\nnodes = 'n1'\n"
 MICROCODE = "[[microcode]]\ncpu = '6-63-2'\nold = '0x2e'\nnew = '0x3c'\n"
@@ -147,11 +146,10 @@ def test_new_microcode_is_not_charged_with_another_change(change, told):
         ({"vulnerabilities": {}}, "its state is not complete"),
     ],
 )
-def test_with_no_earlier_state_a_weakened_node_is_not_verified(change, told, tmp_path):
+def test_with_no_earlier_state_a_weakened_node_is_not_verified(change, told):
     site = load_site("txgreen")
-    faults = faults_in(site, make_order(Workspace(site, tmp_path), ["x"], ["n1"], {}))
     lines = dict.fromkeys(("meltdown", "spectre_v1", "spectre_v2"), "Not affected")
     protected = NORMAL | {"mitigations_on": ["mds"], "vulnerabilities": lines}
-    assert faults("n1", protected) == []
-    (fault,) = faults("n1", protected | change)
+    assert faults(site, None, "n1", protected) == []
+    (fault,) = faults(site, None, "n1", protected | change)
     assert told in fault

@@ -30,7 +30,8 @@ def require_boots(site: Site, site_file: str | None) -> None:
     )
     raise InputError(
         f"Site {site.name} cannot boot with single mitigations off yet.\n"
-        "  Add attribute = true under [boot] in the site file." + ("" if site.is_remote else bundle)
+        "  Add attribute = true under [boot] in the site file."
+        + (bundle if site.has_bundle else "")
     )
 
 

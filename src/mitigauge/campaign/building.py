@@ -11,6 +11,7 @@ from mitigauge.jobs.options import access
 from mitigauge.jobs.states import await_file, why_silent
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 from mitigauge.plan.folder import Folder
+from mitigauge.switch.methods import switch_of
 
 
 def working_nodes(folder: Folder, among: Sequence[str], count: int) -> list[str]:
@@ -31,7 +32,7 @@ def run_in_production(
     answer, log = script.with_suffix(".answer"), script.with_suffix(".log")
     script.write_text(f"#!/bin/bash\n(\n{command}\n)\necho $? >{shlex.quote(str(answer))}\n")
     queue, minutes = queue_of(folder), math.ceil(folder.site.limits.job_minutes)
-    usual = access(folder.site, production_feature(folder))
+    usual = access(folder.site, switch_of(folder.site).constraint(production_feature(folder)))
     options = [*(options or usual), f"--time={minutes}", f"--output={log.name}"]
     number = queue.submit(script, nodes, purpose, options)
     queue.wait([number])

@@ -14,6 +14,7 @@ from mitigauge.node.state.verify import verify
 from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
 from mitigauge.switch.bundle.slurmconf import SLURM_CONFIG
+from mitigauge.switch.methods import switch_of
 
 _ATTEMPTS = 2
 
@@ -47,7 +48,8 @@ def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
     """A boot that went wrong must never pass for a switch that does nothing."""
     configuration, troubles = switched(boot), []
     known = session.queue.nodes(list(states))
-    needed = () if session.folder.site.is_remote else configuration.features
+    constraints = [switch_of(session.folder.site).constraint(f) for f in configuration.features]
+    needed = set(filter(None, constraints))
     able = [name for name, n in known.items() if n.available.issuperset(needed)]
     if not able:
         raise InputError(f"Slurm has no feature {configuration.features[0]}. {SLURM_CONFIG}")
@@ -57,7 +59,7 @@ def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
         if failures := session.boot(configuration.features[attempt], [node]):
             troubles += [f"{name}: {why}" for name, why in failures.items()]
             continue
-        found = read_states(session.queue, session.space, [node], configuration.features[attempt])
+        found = read_states(session.queue, session.space, [node], constraints[attempt])
         if (state := found.states.get(node)) is None:
             troubles.append(f"{node}: {found.silent[node]}")
             continue

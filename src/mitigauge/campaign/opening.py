@@ -34,6 +34,13 @@ class Campaign:
     def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> Estimate:
         return estimate(self.folder.site, self.folder.plan, self.checks, mitigations)
 
+    def seconds_left(self) -> float:
+        """Return the allowance for the rounds that are not over, and for the last reboot."""
+        planned, plan = self.estimate(), self.folder.plan
+        labels = [self.side] if self.side else plan.labels
+        begun = {record.round for record in self.folder.records() if record.label in labels}
+        return planned.total_seconds - planned.round_seconds * max(0, len(begun) - 1)
+
     def step(self, round_: int, label: str) -> BootStep:
         units = suite_units(self.folder)
         checks = [replace(c, units=units) if c.is_ordinary else c for c in self.checks]

@@ -1,80 +1,178 @@
-"""What slurmctld alone can tell about whether a campaign will run. No node is touched."""
+"""Finds what would make a campaign fail or leave a node exposed, before any node is rebooted.
+
+`run` refuses on an error of these findings, and `site check` lists them all.
+"""
 
 import getpass
-from collections.abc import Iterator, Sequence
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from pathlib import Path
 
+import mitigauge
+from mitigauge.campaign import registration
 from mitigauge.errors import InputError
-from mitigauge.jobs.options import access
+from mitigauge.jobs import trust
+from mitigauge.jobs.options import access, admin_level
 from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.reservations import Reservation, for_job, read_reservations
+from mitigauge.jobs.states import Readings
 from mitigauge.node.finding import Finding
-from mitigauge.node.slurm.client import QueueFull, Slurm, SlurmRefused, SlurmSilent
+from mitigauge.node.schema import State
+from mitigauge.node.slurm.client import QueueFull, SlurmRefused, SlurmSilent
 from mitigauge.node.slurm.drains import is_lost
-from mitigauge.node.slurm.replies import PRODUCTION_FEATURE, Node
-from mitigauge.plan.plan import Plan
-from mitigauge.plan.planning import booted
-from mitigauge.settings.site import Site
-from mitigauge.settings.values import expand_nodes, fold_nodes
-from mitigauge.switch import controller, registration
-from mitigauge.switch.bundle.slurmconf import SLURM_CONFIG
-from mitigauge.switch.remote import readiness as remote
-from mitigauge.switch.restore_job import rival
+from mitigauge.node.slurm.replies import Node
+from mitigauge.paths import DATA
+from mitigauge.plan.folder import Folder
+from mitigauge.settings.site import Site, site_path
+from mitigauge.settings.values import fold_nodes
+from mitigauge.switch.claim import rival
+from mitigauge.switch.hold import Hold
+from mitigauge.switch.interface import Cluster
+from mitigauge.switch.methods import switch_of
 
 
-def require(site: Site, plan: Plan, queue: Queue, seconds: float) -> list[Finding]:
-    """Returns the warnings."""
+def require(folder: Folder, queue: Queue, seconds: float) -> list[Finding]:
+    """Refuse a campaign that Slurm is not ready for, and else return the warnings."""
     try:
-        found = findings(site, plan, queue, seconds, is_starting=True)
+        found = findings(folder, queue, seconds, is_starting=True)
     except SlurmSilent as error:
         found = [silence(error)]
-    if errors := [each for each in found if each.level == "error"]:
-        listed = "".join(f"\n  {each.found} {each.cure}" for each in errors)
-        raise InputError(f"Site {site.name} is not ready, and no node was touched:{listed}")
+    _refuse_on_error(folder.site, found)
     return [each for each in found if each.level == "warning"]
+
+
+def require_nodes(
+    folder: Folder, queue: Queue, seen: Readings, production: Mapping[str, State]
+) -> None:
+    """Refuse a campaign if a node that it would use cannot be booted and restored safely."""
+    if folder.site.is_local:
+        return
+    # A node that Slurm has lost or switched off cannot be asked. It is checked as it is booted.
+    known = queue.nodes(list(production))
+    up = {n: s for n, s in production.items() if not (is_lost(known[n]) or known[n].is_off)}
+    _refuse_on_error(folder.site, each_once(of_nodes(folder, seen, up)))
+
+
+def of_nodes(
+    folder: Folder, seen: Readings, production: Mapping[str, State]
+) -> Iterator[tuple[str, Finding]]:
+    """Yield each node with what its job and the boot method have found on it."""
+    told = switch_of(folder.site).check_nodes(folder.boots, production)
+    for node, found in [*seen.inspections.items(), *told.items()]:
+        if node not in seen.silent:
+            yield from ((node, finding) for finding in found)
+
+
+def each_once(found: Iterable[tuple[str, Finding]]) -> list[Finding]:
+    """Return each finding once, with all the nodes that have it."""
+    nodes: dict[Finding, list[str]] = {}
+    for node, finding in found:
+        nodes.setdefault(finding, []).append(node)
+    return [f._replace(found=f"{fold_nodes(names)}: {f.found}") for f, names in nodes.items()]
+
+
+def _refuse_on_error(site: Site, found: list[Finding]) -> None:
+    if errors := [each for each in found if each.level == "error"]:
+        listed = "".join(f"\n  {each.found.rstrip('.')}. {each.cure}" for each in errors)
+        raise InputError(f"Site {site.name} is not ready, and no node was touched:{listed}")
 
 
 def silence(error: SlurmSilent) -> Finding:
     return Finding("error", f"{error}.", "See whether slurmctld is running.")
 
 
+def hold_of(folder: Folder, queue: Queue, seconds: float) -> Hold:
+    site = folder.site
+    return Hold(site, queue.name, folder.plan.nodes, seconds, switch_of(site).has_backstop)
+
+
 def findings(
-    site: Site, plan: Plan, queue: Queue, seconds: float, is_starting: bool = False
+    folder: Folder, queue: Queue, seconds: float, is_starting: bool = False
 ) -> list[Finding]:
-    """`seconds` is how long the plan will take. Raises SlurmSilent."""
-    slurm = queue.slurm
+    """Ask Slurm about a plan that takes `seconds`. This raises SlurmSilent if Slurm is away."""
+    site, plan, slurm = folder.site, folder.plan, queue.slurm
     try:
         # The first call is not retried: a slurmctld that is down now should be told at once.
         slurm.nodes(plan.nodes)
         nodes = queue.settled_nodes(plan.nodes)
-    except SlurmSilent:
-        raise
     except SlurmRefused as error:
         said = str(error).splitlines()[-1].removeprefix("scontrol: ")
         return [Finding("error", f"Slurm says: {said}.", "Fix slurm.nodes in the site file.")]
-    wanted = [booted(site, each) for each in plan.configurations]
-    features = [feature for each in wanted for feature in each.features]
-    reboots = bool(features) and site.reboots
-    features = [PRODUCTION_FEATURE, *features] if reboots and not site.is_remote else []
-    found = [*_nodes(site, nodes, features), *_reservation(site, plan, slurm, seconds, is_starting)]
-    is_weakened = any(each.weakened for each in wanted) and not site.is_remote
-    config, partitions = slurm.config(), slurm.show("partition")
-    found += controller.findings(site, config, bool(features), is_weakened)
-    found += controller.partition_findings(site, config, partitions, nodes, bool(features))
-    if reboots and site.is_remote:
-        found += remote.findings(site, slurm, config, nodes)
-    elif reboots:
-        found += controller.rights(slurm, config)
-    found += registration.findings(site, config, wanted, nodes)
+    config, reservations = slurm.config(), read_reservations(slurm)
+    level = admin_level(slurm, config)
+    cluster = Cluster(config, slurm.show("partition"), nodes, is_admin=level == "admin")
+    accounting = "with" if "slurmdbd" in config.get("AccountingStorageType", "") else "without"
+    version = config.get("SLURM_VERSION", "")
+    found = [Finding("ok", f"Slurm {version} answers, {accounting} slurmdbd.")]
+    found += _nodes(site, nodes)
+    found += _reservation(folder, reservations, seconds, is_starting)
+    found += _holding(folder, hold_of(folder, queue, seconds), reservations, level != "none")
+    found += switch_of(site).check(folder.boots, cluster)
+    found += sharing(site, cluster.partitions, is_held=not folder.is_manual)
+    found += registration.findings(site, config, folder.boots, nodes)
+    found += _code_of_root(folder)
     if text := rival(queue, plan.nodes):
         found.append(Finding("error", text))
     # Slurm's trial fails on a node that is only booting.
     up = [node for node in nodes.values() if not (node.is_out_of_service or node.is_booting)]
     if up and not any(each.level == "error" for each in found):
-        found += _trial(site, slurm, up, features)
+        found += _trial(folder, queue, up[0], reservations)
     return found
 
 
-def _nodes(site: Site, nodes: dict[str, Node], features: Sequence[str]) -> Iterator[Finding]:
+def _holding(
+    folder: Folder, hold: Hold, known: Mapping[str, Reservation], may_reserve: bool
+) -> Iterator[Finding]:
+    if not folder.is_manual:
+        yield from hold.findings(known, may_reserve)
+        return
+    # A person's reboots fall between the sessions, so only the site's reservation can cover them.
+    named = known.get(folder.site.slurm.reservation or "")
+    is_exposed = any(each.weakened for each in folder.boots) and not folder.site.slurm.dedicated
+    if is_exposed and named and (why := hold.why_not_private(named)):
+        yield Finding("error", why, "Give it Nodes= and Users= alone, with root and you.")
+
+
+def sharing(
+    site: Site, partitions: Mapping[str, dict[str, str]], is_held: bool
+) -> Iterator[Finding]:
+    """Yield an error if other users' jobs could run beside a benchmark."""
+    if is_held or site.slurm.reservation or site.slurm.dedicated:
+        return
+    for name, row in partitions.items():
+        is_used = name == site.slurm.partition or (
+            not site.slurm.partition and row.get("Default") == "YES"
+        )
+        shared = row.get("OverSubscribe", "")
+        if is_used and shared.startswith("FORCE") and shared != "FORCE:1":
+            yield Finding(
+                "error",
+                f"Partition {name} has OverSubscribe={shared}, which overrides --exclusive, so "
+                "other users' jobs could run beside a benchmark.",
+                "Set slurm.reservation, or use another partition.",
+            )
+
+
+def _code_of_root(folder: Folder) -> Iterator[Finding]:
+    """Yield an error for each place whose code root would run, and that others can change."""
+    site, plan = folder.site, folder.plan
+    places = [Path(sys.executable), Path(sys.prefix), folder.work, *map(Path, plan.check_files)]
+    for top in (Path(mitigauge.__file__).parent, DATA / "checks"):
+        places += [Path(each) for each, _, _ in os.walk(top)]
+    if plan.site_file:
+        places.append(site_path(plan.site_file))
+    commands = [a.command for name, a in site.application.items() if name in plan.benchmarks]
+    commands += [site.boot.command, site.boot.reboot_command, site.boot.ssh]
+    places += [Path(path) for each in commands if each and (path := shutil.which(each[0]))]
+    flaws = {flaw: place for place in reversed(places) if (flaw := trust.untrusted(place))}
+    for flaw, place in flaws.items():
+        yield Finding("error", f"Root would run code from {place}, but {flaw}.", trust.CURE)
+
+
+def _nodes(site: Site, nodes: dict[str, Node]) -> Iterator[Finding]:
     up = [node for node in nodes.values() if not is_lost(node)]
     if lost := [name for name, node in nodes.items() if is_lost(node)]:
         yield Finding(
@@ -88,30 +186,22 @@ def _nodes(site: Site, nodes: dict[str, Node], features: Sequence[str]) -> Itera
     ]:
         hint = "Fix slurm.partition or slurm.nodes."
         yield Finding("error", f"{fold_nodes(outside)} is not in partition {partition}.", hint)
-    if lacking := [node for node in up if not node.available.issuperset(features)]:
-        missing = next(each for each in features if each not in lacking[0].available)
-        names = fold_nodes([node.name for node in lacking])
-        yield Finding("error", f"Slurm has no feature {missing} for {names}.", SLURM_CONFIG)
     own = {feature for each in site.slurm.constraints for feature in each.split("&")}
     if unlike := [node.name for node in up if not node.available.issuperset(own)]:
         found = f"{fold_nodes(unlike)} does not meet the constraint {'&'.join(sorted(own))}."
         yield Finding("error", found, "Correct slurm.options or slurm.nodes.")
-    if mixed := [n.name for n in up if sum(f.startswith("mg_") for f in n.active) > 1]:
-        yield Finding(
-            "error",
-            f"Slurm takes several boots to be active at once on {fold_nodes(mixed)}.",
-            "Take the mg_ features out of Features= in slurm.conf, and restart slurmd.",
-        )
     if up:
         yield Finding("ok", f"Slurm has {fold_nodes([node.name for node in up])} up.")
 
 
 def _reservation(
-    site: Site, plan: Plan, slurm: Slurm, seconds: float, is_starting: bool
+    folder: Folder, known: Mapping[str, Reservation], seconds: float, is_starting: bool
 ) -> Iterator[Finding]:
+    """Yield what keeps the site's reservation from covering the plan's nodes and time."""
+    site = folder.site
     if not (name := site.slurm.reservation):
         return
-    if not (row := slurm.show("reservation").get(name)):
+    if not (named := known.get(name)):
         yield Finding(
             "error",
             f"There is no reservation {name}, or it has ended.",
@@ -120,17 +210,10 @@ def _reservation(
         )
         return
     now = datetime.now()
-    held = expand_nodes(row["Nodes"]) if row["Nodes"] != "(null)" else []
-    if outside := sorted(set(plan.nodes) - set(held)):
+    if outside := sorted(set(folder.plan.nodes) - named.nodes):
         hint = "Add them to it, or take them out of slurm.nodes."
         yield Finding("error", f"Reservation {name} does not hold {fold_nodes(outside)}.", hint)
-    if "MAGNETIC" in row.get("Flags", "") or _others(site, row):
-        yield Finding(
-            "warning",
-            f"Reservation {name} admits more than the users who may boot its nodes.",
-            "Give it Users= alone, with no accounts, groups or MAGNETIC flag.",
-        )
-    start, end = (datetime.fromtimestamp(int(row[key])) for key in ("StartTime", "EndTime"))
+    start, end = datetime.fromtimestamp(named.start), datetime.fromtimestamp(named.end)
     if start > now:
         # Fine for a preflight the day before; a campaign's jobs would only wait.
         level = "error" if is_starting else "warning"
@@ -146,16 +229,16 @@ def _reservation(
         yield Finding("ok", f"Reservation {name} lasts until {end}.")
 
 
-def _others(site: Site, row: dict[str, str]) -> bool:
-    users = set(row.get("Users", "").split(",")) - {"(null)", "root", getpass.getuser()}
-    wider = (row.get(key, "(null)") != "(null)" for key in ("Accounts", "Groups"))
-    return bool(users - set(site.boot.users)) or (row.get("Users") == "(null)" and any(wider))
-
-
-def _trial(site: Site, slurm: Slurm, up: list[Node], features: Sequence[str]) -> Iterator[Finding]:
-    """Slurm's own word on the account, QOS, reservation, time limit and AllowUserBoot."""
-    job = [f"--nodelist={up[0].name}", f"--time={round(site.limits.job_minutes) or 1}"]
-    job += access(site, features[-1] if features else None)
+def _trial(
+    folder: Folder, queue: Queue, node: Node, known: Mapping[str, Reservation]
+) -> Iterator[Finding]:
+    """Ask Slurm about the account, QOS, reservation, time limit and AllowUserBoot."""
+    site, slurm = folder.site, queue.slurm
+    feature = next((each.features[-1] for each in reversed(folder.boots) if each.features), None)
+    job = [f"--nodelist={node.name}", f"--time={round(site.limits.job_minutes) or 1}"]
+    job += access(site, switch_of(site).constraint(feature))
+    if reservation := for_job(known, [node.name], site.slurm.reservation):
+        job.append(f"--reservation={reservation}")
     try:
         slurm.call("sbatch", "--test-only", *job, "--exclusive", "--wrap=true")
     except QueueFull:

@@ -26,10 +26,9 @@ def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
         if not (folder.is_manual or step.feature):
             feature = _feature(session, step)
             step = step.model_copy(update={"feature": feature})
-            if folder.site.is_remote:
-                failures = session.boot(feature, step.nodes)
-                step = _leave_out(session, step, _lost(session, step) | failures)
-                continue
+            failures = session.boot(feature, step.nodes)
+            step = _leave_out(session, step, _lost(session, step) | failures)
+            continue
         yield step
         new = [r for r in folder.records_of(step.round, step.label) if r.id not in seen]
         seen.update(record.id for record in new)
@@ -59,7 +58,7 @@ def _lost(session: Session, step: BootStep) -> dict[str, str]:
 
 
 def _require_reservation(session: Session) -> None:
-    if session.queue.has_reservation_ended():
+    if session.queue.has_ended(session.folder.site.slurm.reservation):
         raise MeasurementError(
             f"Reservation {session.folder.site.slurm.reservation} has ended. In the next one, "
             f"carry on with: {session.folder.resume_command}"

@@ -1,6 +1,5 @@
 """`mitigauge run`: a session of as many rounds as the plan has."""
 
-import math
 import time
 
 from mitigauge.campaign import launch, manual, staging
@@ -17,9 +16,9 @@ def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None)
     """Whether all was measured that was begun, and every node is back in production."""
     folder = campaign.folder
     refuse_if_late(campaign, deadline)
-    seconds = 0 if campaign.is_resumed else campaign.estimate().total_seconds
+    seconds = campaign.seconds_left()
     if deadline is not None:
-        seconds = min(seconds or math.inf, deadline - time.time())
+        seconds = min(seconds, deadline - time.time())
     with Session(campaign, observer, seconds) as session:
         if campaign.is_resumed and not folder.is_manual:
             folder.log("resumed", "The campaign was resumed.")

@@ -14,14 +14,12 @@ from types import TracebackType
 
 from mitigauge.campaign import news, readiness
 from mitigauge.campaign.opening import Campaign
-from mitigauge.errors import InputError, MeasurementError, MitigaugeError
+from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.states import Readings, read_states
 from mitigauge.jobs.watch import Observer, Watch, activity, attend
 from mitigauge.jobs.workspace import Workspace
-from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
-from mitigauge.node.schema import State
-from mitigauge.node.slurm.drains import ForeignDrains
+from mitigauge.node.schema import Inspection
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 from mitigauge.plan import admission
 from mitigauge.plan.folder import Folder, explaining_no_room
@@ -31,12 +29,8 @@ from mitigauge.plan.outline import cells
 from mitigauge.plan.planning import refuse_unsafe
 from mitigauge.plan.step import BootStep, steps_beside
 from mitigauge.settings.values import fold_nodes
-from mitigauge.switch import restoring
-from mitigauge.switch.bundle.files import boots_of
-from mitigauge.switch.remote.adaptors import adaptor_of
-from mitigauge.switch.remote.reboots import Reboot
-from mitigauge.switch.remote.watchdog import Watchdog
-from mitigauge.switch.restore_job import RestoreJob
+from mitigauge.switch.custody import Custody
+from mitigauge.switch.methods import switch_of
 
 
 def queue_of(folder: Folder) -> Queue:
@@ -46,17 +40,15 @@ def queue_of(folder: Folder) -> Queue:
 class Session:
     """Entering takes the folder; `take_nodes` takes the nodes; leaving gives back both."""
 
-    def __init__(self, campaign: Campaign, observer: Observer, seconds: float = 0):
-        """`seconds` is how long the session may take, where that is known."""
+    def __init__(self, campaign: Campaign, observer: Observer, seconds: float):
+        """`seconds` is how long the session may take."""
         self.campaign, self.observer, self._seconds = campaign, observer, seconds
         self.folder = folder = campaign.folder
         self.queue, self.space = queue_of(folder), Workspace(folder.site, folder.work)
         self.found = Readings()
         #: False once a node could not be brought back to production.
         self.is_restored = True
-        self._restore_folder = RestoreFolder(str(folder.work / FOLDER))
-        self._restore_job: RestoreJob | None = None
-        self._drains = ForeignDrains(self._restore_folder.drains())
+        self._custody: Custody | None = None
         self._is_leaving = False
         self._held = contextlib.ExitStack()
         self._told: set[str] = set()
@@ -71,28 +63,20 @@ class Session:
             # A second mitigauge should hear of the first; a refused new campaign leaves no folder.
             lock = self._lock(held) if folder.path.exists() else None
             if not folder.site.is_local:
-                for each in readiness.require(folder.site, folder.plan, self.queue, self._seconds):
+                for each in readiness.require(folder, self.queue, self._seconds):
                     self.observer.say(f"Warning: {each.found} {each.cure}")
             lock = lock or self._lock(held)
             folder.create()
             folder.require_space()
             self.space.install()
             self._told = {record.id for record in folder.records()}
+            watching = held.enter_context(contextlib.ExitStack())
             if not folder.is_manual:
-                order = self._order(folder.production_states("after") or folder.production_states())
-                self._restore_job = RestoreJob(
-                    self.queue, self._restore_folder, order, folder.plan.nodes, self.observer.say
-                )
-                self._restore_job.start()
-                if folder.site.is_remote:
-                    site_file = self.campaign.site_file or ""
-                    self._restore_job.watchdog = Watchdog(
-                        self._restore_folder, site_file, folder.path
-                    )
+                self._take_custody(held)
             # With no Slurm this is the machine being measured, and nothing may wake on it.
             if not folder.site.is_local:
-                chores = [lock.refresh, self._obey_stop, self._postpone, self._show, self._tell]
-                held.enter_context(contextlib.closing(Watch(chores)))
+                chores = [lock.refresh, self._obey_stop, self._show, self._tell]
+                watching.enter_context(contextlib.closing(Watch(chores)))
             self._held = held.pop_all()
         return self
 
@@ -103,57 +87,56 @@ class Session:
         trace: TracebackType | None,
     ) -> None:
         try:
-            if self._restore_job:
-                self._restore(self._restore_job)
-            elif not self.folder.site.is_local:
+            if self.folder.is_manual and not self.folder.site.is_local:
                 self.queue.cancel(self.queue.unfinished())
-            self.tell_news()
         finally:
             self._held.__exit__(kind, error, trace)
+        self.tell_news()
 
     def take_nodes(self) -> None:
-        """Learns each node's production boot, to which it will be restored."""
+        """Learn each node's production boot, and refuse nodes that could not come back to it."""
         folder, side, manual = self.folder, self.campaign.side, self.folder.is_manual
-        production = folder.production_states(side)
+        production, switch = folder.production_states(side), switch_of(folder.site)
         if not folder.site.is_local and (earlier := self.queue.unfinished()):
             self.observer.stage(f"Waiting for {len(earlier)} jobs that were submitted earlier")
             self.queue.wait(earlier)
-        if unknown := [node for node in folder.plan.nodes if manual or node not in production]:
-            self.observer.stage("Reading the state of the nodes")
-            self.found = read_states(
-                self.queue, self.space, unknown, None if manual else PRODUCTION_FEATURE
-            )
-            good, refused = admission.production_boots(folder, side, self.found.states, manual)
-            self.found.silent |= refused
-            if new := {node: state for node, state in good.items() if node not in production}:
-                production |= new
-                folder.save_production_states(side, production)
-        if self._restore_job:
-            self._restore_job.update(self._order(production))
+        wanted = Inspection(folders={}, bundle=switch.expected_bundle(folder.boots))
+        known = [] if manual else list(production)
+        self.observer.stage("Reading the state of the nodes")
+        if unknown := [node for node in folder.plan.nodes if node not in known]:
+            feature = None if manual else switch.constraint(PRODUCTION_FEATURE)
+            self.found = read_states(self.queue, self.space, unknown, feature, wanted)
+        if known and wanted["bundle"]:
+            self.found.inspections |= read_states(
+                self.queue, self.space, known, None, wanted
+            ).inspections
+        good, refused = admission.production_boots(folder, side, self.found.states, manual)
+        self.found.silent |= refused
+        new = {node: state for node, state in good.items() if node not in production}
+        readiness.require_nodes(folder, self.queue, self.found, production | new)
+        if new:
+            production |= new
+            folder.save_production_states(side, production)
+        if self._custody:
+            self._custody.know(production)
         usable = self.found.usable if manual else production
         if not set(usable) - set(folder.plan.controls):
             failure = InputError if self.found.states else MeasurementError
             raise failure(f"No node can be measured.\n{self.absences()}")
 
     def nodes_for(self, label: str, among: Collection[str] = ()) -> list[str]:
-        """Those that can be measured in a configuration. With no `among`, of all the plan's."""
+        """Return the nodes, of `among` or else of the plan, that a configuration can run on."""
         folder = self.folder
         states = self.found.usable if folder.is_manual else folder.production_states(label)
         states = {node: states[node] for node in among or states if node in states}
         return admission.nodes_in(folder, label, states) if folder.is_manual else list(states)
 
     def boot(self, feature: str, nodes: Sequence[str]) -> dict[str, str]:
-        """Why each node failed. Where Slurm sets the boots, the first job does this instead."""
-        site, job = self.folder.site, self._restore_job
-        if not (site.is_remote and job):
-            return {}
-        job.update(job.order._replace(requested=sorted({*job.order.requested, *nodes})))
-        production = self.folder.production_states(self.campaign.side)
-        reboot = Reboot(self.queue, adaptor_of(site, production), boots_of(site)[feature])
-        return reboot.run(nodes, self._drains.known)
+        """Take nodes into a test boot, and return the reason for each one that failed."""
+        return self._custody.enter(feature, nodes) if self._custody else {}
 
     def require_not_stopped(self) -> None:
-        """The signal for that can be lost, if ReFrame catches it."""
+        """Raise KeyboardInterrupt if the campaign was stopped. ReFrame can swallow the signal."""
         if self._is_leaving:
             raise KeyboardInterrupt
 
@@ -206,33 +189,21 @@ class Session:
     def _lock(self, held: contextlib.ExitStack) -> CampaignLock:
         return held.enter_context(contextlib.closing(CampaignLock(self.folder.path)))
 
-    def _order(self, production: dict[str, State]) -> Order:
-        order = restoring.make_order(self.space, [self.queue.name], production, production)
-        # Nodes may still be in the boot that was asked for before the campaign was resumed.
-        earlier = self._restore_folder.order()
-        return order._replace(requested=earlier.requested if earlier else [])
+    def _take_custody(self, held: contextlib.ExitStack) -> None:
+        folder, hold = self.folder, readiness.hold_of(self.folder, self.queue, self._seconds)
+        self._custody = custody = Custody(
+            self.queue, self.space, hold, folder.path, folder.plan.site_file, self.observer
+        )
 
-    def _restore(self, job: RestoreJob) -> None:
-        self._is_leaving, self.is_restored = True, False
-        order, folder = job.order, self.folder
-        known = self._drains.known
-        loop = restoring.make_loop(self.queue, order, job.folder.path, order.touched, known)
-        command = restoring.finishing_command(folder.plan.site_file, folder.path)
-        try:
-            self.is_restored = restoring.run_and_tell(loop, self.observer, folder, command)
-        except BaseException:
-            self.observer.say(
-                f"The {'watchdog' if job.watchdog else 'restore job'} goes on from here."
-            )
-            with contextlib.suppress(MitigaugeError, OSError):
-                job.let_run()
-            raise
-        attend([job.cancel])
-        if self.is_restored:
-            job.folder.close()
+        def give_back() -> None:
+            self._is_leaving, self.is_restored = True, False
+            self.is_restored = custody.give_back()
+
+        held.callback(give_back)
+        custody.take(folder.production_states(self.campaign.side))
 
     def _obey_stop(self) -> None:
-        if self._restore_job and not self._is_leaving and self._restore_folder.is_stopped():
+        if self._custody and not self._is_leaving and self._custody.is_stopped():
             self._is_leaving = True
             self.observer.say("Another process is restoring the nodes, so the campaign stops.")
             # In the background SIGINT is ignored. ReFrame's logging can swallow a SIGTERM.
@@ -240,16 +211,10 @@ class Session:
             number = signal.SIGTERM if is_ignored else signal.SIGINT
             signal.pthread_kill(threading.main_thread().ident or 0, number)
 
-    def _postpone(self) -> None:
-        if self._restore_job:
-            self._restore_job.postpone()
-
     def _show(self) -> None:
-        nodes, name = self.folder.plan.nodes, self.queue.name
-        known, drains = self.queue.health(), dict(self._drains.known)
-        self._drains.note(known[node] for node in nodes if node in known)
-        if self._restore_job and not self._is_leaving and drains != self._drains.known:
-            self._restore_folder.save_drains(self._drains.known)
+        nodes, name, known = self.folder.plan.nodes, self.queue.name, self.queue.health()
+        if self._custody and not self._is_leaving:
+            self._custody.note_drains(known[node] for node in nodes if node in known)
         jobs = self.queue.slurm.own_jobs(name, f"{name}-verify").values()
         self.observer.show(activity(jobs, known, nodes))
 

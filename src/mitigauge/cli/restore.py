@@ -6,8 +6,10 @@ from pathlib import Path
 
 from mitigauge.cli.options import add_site
 from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.errors import InputError
+from mitigauge.jobs.trust import untrusted
 from mitigauge.report.terminal.progress import Progress
-from mitigauge.settings.site import load_site
+from mitigauge.settings.site import Site, load_site
 from mitigauge.switch.restore_command import restore
 
 
@@ -23,7 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    site = load_site(arguments.site)
     interrupt_on_signals()
     with contextlib.closing(Progress()) as progress:
+        site = _site(arguments.site, arguments.campaign, progress)
         return int(not restore(site, arguments.site, arguments.nodes, arguments.campaign, progress))
+
+
+def _site(name: str, campaign: Path | None, progress: Progress) -> Site:
+    """Read the site file. If that has been spoilt, a campaign's copy of it will do."""
+    try:
+        return load_site(name)
+    except InputError as error:
+        if not (campaign and (copy := campaign / "site.toml").exists()) or untrusted(copy):
+            raise
+        progress.say(f"{error}\nUsing the campaign's copy, {copy}.")
+        return load_site(copy)

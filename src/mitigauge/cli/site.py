@@ -17,6 +17,7 @@ from mitigauge.settings.site import load_site
 from mitigauge.setup.check import preflight
 from mitigauge.switch.bundle.files import write_bundle
 from mitigauge.switch.bundle.slurmconf import helpers_conf, slurm_conf
+from mitigauge.switch.methods import switch_of
 
 Action = Callable[[argparse.Namespace], int]
 
@@ -57,7 +58,7 @@ def _check(arguments: argparse.Namespace) -> int:
         found = preflight(catalogue, run_options(arguments), progress, trial=not arguments.no_trial)
     errors = sum(each.level == "error" for each in found)
     if arguments.json:
-        listed = [{"level": level, "found": text, "cure": hint} for level, text, hint in found]
+        listed = [each._asdict() for each in found]
         print(json.dumps({"findings": listed}, indent=2))
     else:
         for each in sorted(found, key=lambda each: ("ok", "warning", "error").index(each.level)):
@@ -75,13 +76,16 @@ def _wrap(text: str) -> list[str]:
 
 def _slurm_config(arguments: argparse.Namespace) -> int:
     site = load_site(arguments.site)
-    print(f"### slurm.conf\n{slurm_conf(site)}\n### helpers.conf\n{helpers_conf(site)}", end="")
+    slurm = helpers = '# Nothing: with boot.method = "remote", mitigauge needs no setting.\n'
+    if switch_of(site).uses_bundle:
+        slurm, helpers = slurm_conf(site), helpers_conf(site)
+    print(f"### slurm.conf\n{slurm}\n### helpers.conf\n{helpers}", end="")
     return 0
 
 
 def _bundle(arguments: argparse.Namespace) -> int:
     site = load_site(arguments.site)
-    if site.is_remote:
+    if not switch_of(site).uses_bundle:
         raise InputError(f'Site {site.name} has boot.method = "remote", which needs no bundle.')
     write_bundle(site, arguments.output)
     print(

@@ -15,6 +15,7 @@ from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.values import fold_nodes
 from mitigauge.setup.draft import Draft, draft_site, image_beside
 from mitigauge.setup.options import METHODS, InitOptions
+from mitigauge.switch.methods import switch_of
 from mitigauge.text import printable
 
 #: A pair of nodes is never mixed, so each side of a flash needs two.
@@ -97,9 +98,10 @@ def _next_steps(draft: Draft, options: InitOptions) -> Iterator[str]:
     what = "a flash" if options.flash else ", ".join(site.configurations)
     yield f"Wrote {draft.path}, to measure {what} on {site.slurm.nodes}."
     if draft.sources:
-        copy = f" Copy it to {site.boot.microcode_image} on the nodes." * (not site.is_remote)
+        copy = f" Copy it to {site.boot.microcode_image} on the nodes."
+        copy = copy if switch_of(site).uses_bundle else ""
         yield f"Wrote {image_beside(draft.path)}.{copy}"
-    if site.reboots and not site.is_remote:
+    if site.has_bundle:
         yield f"As root, install this folder as {site.boot.directory}, and give Slurm these lines:"
         yield f"  {command('site', 'bundle', '--output', 'bundle')}"
         yield f"  {command('site', 'slurm-config')}"

@@ -17,6 +17,7 @@ from mitigauge.harness import context, internals
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.plan.architectures import note_architectures
 from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
+from mitigauge.plan.estimate import estimate
 from mitigauge.plan.step import BootStep, placed
 from mitigauge.report.terminal.progress import Progress
 
@@ -70,8 +71,11 @@ class BareCommand:
         if self._session is None:
             folder, progress = self._folder, Progress(may_redraw=False)
             try:
-                choose(list(self._offered.values()), self._words or folder.site.benchmarks)
-                session = Session(Campaign(folder, folder.plan.site_file), progress)
+                checks = list(self._offered.values())
+                chosen = choose(checks, self._words or folder.site.benchmarks)
+                one_round = folder.plan.model_copy(update={"benchmarks": chosen, "rounds": 1})
+                seconds = estimate(folder.site, one_round, checks).total_seconds
+                session = Session(Campaign(folder, folder.plan.site_file), progress, seconds)
                 self._session = self._held.enter_context(session)
                 session.take_nodes()
                 note_architectures(folder, session.found.states)

@@ -15,6 +15,7 @@ from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals, modules
 from mitigauge.harness.bare import bare_command
 from mitigauge.harness.job import CaseJob
+from mitigauge.jobs.queue import Ending
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record, Values
 from mitigauge.plan.checks import Check
@@ -108,7 +109,7 @@ class Case(rfm.RegressionTestPlugin):  # type: ignore[misc]
             internals.sleep_through(self.job, self._after_local_job)
 
     def _after_local_job(self, code: int) -> None:
-        self.job.case.ending = f"The job exited with {code}."
+        self.job.case.ending = Ending(f"The job exited with {code}.")
         if context.given_step():  # Any output wakes the mitigauge that started this ReFrame.
             print("A job has ended.", flush=True)
         else:

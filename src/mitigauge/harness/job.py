@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from mitigauge.campaign import staging
+from mitigauge.jobs.queue import Ending
 from mitigauge.jobs.states import await_file, why_silent
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.files import write_json
@@ -45,7 +46,7 @@ class CaseJob:
     own_inputs: dict[str, Values] = field(default_factory=dict)
     #: Slurm's id for the latest attempt, and how that ended.
     number: str | None = None
-    ending: str = ""
+    ending: Ending | None = None
     #: Whether its record was written here, because no job wrote one.
     is_unrun: bool = False
     _record: Record | None = None
@@ -62,7 +63,7 @@ class CaseJob:
 
     def prepare(self, step: BootStep) -> list[str]:
         """Writes the JobSpec of an attempt. The command that runs it is the same for each."""
-        self.step, self.number, self.ending, self._record = step, None, "", None
+        self.step, self.number, self.ending, self._record = step, None, None, None
         self._spec, self.is_unrun = self._job_spec(), False
         space, file = (
             Workspace(self.folder.site, self.folder.work),
@@ -124,9 +125,10 @@ class CaseJob:
 
     def _why_lost(self) -> str:
         others = self.folder.records_of(self.step.round, self.step.label)
-        if "CANCELLED" in self.ending and any(r.faults and r.group == self.group for r in others):
+        ending = self.ending or Ending("The job left no record.")
+        if ending.state == "CANCELLED" and any(r.faults and r.group == self.group for r in others):
             return "It was not run, because an earlier job found a node in the wrong state."
-        return why_silent(self.ending, self.log)
+        return why_silent(ending, self.log)
 
     def _write_unrun(self, record: Record) -> Record:
         states = self.folder.production_states(self.step.label).values()

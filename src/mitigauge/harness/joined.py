@@ -14,6 +14,7 @@ from mitigauge.harness.suite.launch import Launch, case_job, run_together
 from mitigauge.harness.suite.loading import as_check, benchmark_name
 from mitigauge.harness.suite.once import Once
 from mitigauge.harness.suite.pipeline import outcome_of
+from mitigauge.jobs.queue import Ending
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record
 from mitigauge.plan.architectures import architectures, units_on
@@ -36,7 +37,8 @@ class Joined:
         #: The latest of each unit.
         self.records: dict[Unit, Record] = {}
         # What the scheduler knows of a case's job.
-        self.number, self.ending = None, ""
+        self.number = None
+        self.ending: Ending | None = None
         known = architectures(self._folder).items()
         self._built_for = next(name for name, nodes in known if self._nodes[0] in nodes)
         if self._folder.site.reframe.settings:
@@ -86,7 +88,7 @@ class Joined:
         for status in statuses.keys() - {"ok", "skipped"}:
             raise SanityError(statuses[status])
         if not statuses:
-            raise SanityError(self.ending)
+            raise SanityError(self.ending.text if self.ending else "")
         self._test.skip_if("ok" not in statuses, statuses.get("skipped"))
         internals.mark_ended(self._test.job, 0, self.step.nodes)
 

@@ -9,6 +9,7 @@ from mitigauge.harness import context, launcher, modules, scheduler
 from mitigauge.harness.suite.settings import COMPILERS, GPUS
 from mitigauge.harness.topology import processor
 from mitigauge.jobs.options import access
+from mitigauge.switch.methods import switch_of
 
 
 @cache
@@ -65,6 +66,6 @@ def _partition(name: str, label: str) -> dict[str, object]:
     if site.is_local:
         return partition
     return partition | {
-        "access": access(site, context.feature_of(label)),
+        "access": access(site, switch_of(site).constraint(context.feature_of(label))),
         "time_limit": f"{math.ceil(site.limits.job_minutes)}m",
     }

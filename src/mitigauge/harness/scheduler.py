@@ -25,11 +25,12 @@ from mitigauge.harness.job import CaseJob
 from mitigauge.harness.joined import Joined
 from mitigauge.harness.suite.boot import Boot
 from mitigauge.jobs.options import access
-from mitigauge.jobs.queue import POLL_SECONDS
+from mitigauge.jobs.queue import POLL_SECONDS, Ending
 from mitigauge.jobs.states import boot_in_waves
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.plan.layout import Unit
 from mitigauge.plan.step import BootStep
+from mitigauge.switch.methods import switch_of
 
 NAME = "mitigauge-slurm"
 #: How long a poll may hold ReFrame, whose own loop is costly, while no job ends.
@@ -69,7 +70,10 @@ class _Dispatch:
     def finish(self, cases: Iterable[Case], ending: str = "") -> None:
         for case in cases:
             if self.jobs.pop(case, None) is not None:
-                case.ending, self.has_news = case.ending or ending, True
+                case.ending, self.has_news = (
+                    case.ending or (Ending(ending) if ending else None),
+                    True,
+                )
 
     def _next_boot(self) -> Iterator[bool]:
         """Runs the cases of the first configuration that has any. It yields whenever it waits."""
@@ -124,12 +128,12 @@ class _Dispatch:
     def _submit(self, cases: list[CaseJob]) -> dict[str, CaseJob | None]:
         """By job id. A job with no case only boots its nodes."""
         step, waves, options = cases[0].step, [], []
-        if step.feature:
+        if feature := switch_of(self._folder.site).constraint(step.feature):
             nodes = self.queue.nodes([node for case in cases for node in case.step.nodes])
-            cold = [name for name, node in nodes.items() if step.feature not in node.active]
-            waves = boot_in_waves(self.queue, self._space, cold, step.feature)
+            cold = [name for name, node in nodes.items() if feature not in node.active]
+            waves = boot_in_waves(self.queue, self._space, cold, feature)
         if step.feature != context.feature_of(step.label):
-            options = access(self._folder.site, step.feature)
+            options = access(self._folder.site, feature)
         live: dict[str, CaseJob | None] = dict.fromkeys(waves)
         last_turn: list[str] = []
         for case in cases:
@@ -138,7 +142,7 @@ class _Dispatch:
             try:
                 number = self.queue.submit(script, case.step.nodes, case.purpose, options, after)
             except MitigaugeError as error:
-                case.ending = str(error)
+                case.ending = Ending(str(error))
                 case.record()
                 continue
             internals.mark_submitted(job, number)

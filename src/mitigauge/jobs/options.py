@@ -1,6 +1,8 @@
-"""Slurm as one site uses it."""
+"""Turns a site's settings into options for Slurm, and asks what a user and a node can do."""
 
+import getpass
 from functools import lru_cache
+from typing import Literal
 
 from mitigauge.node.slurm import replies
 from mitigauge.node.slurm.client import Slurm
@@ -22,15 +24,16 @@ def options(site: Site) -> list[str]:
     return [f"--{key}={value}" for key, value in named.items() if value] + own
 
 
-def access(site: Site, feature: str | None = None) -> list[str]:
-    """The sbatch options of a job that holds its nodes whole, in the boot of `feature`."""
+def access(site: Site, feature: str | None = None, is_alone: bool = True) -> list[str]:
+    """Return the sbatch options of a job. `feature` is what the switch has it ask Slurm for."""
     found = options(site)
     # --exclusive grants every CPU, but only the default share of the memory.
-    if not any(each.startswith("--mem") and "--mem-bind" not in each for each in found):
+    has_memory = any(each.startswith("--mem") and "--mem-bind" not in each for each in found)
+    if is_alone and not has_memory:
         found.append("--mem=0")
     if site.slurm.reservation:
         found.append(f"--reservation={site.slurm.reservation}")
-    boot = [feature] if feature and not site.is_remote else []
+    boot = [feature] if feature else []
     if features := site.slurm.constraints + boot:
         found.append(f"--constraint={'&'.join(features)}")
     return found
@@ -49,7 +52,12 @@ def health(slurm: Slurm) -> dict[str, Node]:
     return found
 
 
-def without_idle_reservation(site: Site) -> Site:
-    if not site.slurm.reservation or Slurm(site.slurm.bin).is_active(site.slurm.reservation):
-        return site
-    return site.model_copy(update={"slurm": site.slurm.model_copy(update={"reservation": None})})
+def admin_level(slurm: Slurm, config: dict[str, str]) -> Literal["admin", "operator", "none"]:
+    """Return this user's rights. An operator may make reservations; an admin may change nodes."""
+    user = getpass.getuser()
+    if user in ("root", config.get("SlurmUser", "").partition("(")[0]):
+        return "admin"
+    shown = slurm.call("scontrol", "show", "assoc_mgr", f"users={user}", "flags=users")
+    if "AdminLevel=Admin" in shown:
+        return "admin"
+    return "operator" if "AdminLevel=Operator" in shown else "none"

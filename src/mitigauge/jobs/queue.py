@@ -7,10 +7,11 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from mitigauge.jobs.options import access, health, node_names
-from mitigauge.node.slurm.client import QueueFull, Slurm, SlurmRefused, SlurmSilent
+from mitigauge.jobs.reservations import for_job, read_reservations
+from mitigauge.node.slurm.client import QueueFull, Slurm, SlurmError, SlurmRefused, SlurmSilent
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.slurm.replies import Job, Node
 from mitigauge.settings.site import Site
@@ -25,11 +26,24 @@ _HEALTH_SECONDS = 3
 _MOVING = ("CONFIGURING", "RUNNING", "COMPLETING")
 
 
+class Ending(NamedTuple):
+    """How a job ended."""
+
+    text: str
+    #: Slurm's word for it, such as COMPLETED. It is empty if Slurm did not end the job.
+    state: str = ""
+
+
 class Queue:
-    def __init__(self, site: Site, name: str):
+    def __init__(self, site: Site, name: str, patience: float | None = None):
+        """`patience` is how many seconds slurmctld may be away. It is a boot's time by default."""
         self.site, self.name, self.slurm = site, name, Slurm(site.slurm.bin)
-        #: Why a job was cancelled here, or how Slurm says that it ended.
-        self.endings: dict[str, str] = {}
+        self.patience = patience or site.limits.boot_minutes * 60
+        #: The time that has been spent waiting for slurmctld.
+        self.silent_seconds = 0.0
+        self.endings: dict[str, Ending] = {}
+        #: The reservation that each job was submitted in.
+        self._reserved: dict[str, str | None] = {}
         self._since: dict[tuple[str, str], float] = {}
         #: When each node that is booting was first seen to be.
         self._booting: dict[str, float] = {}
@@ -38,15 +52,17 @@ class Queue:
         self._jobs_on: dict[str, list[str]] = {}
 
     def retry(self, call: Callable[[], T]) -> T:
-        """Outlasts a restart of slurmctld."""
-        limit = time.monotonic() + self.site.limits.boot_minutes * 60
+        """Make a call, again and again while slurmctld does not answer."""
+        limit = time.monotonic() + self.patience
         while True:
+            began = time.monotonic()
             try:
                 return call()
             except SlurmSilent as error:
                 if time.monotonic() > limit:
                     raise SlurmSilent(f"{error}\n  See whether slurmctld is running.") from None
                 time.sleep(POLL_SECONDS)
+                self.silent_seconds += time.monotonic() - began
 
     def jobs(self) -> dict[str, Job]:
         return self.retry(lambda: self.slurm.own_jobs(self.name))
@@ -88,9 +104,12 @@ class Queue:
         jobs = list(jobs)
         self.retry(lambda: self.slurm.cancel(jobs))
 
-    def has_reservation_ended(self) -> bool:
-        name = self.site.slurm.reservation
-        return name is not None and not self.retry(lambda: self.slurm.is_active(name))
+    def has_ended(self, reservation: str | None) -> bool:
+        """Say whether a reservation can no longer take jobs."""
+        if reservation is None:
+            return False
+        found = self.retry(lambda: read_reservations(self.slurm)).get(reservation)
+        return not (found and found.is_active)
 
     def submit(
         self,
@@ -99,11 +118,21 @@ class Queue:
         purpose: str,
         options: Sequence[str] = (),
         after: Sequence[str] = (),
+        is_alone: bool = True,
     ) -> str:
-        """The job holds its nodes whole, so that two benchmarks never share one."""
+        """Submit a script and return its job's id. A job that `is_alone` has its nodes whole.
+
+        The job is put into the reservation that holds its nodes now, whatever `options` say.
+        """
         comment = f"{purpose} #{secrets.token_hex(4)}"
-        shape = [f"--nodelist={fold_nodes(nodes)}", f"--nodes={len(nodes)}", "--exclusive"]
+        shape = [f"--nodelist={fold_nodes(nodes)}", f"--nodes={len(nodes)}"]
         shape += [f"--ntasks={len(nodes)}", "--ntasks-per-node=1", "--no-requeue"]
+        if is_alone:
+            shape.append("--exclusive")
+        options = [each for each in options if not each.startswith("--reservation=")]
+        known = self.retry(lambda: read_reservations(self.slurm))
+        if reservation := for_job(known, nodes, self.site.slurm.reservation):
+            options.append(f"--reservation={reservation}")
         command = [f"--job-name={self.name}", f"--comment={comment}", *shape, *options]
         # A partition with OverSubscribe=FORCE overrides --exclusive; a dependency still holds.
         before = {*after, *(job for node in nodes for job in self._jobs_on.get(node, ()))}
@@ -121,6 +150,7 @@ class Queue:
             return self.slurm.submit(*command, *wait, script.name, cwd=str(script.parent))
 
         number = self._submit_when_possible(send, nodes)
+        self._reserved[number] = reservation
         for node in nodes:
             earlier = (job for job in self._jobs_on.get(node, ()) if job not in self.endings)
             self._jobs_on[node] = [*earlier, number]
@@ -162,11 +192,13 @@ class Queue:
         purpose: str,
         feature: str | None,
         after: Sequence[str] = (),
+        is_alone: bool = True,
     ) -> str:
-        """A short job of mitigauge's own, outside ReFrame."""
+        """Submit a short job of mitigauge's own, outside ReFrame."""
         minutes = math.ceil(min(5, self.site.limits.job_minutes))
-        options = [*access(self.site, feature), f"--time={minutes}", f"--output={script.stem}.log"]
-        return self.submit(script, nodes, purpose, options, after)
+        options = access(self.site, feature, is_alone)
+        options += [f"--time={minutes}", f"--output={script.stem}.log"]
+        return self.submit(script, nodes, purpose, options, after, is_alone)
 
     def poll(self, wanted: Iterable[str]) -> set[str]:
         """Those that have ended. Cancels any that waits for what will not come."""
@@ -184,7 +216,7 @@ class Queue:
         }
         for each in ended:
             state = jobs[each].state if each in jobs else "gone"
-            self.endings.setdefault(each, f"Slurm says that job {each} is {state}.")
+            self.endings.setdefault(each, Ending(f"Slurm says that job {each} is {state}.", state))
         return ended
 
     def wait(self, jobs: Iterable[str]) -> None:
@@ -195,22 +227,27 @@ class Queue:
     def _cancel_hopeless(self, live: list[Job]) -> None:
         known = self.retry(self.health)
         is_moving, hopeless = any(job.state in _MOVING for job in live), {}
-        is_unreserved = not is_moving and self.has_reservation_ended()
+        used = {job.id: self._reserved.get(job.id, self.site.slurm.reservation) for job in live}
+        over = {name for name in set(used.values()) if not is_moving and self.has_ended(name)}
         for job in (job for job in live if job.id not in self.endings):
             nodes = [known[name] for name in node_names(job.nodelist) if name in known]
-            if is_unreserved:
-                hopeless[job.id] = f"Reservation {self.site.slurm.reservation} has ended."
+            if used[job.id] in over:
+                hopeless[job.id] = f"Reservation {used[job.id]} has ended."
             elif why := self._hopeless(job, nodes, is_moving):
                 hopeless[job.id] = why
             elif job.reason == "BadConstraints" and not any(node.is_busy for node in nodes):
                 self._release(job)
-        self.cancel(hopeless)
-        self.endings |= hopeless
+        self.give_up(hopeless)
+
+    def give_up(self, reasons: dict[str, str]) -> None:
+        """Cancel jobs, and note the reason for each as its ending."""
+        self.cancel(reasons)
+        self.endings |= {job: Ending(why) for job, why in reasons.items()}
 
     def _release(self, job: Job) -> None:
         """Slurm holds a job for good that needs the reboot of a busy node. Any change frees it."""
         # If this is refused, the job is given up after a while, and submitted anew.
-        with contextlib.suppress(SlurmRefused):
+        with contextlib.suppress(SlurmError):
             self.slurm.call("scontrol", "update", f"JobId={job.id}", f"Comment={job.comment}")
 
     def _hopeless(self, job: Job, nodes: list[Node], is_moving: bool) -> str | None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from mitigauge.errors import MitigaugeError
 from mitigauge.jobs.options import node_names
-from mitigauge.node.slurm.drains import REBOOTING, TEST_BOOT, is_lost
+from mitigauge.node.slurm.drains import REBOOTING, TEST_BOOT, WAITING, is_lost
 from mitigauge.node.slurm.replies import Job, Node
 
 _SECONDS = 2
@@ -40,7 +40,7 @@ def activity(
 
 
 def _without_job(node: Node | None) -> str:
-    if node and node.reason.startswith((TEST_BOOT, REBOOTING)):
+    if node and node.reason.startswith((TEST_BOOT, REBOOTING, WAITING)):
         return node.reason.partition(": ")[2].partition(" : ")[0]
     if node and is_lost(node):
         return node.condition
@@ -57,8 +57,8 @@ def attend(chores: Sequence[Callable[[], None]]) -> None:
 
 
 class Watch:
-    def __init__(self, chores: Sequence[Callable[[], None]]):
-        self._chores, self._stop = chores, threading.Event()
+    def __init__(self, chores: Sequence[Callable[[], None]], seconds: float = _SECONDS):
+        self._chores, self._seconds, self._stop = chores, seconds, threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         self._thread.start()
 
@@ -67,5 +67,5 @@ class Watch:
         self._thread.join(_SECONDS)
 
     def _loop(self) -> None:
-        while not self._stop.wait(_SECONDS):
+        while not self._stop.wait(self._seconds):
             attend(self._chores)

@@ -11,20 +11,20 @@ from functools import cache
 from pathlib import Path
 
 import mitigauge
+from mitigauge.errors import InputError
 from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.trust import CURE, untrusted
 from mitigauge.node.files import write_json
-from mitigauge.node.restore.order import DUE, FOLDER
 from mitigauge.node.schema import Allocation, StateJobSpec
 from mitigauge.settings.site import Site
 
 _PACKAGE = Path(mitigauge.__file__).parent
-_ON_NODES = ("node",)
 
 
 @cache
 def _code_version() -> str:
     """By its contents, so that a campaign resumed after an upgrade gets today's code."""
-    files = sorted(path for name in _ON_NODES for path in (_PACKAGE / name).rglob("*.py"))
+    files = sorted((_PACKAGE / "node").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
@@ -51,22 +51,18 @@ class Workspace:
         self.is_kept = False
 
     def install(self) -> None:
-        """Compute nodes have none of the login node's packages."""
+        """Copy the node's code here, since nodes have none of the login node's packages."""
+        if not self.site.is_local and (flaw := untrusted(self.path)):
+            raise InputError(f"Root would run jobs from {self.path}, but {flaw}. {CURE}")
         if not (self._code / "__main__.py").exists():
-            for name in _ON_NODES:
-                copy_once(_PACKAGE / name, self._code / "mitigauge" / name)
+            copy_once(_PACKAGE / "node", self._code / "mitigauge" / "node")
             for name in ("__init__.py", "errors.py"):
                 shutil.copyfile(_PACKAGE / name, self._code / "mitigauge" / name)
             shutil.copyfile(_PACKAGE / "node" / "entry.py", self._code / "__main__.py")
 
     def command(self, kind: str, file: Path, nodes: list[str], spec: Allocation) -> list[str]:
         """Writes a job's instructions, and gives the command that carries them out."""
-        place = Allocation(
-            nodes=nodes,
-            local=self.site.is_local,
-            slurm_bin=self.site.slurm.bin,
-            restore=str(self.path / FOLDER / DUE),
-        )
+        place = Allocation(nodes=nodes, local=self.site.is_local, slurm_bin=self.site.slurm.bin)
         write_json(str(file), spec | place, private=True)
         return [*self.python, kind, str(file)]
 
@@ -89,7 +85,7 @@ def _installed(site: Site, path: Path) -> Workspace:
     try:
         space.path.mkdir(parents=True)
         space.install()
-    except OSError:
+    except (OSError, InputError):
         shutil.rmtree(space.path, ignore_errors=True)
         raise
     return space
@@ -104,7 +100,7 @@ def passing_workspace(
     Nodes are known to reach a campaign's folder, but it may be full or another user's."""
     name, space = f"mitigauge-{secrets.token_hex(4)}", None
     if campaign and not site.paths.work:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, InputError):
             space = _installed(site, campaign / f".{name}")
     space = space or _installed(site, Path(site.paths.work or "", f".{name}"))
     yield Queue(site, name), space

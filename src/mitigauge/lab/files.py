@@ -20,6 +20,7 @@ from mitigauge.lab.layout import Lab, Plan
 from mitigauge.settings.site import Site
 from mitigauge.switch.bundle import slurmconf
 from mitigauge.switch.bundle.files import write_bundle
+from mitigauge.switch.methods import switch_of
 
 _CLIENTS = (
     *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol"),
@@ -43,7 +44,7 @@ def write_files(lab: Lab, plan: Plan, site: Site, site_text: str) -> None:
     for guest in plan.guests:
         Board(lab, guest).create()
     _write_slurm_files(lab, plan, site)
-    if not site.is_remote:
+    if switch_of(site).uses_bundle:
         _write_bundle(lab, site)
     if plan.has_disks:
         disks.write_disks(lab, plan)
@@ -72,7 +73,7 @@ def _write_slurm_files(lab: Lab, plan: Plan, site: Site) -> None:
             head_address=layout.HEAD_ADDRESS,
             slurm_year=slurm_year,
             user=pwd.getpwuid(os.getuid()).pw_name,
-            boot_lines="" if site.is_remote else slurmconf.slurm_conf(site),
+            boot_lines=slurmconf.slurm_conf(site) if switch_of(site).uses_bundle else "",
         )
         (lab.etc / Path(name).name).write_text(text)
     (lab.etc / "slurmdbd.conf").chmod(0o600)
@@ -135,7 +136,7 @@ def _write_guest_archive(lab: Lab, plan: Plan, site: Site) -> None:
     files |= {f"root/etc/{name}": lab.etc / name for name in ("hosts", "nsswitch.conf")}
     if plan.has_disks:
         files[_REBOOT] = programs.SCRIPTS / "shut-down.sh"
-    if not site.is_remote and not Path(site.boot.directory).is_relative_to(lab.etc):
+    if switch_of(site).uses_bundle and not Path(site.boot.directory).is_relative_to(lab.etc):
         files[f"root{site.boot.directory}"] = lab.etc / "bundle"
     path = lab.boot / "files.tar"
     path.touch(0o600)

@@ -1,64 +1,60 @@
-"""What the preflight asks of a node: its scratch folders, and the boot helper's own findings."""
+"""Looks at what a plan needs of a node: its scratch folders and its bundle."""
 
 import json
 import os
 import subprocess
 from typing import Any, Dict, Iterator, List
 
-from mitigauge.node.schema import Inspection, Values
+from mitigauge.node.boot import digest
+from mitigauge.node.finding import Finding
+from mitigauge.node.schema import ExpectedBundle, Inspection, Values
 
-Finding = Dict[str, str]
 _INSTALL = "Make the folder with `mitigauge site bundle`, and install it as root on every node."
+_AGAIN = "Install it again: make it with `mitigauge site bundle`, and copy it to every node."
 
 
 def inspect(wanted: Inspection) -> List[Finding]:
-    return [*_folders(wanted["folders"]), *_bundle(wanted["bundle"], wanted["description"])]
+    bundle = wanted["bundle"]
+    return [*_folders(wanted["folders"]), *(_bundle(bundle) if bundle else ())]
 
 
 def _folders(folders: Dict[str, str]) -> Iterator[Finding]:
     for key, path in folders.items():
         if not (os.path.isdir(path) and os.access(path, os.W_OK)):
-            yield {
-                "level": "error",
-                "found": f"{path} is not a folder that can be written.",
-                "cure": f"Make it, or correct paths.{key} in the site file.",
-            }
+            found = f"{path} is not a folder that can be written."
+            yield Finding("error", found, f"Make it, or correct paths.{key} in the site file.")
 
 
-def _bundle(command: List[str], wanted: Values) -> List[Finding]:
-    if not command:
-        return []
-    folder = os.path.dirname(command[0])
-    try:
-        lacking = [] if os.path.exists(f"{folder}/last-resort") else _first_release(folder, wanted)
-        printed = subprocess.run(
-            command[:1] if lacking else command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
-        ).stdout
-        findings: List[Finding] = json.loads(printed.decode())
-    except (OSError, ValueError, KeyError):
-        found = f"{command[0]} is missing, or does not run."
-        return [{"level": "error", "found": found, "cure": _INSTALL}]
-    return findings + lacking
-
-
-def _first_release(folder: str, wanted: Values) -> List[Finding]:
-    """What such a bundle lacks; nothing if it is stale anyway. Its digest cannot tell."""
-    with open(f"{folder}/boots.json", encoding="utf-8-sig") as file:
-        installed = json.load(file)
-    if _what_it_boots(installed) != _what_it_boots(wanted):
-        return []
-    found = (
-        f"The bundle in {folder} is from an earlier mitigauge. It works, but it has no last resort "
-        "to reboot an abandoned test boot, and it does not run boot.prolog or boot.resv_epilog. "
-        "On Slurm 23.02 or later, its expire leaves nodes drained until mitigauge restore is run."
+def _bundle(wanted: ExpectedBundle) -> List[Finding]:
+    folder = wanted["folder"]
+    if not os.path.exists(f"{folder}/boots.json"):
+        return [Finding("error", f"There is no bundle in {folder}.", _INSTALL)]
+    other = Finding(
+        "error", f"The bundle in {folder} is from another mitigauge, or damaged.", _AGAIN
     )
-    return [{"level": "warning", "found": found, "cure": _INSTALL}]
+    try:
+        files = digest.files_in(folder)
+        if digest.of_code(files) != wanted["code_digest"]:
+            return [other]
+        installed, features = (
+            json.loads(files["boots.json"].decode("utf-8-sig")),
+            wanted["features"],
+        )
+        if _essentials(installed, features) != _essentials(wanted["description"], features):
+            found = f"The bundle in {folder} is stale: its boots or users are not the site file's."
+            return [Finding("error", found, _AGAIN)]
+        command = [f"{folder}/inspect", "", *features]
+        printed = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE).stdout
+        findings = [Finding(**each) for each in json.loads(printed.decode())]
+    except (OSError, ValueError, KeyError):
+        return [other]
+    if digest.of_files(files) != wanted["digest"]:
+        found = f"The bundle in {folder} is stale, though it has this plan's boots."
+        findings.append(Finding("warning", found, _AGAIN))
+    return findings
 
 
-def _what_it_boots(description: Values) -> List[Any]:
-    keys = ("image", "initrd", "microcode_image", "weakened")
-    boots = {
-        feature: [sorted(boot["arguments"]), *(boot[key] for key in keys)]
-        for feature, boot in description["boots"].items()
-    }
+def _essentials(description: Values, features: List[str]) -> List[Any]:
+    """Return the parts of boots.json that decide what a plan boots, and who may use it."""
+    boots = [description["boots"].get(feature) for feature in features]
     return [boots, *(description[key] for key in ("method", "command", "reboot_command", "users"))]

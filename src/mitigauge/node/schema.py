@@ -264,8 +264,19 @@ class Allocation(TypedDict, total=False):
     slurm_bin: Optional[str]
     #: Starts a worker.
     command: List[str]
-    #: The file whose time says when the restore job is due.
-    restore: str
+
+
+class ExpectedBundle(TypedDict):
+    """What the bundle on a node must be for a plan."""
+
+    folder: str
+    #: The checksums of the bundle's Python files, and of all its files.
+    code_digest: str
+    digest: str
+    #: What its boots.json should hold.
+    description: Values
+    #: Those of the plan's boots.
+    features: List[str]
 
 
 class Inspection(TypedDict):
@@ -273,10 +284,7 @@ class Inspection(TypedDict):
 
     #: By their keys in the site file's [paths].
     folders: Dict[str, str]
-    #: The bundle's `inspect` and the digest that it should have; empty where none is needed.
-    bundle: List[str]
-    #: What the bundle's boots.json should hold.
-    description: Values
+    bundle: Optional[ExpectedBundle]
 
 
 class StateJobSpec(Allocation, total=False):
@@ -286,6 +294,8 @@ class StateJobSpec(Allocation, total=False):
     answer: str
     inspect: Optional[Inspection]
     look_for: List[str]
+    #: The site's HealthCheckProgram, to run on each node.
+    health_check: List[str]
 
 
 class Side(TypedDict):

@@ -88,6 +88,18 @@ def explaining_no_room(folder: Path) -> Iterator[None]:
         ) from None
 
 
+def log_event(campaign: Path, event: str, text: str, **details: object) -> None:
+    """Add a line to a campaign's journal."""
+    time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    line = json.dumps({"time": time, "event": event, "text": text, **details}) + "\n"
+    with (campaign / "journal.jsonl").open("a+b") as journal:
+        # A full disk may have cut the last line short.
+        journal.seek(max(0, journal.tell() - 1))
+        if journal.read(1) not in b"\n":
+            line = "\n" + line
+        journal.write(line.encode())
+
+
 class Folder:
     def __init__(self, path: Path, site: Site, plan: Plan):
         self.path, self.site, self.plan = path.absolute(), site, plan
@@ -121,6 +133,11 @@ class Folder:
     @property
     def resume_command(self) -> str:
         return f"mitigauge run --resume {shlex.quote(str(self.path))}"
+
+    @property
+    def boots(self) -> list[Configuration]:
+        """What each of the plan's configurations boots."""
+        return [self.booted(label) for label in self.plan.labels]
 
     def booted(self, label: str) -> Configuration:
         return booted(self.site, self.plan.configuration(label))
@@ -177,12 +194,7 @@ class Folder:
         return None
 
     def log(self, event: str, text: str, **details: object) -> None:
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        line = json.dumps({"time": time, "event": event, "text": text, **details}) + "\n"
-        with (self.path / "journal.jsonl").open("a+b") as journal:
-            # A full disk may have cut the last line short.
-            journal.seek(max(0, journal.tell() - 1))
-            journal.write(b"\n" * (journal.read(1) not in b"\n") + line.encode())
+        log_event(self.path, event, text, **details)
 
     def events(self, kind: str) -> list[Event]:
         events, _ = documents.read_journal(self.path / "journal.jsonl")

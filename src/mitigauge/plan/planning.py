@@ -112,13 +112,6 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
     if why := _why_not_allowed(site, boots) or _why_defeated(site, boots):
         return why
     weakened = [each.label for each in plan.configurations if booted(site, each).weakened]
-    if weakened and site.is_remote and not site.slurm.dedicated:
-        return (
-            f"Site {site.name} would boot {', '.join(weakened)} with mitigations off. With the "
-            "method remote, nothing on the nodes keeps other users' jobs off such a boot.",
-            "Set slurm.dedicated = true if nobody else uses these nodes, or install the bundle "
-            "and choose another boot.method.",
-        )
     if weakened and not (site.is_local or site.slurm.reservation or site.slurm.dedicated):
         return (
             f"Site {site.name} would boot {', '.join(weakened)} with mitigations off on nodes "
@@ -153,7 +146,7 @@ def _why_not_allowed(site: Site, boots: list[Configuration]) -> tuple[str, str] 
     return (
         f"Site {site.name} may not boot {', '.join(outside)}: boot.allow admits only {allowed}.",
         "Choose among those with --configuration, or add to boot.allow in the site file."
-        + install * (site.reboots and not site.is_remote),
+        + (install if site.has_bundle else ""),
     )
 
 

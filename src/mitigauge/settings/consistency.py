@@ -113,6 +113,12 @@ def _release(place: Place, build: Build) -> Iterator[Fault]:
         yield Fault(place, "add release, the kernel's uname -r, so that it can be verified.")
 
 
+def _reboots_this_machine(command: tuple[str, ...]) -> bool:
+    programs = (word.rpartition("/")[2] for word in command if not word.startswith("-"))
+    first = next((name for name in programs if name != "sudo"), "")
+    return first in ("reboot", "shutdown", "systemctl", "kexec", "init", "telinit")
+
+
 def _boot(site: Site) -> Iterator[Fault]:
     if site.boot.method == "command" and not site.boot.command:
         yield Fault(("boot", "command"), 'method "command" needs the program that sets a boot.')
@@ -127,6 +133,13 @@ def _boot(site: Site) -> Iterator[Fault]:
     for key in ("kexec", "kexec_command"):
         if getattr(site.boot, key) and site.boot.adaptor != "ssh":
             yield Fault(("boot", key), 'it needs method = "remote" and adaptor = "ssh".')
+    is_sites_own = site.boot.method == "remote" and not site.boot.adaptor
+    if is_sites_own and _reboots_this_machine(site.boot.reboot_command):
+        yield Fault(
+            ("boot", "reboot_command"),
+            "with a command of your own it runs on the login node, and would reboot that. Name a "
+            "program that reboots the nodes which it reads from its standard input.",
+        )
     if site.boot.adaptor and site.boot.method != "remote":
         yield Fault(("boot", "adaptor"), 'it needs method = "remote".')
     if "mitigations=off" in site.boot.base_arguments:

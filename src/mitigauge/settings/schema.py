@@ -253,6 +253,6 @@ class Site(Table):
         return not self.is_local and self.boot.method != "manual"
 
     @property
-    def is_remote(self) -> bool:
-        """Whether boots are set from the login node, so that Slurm knows nothing of them."""
-        return self.reboots and self.boot.method == "remote"
+    def has_bundle(self) -> bool:
+        """Whether the nodes' boots are those that an installed bundle lists."""
+        return self.reboots and self.boot.method != "remote"

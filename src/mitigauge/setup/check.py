@@ -10,7 +10,6 @@ from mitigauge.campaign import opening, readiness, staging
 from mitigauge.campaign.opening import Campaign, Catalogue
 from mitigauge.campaign.run import run_campaign
 from mitigauge.errors import InputError, MitigaugeError
-from mitigauge.jobs.options import without_idle_reservation
 from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.states import Readings, read_states
 from mitigauge.jobs.watch import Observer
@@ -26,8 +25,7 @@ from mitigauge.plan.planning import RunOptions, why_unsafe
 from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.site import DERIVED, Site
 from mitigauge.settings.values import fold_nodes
-from mitigauge.switch.bundle.files import boots_of, bundle_digest, description
-from mitigauge.switch.remote.adaptors import adaptor_of
+from mitigauge.switch.methods import switch_of
 
 #: Outside the window the nodes may be busy, and a preflight should say so rather than wait.
 _QUEUE_MINUTES = 5
@@ -48,10 +46,13 @@ def preflight(
     if not site.is_local:
         queue, seconds = Queue(site, "mitigauge-preflight"), campaign.estimate().total_seconds
         try:
-            found += readiness.findings(site, plan, queue, seconds)
+            found += readiness.findings(campaign.folder, queue, seconds)
         except SlurmSilent as error:
             return [*found, readiness.silence(error)]
-        site = without_idle_reservation(site)
+        if queue.has_ended(site.slurm.reservation):
+            # The trial's jobs cannot wait for a reservation that has yet to start.
+            slurm = site.slurm.model_copy(update={"reservation": None})
+            site = site.model_copy(update={"slurm": slurm})
     limits = site.limits.model_copy(
         update={"queue_minutes": min(_QUEUE_MINUTES, site.limits.queue_minutes)}
     )
@@ -59,7 +60,7 @@ def preflight(
     try:
         with passing_workspace(site) as (queue, space):
             observer.stage("Looking at the nodes")
-            seen = read_states(queue, space, plan.nodes, None, _inspection(site))
+            seen = read_states(queue, space, plan.nodes, None, _inspection(campaign.folder))
             found += _on_nodes(campaign.folder, seen)
             if plan.attribute:
                 found += _to_attribute(campaign, seen)
@@ -73,40 +74,17 @@ def preflight(
     return found
 
 
-def _inspection(site: Site) -> Inspection:
+def _inspection(folder: Folder) -> Inspection:
+    site = folder.site
     folders = site.paths.model_dump(include={"local_scratch", "lustre_scratch"}, exclude_none=True)
-    is_needed = (site.reboots or not site.slurm.dedicated) and not site.is_remote
-    command = [f"{site.boot.directory}/inspect", bundle_digest(site)] if is_needed else []
-    return {"folders": folders, "bundle": command, "description": description(site)}
+    return Inspection(folders=folders, bundle=switch_of(site).expected_bundle(folder.boots))
 
 
-def _on_nodes(folder: Folder, seen: Readings) -> Iterator[Finding]:
-    """Each finding once, with all the nodes that have it."""
-    nodes: dict[Finding, list[str]] = {}
-    _, weakened = admission.production_boots(
-        folder, "", seen.states, is_manual=not folder.site.reboots
-    )
-    for node, why in (seen.silent | weakened).items():
-        nodes.setdefault(Finding("error", why), []).append(node)
-    remote = _of_adaptor(folder, seen.states) if folder.site.is_remote else {}
-    for node, state in seen.states.items():
-        told = [
-            Finding(f["level"], f["found"], f.get("cure") or "")
-            for f in seen.inspections.get(node, [])
-        ]
-        told += [Finding(*each) for each in remote.get(node, [])]
-        for finding in (*_of_state(folder, state), *told):
-            nodes.setdefault(finding, []).append(node)
-    for finding, names in nodes.items():
-        yield finding._replace(found=f"{fold_nodes(names)}: {finding.found}")
-
-
-def _of_adaptor(folder: Folder, states: dict[str, State]) -> dict[str, list[Finding]]:
-    known = boots_of(folder.site)
-    names = [name for label in folder.plan.labels for name in folder.booted(label).features[:1]]
-    # One outside boot.allow has been reported already.
-    boots = [known[name] for name in names if name in known]
-    return adaptor_of(folder.site, states).findings(boots, list(states))
+def _on_nodes(folder: Folder, seen: Readings) -> list[Finding]:
+    _, refused = admission.production_boots(folder, "", seen.states, not folder.site.reboots)
+    found = [(node, Finding("error", why)) for node, why in (seen.silent | refused).items()]
+    found += [(node, f) for node, state in seen.states.items() for f in _of_state(folder, state)]
+    return readiness.each_once([*found, *readiness.of_nodes(folder, seen, seen.states)])
 
 
 def _to_attribute(campaign: Campaign, seen: Readings) -> Iterator[Finding]:
@@ -132,7 +110,7 @@ def _to_attribute(campaign: Campaign, seen: Readings) -> Iterator[Finding]:
 
 def _of_state(folder: Folder, state: State) -> Iterator[Finding]:
     site, cpu, revision = folder.site, state["cpu"]["signature"], state["microcode"]
-    with_microcode = f" with microcode {revision}" * bool(revision)
+    with_microcode = f" with microcode {revision}" if revision else ""
     named = cpu or state["cpu"]["name"] or state["architecture"]
     yield Finding("ok", f"Linux {state['kernel']} on CPU {named}{with_microcode}.")
     wanted = [folder.booted(label) for label in folder.plan.labels]

@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mitigauge.errors import InputError
 from mitigauge.images import microcode
-from mitigauge.jobs.options import without_idle_reservation
 from mitigauge.jobs.states import Readings, read_states
 from mitigauge.jobs.watch import Observer
 from mitigauge.jobs.workspace import passing_workspace
@@ -121,7 +120,7 @@ def _require_one_question(options: InitOptions) -> None:
 
 def _look(access: dict[str, str | None], nodes: list[str], names: list[str]) -> Readings:
     site = _checked({"slurm": access, "limits": {"queue_minutes": _QUEUE_MINUTES}})
-    with passing_workspace(without_idle_reservation(site)) as (queue, space):
+    with passing_workspace(site) as (queue, space):
         try:
             seen = read_states(queue, space, nodes, None, look_for=names)
         except SlurmRefused as error:
@@ -163,11 +162,9 @@ def _require_bootable(site: Site, seen: Readings) -> None:
     for node, state in sorted(seen.states.items()):
         if why := why_unfit(site, wanted, state):
             raise InputError(f"{node}: {why}")
-    is_private = site.slurm.dedicated or (site.slurm.reservation and not site.is_remote)
+    is_private = site.slurm.dedicated or site.slurm.reservation
     if not is_private and (weakened := [each.label for each in wanted if each.weakened]):
         raise InputError(
             f"{', '.join(weakened)} may leave {site.slurm.nodes} less protected than production.\n"
-            "  If nobody else can use these nodes, give --dedicated."
-            + " Or give --reservation."
-            * (not site.is_remote)
+            "  If nobody else can use these nodes, give --dedicated. Or give --reservation."
         )

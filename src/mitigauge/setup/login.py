@@ -12,12 +12,11 @@ from mitigauge.jobs.options import health
 from mitigauge.node.boot import boots
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.job.scratch import mounts
-from mitigauge.node.slurm.client import Slurm
+from mitigauge.node.slurm.client import Slurm, setting
 from mitigauge.settings.schema import Boot, Limits
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes
 from mitigauge.setup.options import ADAPTORS, InitOptions
-from mitigauge.switch.controller import setting
 
 #: Enough for a verdict, and little harm done if the file is used as it is.
 _NODES_TO_START_WITH = 4

@@ -1,90 +1,110 @@
-"""`mitigauge restore`: ends any campaign on a site's nodes, and runs the restore loop."""
+"""`mitigauge restore`: ends any campaign on a site's nodes, and restores them."""
 
 import contextlib
-import os
+import getpass
+import secrets
+from functools import cache
 from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.jobs.options import health, node_names
+from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.reservations import read_reservations
 from mitigauge.jobs.watch import Observer, Watch, activity
-from mitigauge.jobs.workspace import passing_workspace
-from mitigauge.node.restore.order import FOLDER, Order, RestoreFolder
+from mitigauge.jobs.workspace import Workspace, passing_workspace
 from mitigauge.node.slurm import names
-from mitigauge.node.slurm.client import SlurmRefused
-from mitigauge.node.slurm.drains import Drain
+from mitigauge.node.slurm.client import SlurmError, SlurmRefused
 from mitigauge.node.slurm.replies import Job
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import site_nodes
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
-from mitigauge.switch import restoring
-from mitigauge.switch.restore_job import jobs_on
+from mitigauge.switch.claim import jobs_on
+from mitigauge.switch.order import FOLDER, Order, RestoreFolder
+from mitigauge.switch.restoring import Restoration, finishing_command
 
 
 def restore(
     site: Site, site_file: str | None, only: str | None, campaign: Path | None, observer: Observer
 ) -> bool:
-    """Whether every node is back."""
+    """Restore a site's nodes, and say whether every one is back."""
     if site.is_local:
         raise InputError(f"Site {site.name} has no [slurm] table. Reboot this machine as usual.")
     nodes = _chosen(site, only)
     folder = Folder(campaign, site, read_plan(campaign)) if campaign else None
-    references = (folder.production_states("after") or folder.production_states()) if folder else {}
-    command = restoring.finishing_command(site_file, campaign)
-    with passing_workspace(site, campaign) as (queue, space):
-        slurm = queue.slurm
-        try:
-            jobs = queue.retry(lambda: jobs_on(slurm, nodes))
-        except (SlurmRefused, KeyboardInterrupt):
-            observer.say(f"NOT VERIFIED: {fold_nodes(nodes)}\n  To finish the job, run: {command}")
-            raise
-        job_names = {queue.name: None} | dict.fromkeys(map(names.campaign_name, jobs))
-        touched, drains = set(references), dict[str, Drain]()
-        unfinished = _unfinished_campaigns(site, nodes, jobs, folder)
-        for each, its in unfinished.items():
-            each.stop_campaign()
-            job_names |= dict.fromkeys(its.job_names)
-            touched.update(its.touched)
-            drains |= each.drains()
-        order = restoring.make_order(space, list(job_names), touched, references)
-        order.requested.extend(node for its in unfinished.values() for node in its.requested)
-        loop = restoring.make_loop(queue, order, str(space.path), nodes, drains)
+    production = (folder.production_states("after") or folder.production_states()) if folder else {}
+    command = finishing_command(site_file, campaign)
+    queue = Queue(site, f"mitigauge-{secrets.token_hex(4)}")
+    try:
+        jobs = queue.retry(lambda: jobs_on(queue.slurm, nodes))
+        order = Order(job_names=list({names.campaign_name(job) for job in jobs}))
+        order = order.joined(Order(touched=frozenset([*production, *_join_holds(queue, nodes)])))
+    except (SlurmError, KeyboardInterrupt):
+        observer.say(f"NOT VERIFIED: {fold_nodes(nodes)}\n  To finish the job, run: {command}")
+        raise
+    unfinished = _unfinished_campaigns(site, nodes, jobs, folder)
+    for each, its in unfinished.items():
+        each.stop_campaign()
+        order = order.joined(its)
+    # The loop cancels this user's jobs again and again. An administrator may end others' too.
+    with contextlib.suppress(SlurmError):
+        queue.slurm.cancel(job.id for job in jobs if not names.is_claim(job))
 
-        def show() -> None:
-            running = slurm.own_jobs(f"{queue.name}-verify").values()
-            observer.show(activity(running, health(slurm), nodes))
+    def show() -> None:
+        running = queue.slurm.own_jobs(f"{queue.name}-verify").values()
+        observer.show(activity(running, health(queue.slurm), nodes))
 
-        # The loop cancels this user's jobs again and again. An administrator may end others' too.
-        with contextlib.suppress(SlurmRefused):
-            slurm.cancel(job.id for job in jobs if not names.is_restore_job(job))
-        with contextlib.closing(Watch([show])):
-            is_back = restoring.run_and_tell(loop, observer, folder, command)
-        with contextlib.suppress(SlurmRefused):
-            slurm.cancel(
-                job.id
-                for job in jobs_on(slurm, nodes)
-                if names.is_restore_job(job)
-                and set(nodes).issuperset(node_names(names.nodelist_of(job)))
-            )
-        for each, its in unfinished.items():
-            if is_back and set(nodes).issuperset(its.touched):
-                each.close()
-        return is_back
+    with contextlib.ExitStack() as held:
+
+        @cache
+        def workspace() -> Workspace:
+            return held.enter_context(passing_workspace(site, campaign))[1]
+
+        held.enter_context(contextlib.closing(Watch([show])))
+        restoration = Restoration(queue, order, workspace, observer, command, production, campaign)
+        is_back = restoration.run(nodes)
+    _cancel_claims(queue, nodes)
+    for each in unfinished:
+        # A campaign that was still alive may have changed more nodes since.
+        if is_back and set(nodes).issuperset((each.order() or Order()).touched):
+            each.close()
+    return is_back
+
+
+def _join_holds(queue: Queue, nodes: list[str]) -> set[str]:
+    """Return the nodes that campaigns hold, and let this user's jobs into their reservations."""
+    held, user = set[str](), getpass.getuser()
+    for each in queue.retry(lambda: read_reservations(queue.slurm)).values():
+        if each.is_campaigns and not each.nodes.isdisjoint(nodes):
+            held |= each.nodes
+            with contextlib.suppress(SlurmRefused):
+                if user not in each.users:
+                    words = ("update", f"ReservationName={each.name}", f"Users+={user}")
+                    queue.slurm.call("scontrol", *words)
+    return held
+
+
+def _cancel_claims(queue: Queue, nodes: list[str]) -> None:
+    with contextlib.suppress(SlurmError):
+        queue.slurm.cancel(
+            job.id
+            for job in jobs_on(queue.slurm, nodes)
+            if names.is_claim(job) and set(nodes).issuperset(node_names(names.nodelist_of(job)))
+        )
 
 
 def _unfinished_campaigns(
     site: Site, nodes: list[str], jobs: list[Job], folder: Folder | None
 ) -> dict[RestoreFolder, Order]:
-    """Those that have not given these nodes back."""
-    paths = {job.folder for job in jobs if names.is_restore_job(job)}
-    if folder:
-        paths.add(str(folder.work / FOLDER))
+    """Return the campaigns that have not given these nodes back."""
+    claimed = {Path(job.folder).resolve() for job in jobs if names.is_claim(job)}
+    paths = {folder.work / FOLDER} if folder else set()
     if site.paths.work:
-        paths.update(map(str, Path(site.paths.work).glob(f"*/{FOLDER}")))
+        paths.update(Path(site.paths.work).glob(f"*/{FOLDER}"))
     return {
         each: order
-        for each in map(RestoreFolder, set(map(os.path.realpath, paths)))
-        if (order := each.order()) and not set(nodes).isdisjoint(order.touched)
+        for each in map(RestoreFolder, claimed | {path.resolve() for path in paths})
+        if (order := each.order()) and (each.path in claimed or not order.touched.isdisjoint(nodes))
     }
 
 

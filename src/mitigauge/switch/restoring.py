@@ -1,83 +1,109 @@
-"""Runs the restore loop on the login node, and says what became of each node."""
+"""Brings nodes back to production, releases those that are verified, and says what happened.
+
+A campaign's end, its watchdog and `mitigauge restore` all do this through `Restoration`.
+"""
 
 import contextlib
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mitigauge.jobs.options import options
 from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.watch import Observer
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.arguments import labels, spelled
-from mitigauge.node.restore import production
-from mitigauge.node.restore.loop import DRAINED_BY_OTHERS, VERIFIED, RestoreLoop, Status
-from mitigauge.node.restore.order import Order
 from mitigauge.node.schema import State
 from mitigauge.node.slurm import reboot
-from mitigauge.node.slurm.drains import Drain
-from mitigauge.node.state.verify import verify_production
+from mitigauge.node.state.verify import verify, verify_production
 from mitigauge.plan.expectations import of_production
-from mitigauge.plan.folder import Folder
+from mitigauge.plan.folder import log_event
 from mitigauge.settings import mitigations
 from mitigauge.settings.production import usual_arguments
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import fold_nodes
-from mitigauge.switch.remote.loop import RemoteRestoreLoop
+from mitigauge.switch import hold
+from mitigauge.switch.decision import GOOD_ENDS, Step
+from mitigauge.switch.loop import Loop, Status, Verifier
+from mitigauge.switch.methods import switch_of
+from mitigauge.switch.order import Order
 
 
-def make_order(
-    space: Workspace,
-    job_names: list[str],
-    touched: Collection[str],
-    references: Mapping[str, State],
-) -> Order:
-    site = space.site
-    return Order(
-        job_names=job_names,
-        touched=list(touched),
-        expectations={node: of_production(state) for node, state in references.items()},
-        rules=mitigations.rules(),
-        reboots=site.reboots,
-        is_remote=site.is_remote,
-        requested=[],
-        max_reboots=site.slurm.max_reboots,
-        nodes_per_job=site.slurm.nodes_per_job,
-        boot_seconds=site.limits.boot_minutes * 60,
-        restore_seconds=site.limits.restore_minutes * 60,
-        job_minutes=site.limits.job_minutes,
-        options=options(site),
-        reservation=site.slurm.reservation,
-        features=site.slurm.constraints,
-        slurm_bin=site.slurm.bin,
-        python=space.python,
+@dataclass(frozen=True)
+class Restoration:
+    """It holds all that restoring needs, so that no file is read on the way."""
+
+    queue: Queue
+    order: Order
+    workspace: Callable[[], Workspace]
+    observer: Observer
+    #: The command that finishes the job, for the messages.
+    command: str
+    #: Each node's state before the campaign, where that is known.
+    production: Mapping[str, State] = field(default_factory=dict)
+    #: The folder whose journal is told, if that can still be written.
+    campaign: Path | None = None
+
+    def run(self, nodes: Sequence[str]) -> bool:
+        """Restore and release some nodes, and say whether all are back. Any other gets named."""
+        failed = self._restore(nodes)
+        self._release(set(nodes) - failed, None)
+        return not failed
+
+    def end_campaign(self, nodes: Sequence[str]) -> bool:
+        """Restore those of a campaign's nodes that it has touched, and release the safe ones."""
+        touched = [node for node in nodes if node in self.order.touched]
+        failed = self._restore(touched) if touched else set()
+        self.queue.cancel(self.queue.unfinished())
+        self._release(set(nodes) - failed, self.queue.name)
+        return not failed
+
+    def _release(self, nodes: set[str], reservation: str | None) -> None:
+        for text in hold.release(self.queue, nodes, reservation):
+            self.observer.say(text)
+
+    def _restore(self, nodes: Sequence[str]) -> set[str]:
+        """Run the loop, and return the nodes that are not back."""
+        site = self.queue.site
+        # A job that Slurm cannot start in a boot's time must not hold up the other nodes.
+        limits = site.limits.model_copy(update={"queue_minutes": site.limits.boot_minutes})
+        site = site.model_copy(update={"limits": limits})
+        queue = Queue(site, f"{self.queue.name}-verify", self.queue.patience)
+        route = switch_of(site).leave(queue, self.order)
+        loop = Loop(queue, route, self.order, nodes, Verifier(self.workspace, self._faults))
+        try:
+            self.observer.stage("Bringing the nodes back to production")
+            loop.run()
+        finally:
+            for event, names, text in outcome(loop.statuses, self.command):
+                self.observer.say(text)
+                # A full disk must not keep the alarm from being given.
+                with contextlib.suppress(OSError):
+                    if self.campaign:
+                        log_event(self.campaign, event, text, nodes=names)
+        return {name for name, status in loop.statuses.items() if status.step not in GOOD_ENDS}
+
+    def _faults(self, name: str, state: State) -> list[str]:
+        return faults(self.queue.site, self.production.get(name), name, state)
+
+
+def faults(site: Site, before: State | None, name: str, state: State) -> list[str]:
+    """Say how a node's state differs from production. `before` is its state there, if known."""
+    usual = (
+        set(map(spelled, (before["cmdline"] or "").split()))
+        if before
+        else usual_arguments(site.boot)
     )
-
-
-def make_loop(
-    queue: Queue, order: Order, folder: str, names: Sequence[str], drains: dict[str, Drain]
-) -> RestoreLoop:
-    faults = faults_in(queue.site, order)
-    if order.is_remote:
-        return RemoteRestoreLoop(queue, order, folder, names, faults, drains)
-    return RestoreLoop(queue.slurm, order, folder, names, faults, drains)
-
-
-def faults_in(site: Site, order: Order) -> Callable[[str, State], list[str]]:
-    return partial(_faults, site, order)
-
-
-def _faults(site: Site, order: Order, name: str, state: State) -> list[str]:
-    if name in order.expectations:
-        return production.faults(order, name, state)
-    # With no earlier state to compare with, only what surely weakens a boot can count.
-    usual = usual_arguments(site.boot)
     added = [word for word in (state["cmdline"] or "").split() if spelled(word) not in usual]
-    left = mitigations.switching_off(added) + [word for word in added if word == "dis_ucode_ldr"]
-    is_protected = not mitigations.weakening(usual)
-    found = verify_production(state).faults if is_protected else []
-    return found + production.booted_with(name, left + labels(state["cmdline"]))
+    if before:
+        found, left = verify(state, of_production(before)).faults, mitigations.weakening(added)
+    else:
+        # With no earlier state to compare with, only what surely weakens a boot can count.
+        found = [] if mitigations.weakening(usual) else verify_production(state).faults
+        left = mitigations.switching_off(added) + [w for w in added if w == "dis_ucode_ldr"]
+    if words := [*left, *labels(state["cmdline"])]:
+        return [*found, f"{name} is not in production: it was booted with {' '.join(words)}."]
+    return found
 
 
 def finishing_command(site_file: str | None, campaign: Path | None) -> str:
@@ -85,30 +111,11 @@ def finishing_command(site_file: str | None, campaign: Path | None) -> str:
     return shlex.join([*words, *(["--campaign", str(campaign)] if campaign else [])])
 
 
-def run_and_tell(
-    loop: RestoreLoop, observer: Observer, folder: Folder | None, command: str
-) -> bool:
-    """Whether every node is back. However the loop ends, those that are not get named."""
-    try:
-        observer.stage("Bringing the nodes back to production")
-        loop.run()
-    finally:
-        for event, nodes, text in outcome(loop.statuses, command):
-            observer.say(text)
-            # A full disk must not keep the alarm from being given.
-            with contextlib.suppress(OSError):
-                if folder:
-                    folder.log(event, text, nodes=nodes)
-    return all(status.kind in (VERIFIED, DRAINED_BY_OTHERS) for status in loop.statuses.values())
-
-
 def outcome(statuses: Mapping[str, Status], command: str) -> list[tuple[str, list[str], str]]:
-    """Each kind of ending: its name in the journal, its nodes, and the message."""
-    verified = [name for name, s in statuses.items() if s.kind == VERIFIED]
-    drained = {name: s for name, s in statuses.items() if s.kind == DRAINED_BY_OTHERS}
-    others = {
-        name: s for name, s in statuses.items() if s.kind not in (VERIFIED, DRAINED_BY_OTHERS)
-    }
+    """Return each kind of ending with its name in the journal, its nodes and its message."""
+    verified = [name for name, s in statuses.items() if s.step == Step.DONE]
+    drained = {name: s for name, s in statuses.items() if s.step == Step.DRAINED_BY_OTHERS}
+    others = {name: s for name, s in statuses.items() if s.step not in GOOD_ENDS}
     found = [
         ("restored", verified, f"Back in production and verified: {fold_nodes(verified)}"),
         ("left_drained", list(drained), _left_drained(drained, command)),
@@ -118,7 +125,7 @@ def outcome(statuses: Mapping[str, Status], command: str) -> list[tuple[str, lis
 
 
 def _grouped(pairs: Sequence[tuple[str, str]]) -> list[str]:
-    """Lines of `nodes text`, one for each text."""
+    """Return one line for each text, which begins with the nodes that have it."""
     alike: dict[str, list[str]] = {}
     for name, text in pairs:
         alike.setdefault(text, []).append(name)

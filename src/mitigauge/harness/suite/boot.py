@@ -6,6 +6,7 @@ from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.plan.folder import Folder
 from mitigauge.plan.step import BootStep
+from mitigauge.switch.methods import switch_of
 
 
 class Boot:
@@ -16,8 +17,8 @@ class Boot:
 
     def bring_up(self) -> None:
         """All at once. Each job here has few nodes, and they would reboot one after another."""
-        folder, feature = self._folder, self._step.feature
-        if feature and not folder.site.is_remote:
+        folder = self._folder
+        if feature := switch_of(folder.site).constraint(self._step.feature):
             nodes = self.queue.nodes(self.parts_of(self._step).nodes)
             cold = [name for name, node in nodes.items() if feature not in node.active]
             if len(cold) > 1:

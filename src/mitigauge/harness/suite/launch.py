@@ -18,7 +18,7 @@ from mitigauge.harness.job import CaseJob
 from mitigauge.harness.suite.once import command_for, stopping_at_failed_modules
 from mitigauge.harness.suite.proof import NeedsFreshStart, Proof
 from mitigauge.harness.suite.shape import shape_of
-from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.queue import Ending, Queue
 from mitigauge.node.job import folders
 from mitigauge.node.job.changed import UNCHANGED, shell_commands
 from mitigauge.node.job.measuring import settle
@@ -101,16 +101,16 @@ class Launch:
         first = shlex.quote(str(self._programs / "job.sh"))
         batch.write_text(f"#!/bin/bash\n. {first}\nexec {command}\n")
         if site.is_local:
-            job.ending = f"The job exited with {_run_here(batch, job.log)}."
+            job.ending = Ending(f"The job exited with {_run_here(batch, job.log)}.")
             return
         options = self.shape.sbatch_options(site, step.feature)
         options += [f"--time={math.ceil(site.limits.job_minutes)}", f"--output={job.log.name}"]
         try:
             job.number = queue.submit(batch, step.nodes, job.purpose, options)
         except MitigaugeError as error:
-            job.ending = str(error)
+            job.ending = Ending(str(error))
             if type(error) is SlurmRefused:
-                status = "skipped" if re.search(_IMPOSSIBLE, job.ending) else "failed"
+                status = "skipped" if re.search(_IMPOSSIBLE, str(error)) else "failed"
                 job.give_up(status, f"Slurm refuses its job ({' '.join(options)}): {error}")
 
     def finish(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from mitigauge.jobs.options import access
 from mitigauge.node.job.workload import Skipped
 from mitigauge.settings.site import Site
+from mitigauge.switch.methods import switch_of
 
 #: They would choose other nodes, share them, or make several jobs of one.
 _REFUSED = ("-a --array", "-w --nodelist", "-F --nodefile", "-d --dependency", "-M --clusters")
@@ -30,7 +31,7 @@ class Shape:
         """Later ones win, so the site file has the last word on partition and reservation."""
         usual, constraints = [], []
         has_memory = any(re.match("--mem(=|$|-per)", each) for each in self.options)
-        for option in access(site, feature):
+        for option in access(site, switch_of(site).constraint(feature)):
             if option.startswith("--constraint="):
                 constraints = [option.partition("=")[2]]
             elif not (has_memory and re.match("--mem(=|-per)", option)):

@@ -16,6 +16,11 @@ def of_files(files: Dict[str, bytes]) -> str:
     return total.hexdigest()[:16]
 
 
+def of_code(files: Dict[str, bytes]) -> str:
+    """Return a checksum that differs between versions of mitigauge, but not between sites."""
+    return of_files({name: text for name, text in files.items() if name.endswith(".py")})
+
+
 def names_in(folder: str) -> List[str]:
     pattern = os.path.join(glob.escape(folder), PACKAGE + "*", "**", "*.py")
     modules = [os.path.relpath(path, folder) for path in glob.glob(pattern, recursive=True)]
@@ -23,9 +28,13 @@ def names_in(folder: str) -> List[str]:
     return ["boots.json", "features", *PROGRAMS, *chained, *modules]
 
 
-def of_folder(folder: str) -> str:
+def files_in(folder: str) -> Dict[str, bytes]:
     files = {}
     for name in names_in(folder):
         with open(os.path.join(folder, name), "rb") as file:
             files[name] = file.read()
-    return of_files(files)
+    return files
+
+
+def of_folder(folder: str) -> str:
+    return of_files(files_in(folder))

@@ -1,4 +1,4 @@
-"""`guard`, the node Prolog: keeps other users' jobs off a weakened boot.
+"""`guard`, the node Prolog: keeps other users' jobs off a test boot.
 
 It asks nothing of Slurm or of a driver. Exit 1 drains the node and requeues the job,
 and on a labelled boot every failure to decide ends that way.
@@ -22,13 +22,10 @@ def _admit(folder: str) -> None:
     from mitigauge.node.boot import boots
 
     bundle = boots.load(folder)
-    boot = bundle.boots.get(running)
-    if boot is not None and not boot.weakened:
-        return
     name, uid = os.environ.get("SLURM_JOB_USER"), os.environ.get("SLURM_JOB_UID")
     if uid == "0" or name in bundle.users or uid in bundle.users:
         return
     raise BootError(
-        "refused job {} of user {}: this node is booted as {}, which may have mitigations off. "
+        "refused job {} of user {}: this node is in the test boot {}. "
         "Run mitigauge restore.".format(os.environ.get("SLURM_JOB_ID"), name or uid, running)
     )

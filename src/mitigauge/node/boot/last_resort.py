@@ -1,7 +1,7 @@
 """`last-resort`: sends an abandoned test boot back to production, with no job and no mitigauge.
 
-`helper` starts it in every test boot. A living campaign keeps postponing its restore job. When
-that has stopped for `restore_minutes` and the node is idle, this has Slurm reboot the node.
+`helper` starts it in every test boot. A living campaign keeps postponing its claim, a held job.
+When that has stopped for `restore_minutes` and the node is idle, this has Slurm reboot the node.
 """
 
 import fcntl
@@ -25,7 +25,7 @@ _LOOKS_A_PERIOD = 6
 #: A node that is still up this long after Slurm ordered its reboot has lost its slurmd.
 _UNHEARD_SECONDS = 60
 
-#: The id and the start time of each restore job.
+#: The id and the start time of each claim.
 Signs = FrozenSet[Tuple[str, int]]
 
 
@@ -60,7 +60,7 @@ class LastResort:
     def _look(self) -> None:
         aliases = self._slurm.call("scontrol", "show", "aliases").split("\n")
         name = next((each for each in reversed(aliases) if each), os.uname().nodename).split()[0]
-        signs, now = self._restore_jobs(name), time.monotonic()
+        signs, now = self._claims(name), time.monotonic()
         if signs != self._signs:
             self._signs, self._quiet_since = signs, now
         # The campaign's site file may allow more time than this bundle's did.
@@ -76,13 +76,13 @@ class LastResort:
             syslog.syslog(syslog.LOG_DAEMON, "mitigauge: this test boot is abandoned. Rebooting.")
             run_all(self._slurm, {name: into_production(foreign_drain(node))})
 
-    def _restore_jobs(self, node: str) -> Signs:
+    def _claims(self, node: str) -> Signs:
         """Only of those who may boot the node, or any user could keep it weakened."""
         users = ",".join(["0", *filter(_is_known, self._bundle.users)])
         return frozenset(
             (job.id, job.eligible)
             for job in self._slurm.jobs(f"--user={users}").values()
-            if names.is_restore_job(job)
+            if names.is_claim(job)
             and not job.has_ended
             and node in self._slurm.hostnames(names.nodelist_of(job))
         )

@@ -1,4 +1,4 @@
-"""`inspect [DIGEST]`: what would stop this node from booting a configuration, as JSON."""
+"""`inspect [DIGEST [FEATURE...]]`: prints what would stop this node from booting, as JSON."""
 
 import glob
 import json
@@ -17,17 +17,20 @@ MODULES = "/lib/modules"
 
 
 def main(folder: str, arguments: List[str]) -> int:
-    found = findings(folder, arguments[0] if arguments else "")
+    found = findings(folder, *arguments)
     sys.stdout.write(json.dumps([finding._asdict() for finding in found], indent=1) + "\n")
     return 0
 
 
-def findings(folder: str, expected_digest: str = "") -> List[Finding]:
+def findings(folder: str, expected_digest: str = "", *features: str) -> List[Finding]:
     found = _attempt(lambda: _installation(folder, expected_digest))
     try:
         bundle = boots.load(folder)
     except (BootError, OSError) as error:
         return [*found, _finding(error)]
+    if features:
+        chosen = {name: b for name, b in bundle.boots.items() if b.normal or name in features}
+        bundle = bundle._replace(boots=chosen)
     return found + of_bundle(bundle)
 
 

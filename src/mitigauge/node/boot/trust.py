@@ -2,30 +2,40 @@
 
 import os
 import stat
-from typing import Optional
+from typing import Collection, Optional
 
 from mitigauge.node.boot.failure import BootError
 
 
-def _flaw(path: str, also_trusted: int = 0) -> Optional[str]:
+def _flaw(path: str, user: int = 0, groups: Collection[int] = ()) -> Optional[str]:
     status = os.stat(path)
-    if status.st_uid not in (0, also_trusted):
+    if status.st_uid not in (0, user):
         return "{} belongs to user {}, not to root".format(path, status.st_uid)
-    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    is_shared = status.st_mode & stat.S_IWGRP and status.st_gid not in groups
+    if is_shared or status.st_mode & stat.S_IWOTH:
         return "{} can be written by its group or by anyone".format(path)
     return None
 
 
-def flaw_above(path: str) -> Optional[str]:
-    """The first flaw in a file or in the folders that lead to it."""
+def flaw_above(path: str, user: int = 0, groups: Collection[int] = ()) -> Optional[str]:
+    """Return the first flaw in a file or in the folders that lead to it.
+
+    `user` and `groups` are trusted as root is.
+    """
     path = os.path.realpath(path)
-    found = _flaw(path)
+    return _flaw(path, user, groups) or flaw_in_parents(path, user, groups)
+
+
+def flaw_in_parents(path: str, user: int = 0, groups: Collection[int] = ()) -> Optional[str]:
+    """Return the first flaw in those folders above a path that exist."""
+    found = None
     while not found and path != "/":
         path = os.path.dirname(path)
-        status = os.stat(path)
-        # In root's sticky folder nobody can replace another's file.
-        if not (status.st_mode & stat.S_ISVTX and status.st_uid == 0):
-            found = _flaw(path)
+        if os.path.exists(path):
+            status = os.stat(path)
+            # In root's sticky folder nobody can replace another's file.
+            if not (status.st_mode & stat.S_ISVTX and status.st_uid == 0):
+                found = _flaw(path, user, groups)
     return found
 
 

@@ -8,7 +8,17 @@ import os
 import tempfile
 from typing import IO, Any, Dict, Iterator, List, Optional
 
-from mitigauge.node.boot import boots, grub, label, machine, normal, preflight, programs
+from mitigauge.node.boot import (
+    boots,
+    grub,
+    health,
+    label,
+    machine,
+    normal,
+    preflight,
+    programs,
+    timer,
+)
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.boot.method import Method
 from mitigauge.node.boot.methods import method_of
@@ -46,6 +56,7 @@ class Visit:
         self.feature = request["feature"]
         self.production = request["production"]
         self.image = base64.b64decode(request["microcode"])
+        self.request = request
         self.copy = os.path.join(normal.BOOT, _COPY)
 
     @property
@@ -68,6 +79,21 @@ class Visit:
     def withdraw(self) -> None:
         with self._turn():
             self._undo()
+
+    def arrive(self) -> None:
+        """Start the timer if this is a test boot, and remove the request that led to it."""
+        if label.running() != label.NORMAL:
+            timer.start(timer.Timer(**self.request["timer"]), self._end_test_boot)
+        self.withdraw()
+
+    def check_health(self) -> None:
+        health.check(self.request["health_check"])
+
+    def _end_test_boot(self) -> None:
+        # The campaign may have set its next test boot just before it died.
+        with contextlib.suppress(BootError, OSError):
+            self.withdraw()
+        programs.run(self.bundle.reboot_command, shuts_down=True)
 
     def reboot(self) -> None:
         armed = not self.bundle.boots[self.feature].normal
@@ -138,6 +164,8 @@ class Visit:
         return self.copy
 
     def _undo(self) -> None:
+        if self.bundle.method == "manual":
+            return
         if self.bundle.method == "kexec" or grub.installed_names():
             self.method.disarm()
         if os.path.lexists(self.copy):

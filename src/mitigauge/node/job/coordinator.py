@@ -4,16 +4,13 @@ import contextlib
 import json
 import os
 import subprocess
-import threading
 from typing import Any, Dict, Iterator, List
 
-from mitigauge.node.restore.order import RestoreFolder
 from mitigauge.node.schema import Allocation
 from mitigauge.node.slurm_programs import slurm_program
 
 #: For workers to clear their nodes. The job has 15 s from its own time limit to Slurm's.
 _LEAVING_SECONDS = 13
-_LOOK_SECONDS = 5
 
 
 class WorkerLost(Exception):
@@ -24,8 +21,6 @@ class Coordinator:
     def __init__(self, nodes: List[str], process: "subprocess.Popen[str]"):
         assert process.stdin and process.stdout
         self._nodes, self._requests, self._answers = nodes, process.stdin, process.stdout
-        #: Set once every worker has answered.
-        self.is_assembled = threading.Event()
 
     def tell(self, do: str, **arguments: Any) -> None:
         with contextlib.suppress(BrokenPipeError):
@@ -51,20 +46,7 @@ class Coordinator:
                 pieces[node] += piece[1:]
                 if piece[0] == ".":
                     answers[node] = json.loads(pieces[node])
-        self.is_assembled.set()
         return answers
-
-
-def _give_up_if_abandoned(
-    coordinator: Coordinator, srun: "subprocess.Popen[str]", restore: RestoreFolder
-) -> None:
-    """srun can wait for ever for a node that crashed as the job began. With no mitigauge left to
-    cancel the job, it would hold the others in their test boot until its time limit."""
-    while not coordinator.is_assembled.wait(_LOOK_SECONDS):
-        left = restore.seconds_until_due()
-        if left is not None and left <= 0:
-            srun.kill()
-            return
 
 
 @contextlib.contextmanager
@@ -83,9 +65,6 @@ def assemble(spec: Allocation) -> Iterator[Coordinator]:
         env=os.environ if spec["local"] else dict(os.environ, SLURM_OVERLAP="1"),
     )
     coordinator = Coordinator(spec["nodes"], process)
-    if count > 1:
-        watched = coordinator, process, RestoreFolder(os.path.dirname(spec["restore"]))
-        threading.Thread(target=_give_up_if_abandoned, args=watched, daemon=True).start()
     try:
         yield coordinator
         coordinator.tell("leave")

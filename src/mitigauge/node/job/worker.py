@@ -50,6 +50,11 @@ class _Worker:
 
         return inspection.inspect(wanted)
 
+    def check_health(self, command: List[str]) -> None:
+        from mitigauge.node.boot import health
+
+        health.check(command)
+
     def facts(self, names: List[str]) -> Any:
         from mitigauge.node import facts
 

@@ -23,11 +23,15 @@ _JOB_FIELDS = ("JobID", "Name", "State", "ReqNodes", "EligibleTime", "WorkDir", 
 _SEPARATOR = "\x1f"
 
 
-class SlurmRefused(InputError):
+class SlurmError(InputError):
+    """A command of Slurm failed."""
+
+
+class SlurmRefused(SlurmError):
     """Slurm answered, and said no."""
 
 
-class SlurmSilent(SlurmRefused):
+class SlurmSilent(SlurmError):
     """slurmctld did not answer; it may again."""
 
 
@@ -136,6 +140,8 @@ class Slurm:
             return []
         return re.findall(r"(?m)^[\w.-]+$", self.call("scontrol", "show", "hostnames", nodelist))
 
-    def is_active(self, reservation: str) -> bool:
-        """Jobs cannot use a reservation that has ended, or has yet to start."""
-        return self.show("reservation").get(reservation, {}).get("State") == "ACTIVE"
+
+def setting(config: Dict[str, str], key: str) -> str:
+    """Return a value of `Slurm.config`. Newer Slurm lists several of some, as Prolog[0] and on."""
+    found = [value for name, value in config.items() if name.partition("[")[0] == key]
+    return " ".join(value for value in found if value != "(null)")

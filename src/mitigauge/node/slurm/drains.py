@@ -5,6 +5,7 @@ from typing import Dict, Iterable, NamedTuple, Optional, Set
 
 from mitigauge.node.slurm.replies import Node
 
+WAITING = "mitigauge: waiting to reboot"
 REBOOTING = "mitigauge: rebooting into production"
 TEST_BOOT = "mitigauge: rebooting into a test boot"
 NOT_VERIFIED = "mitigauge: not verified back in production"

@@ -1,15 +1,20 @@
-"""How a campaign's jobs show in the queue, by which other programs find them."""
+"""Names a campaign's jobs and its reservation, so that other programs can find them."""
 
 import re
 
 from mitigauge.node.slurm.replies import Job
 
 _NAME = re.compile(r"(mitigauge-[0-9a-f]{8})(-restore)?")
-#: A restore job may run on any node, so its comment names the nodes that it is for.
-RESTORE_COMMENT = "restore of "
+#: A claim asks Slurm for no particular node, so its comment names the campaign's.
+CLAIM_COMMENT = "restore of "
 
 
-def restore_name(campaign_name: str) -> str:
+def is_campaign(name: str) -> bool:
+    """Say whether a name is a campaign's, as its jobs and its own reservation have."""
+    return bool(_NAME.fullmatch(name))
+
+
+def claim_name(campaign_name: str) -> str:
     return f"{campaign_name}-restore"
 
 
@@ -19,12 +24,12 @@ def campaign_name(job: Job) -> str:
     return match.group(1) if match else ""
 
 
-def is_restore_job(job: Job) -> bool:
-    return job.name == restore_name(campaign_name(job))
+def is_claim(job: Job) -> bool:
+    return job.name == claim_name(campaign_name(job))
 
 
 def nodelist_of(job: Job) -> str:
     """The nodes that one of mitigauge's jobs is about."""
-    if job.comment.startswith(RESTORE_COMMENT):
-        return job.comment[len(RESTORE_COMMENT) :]
+    if job.comment.startswith(CLAIM_COMMENT):
+        return job.comment[len(CLAIM_COMMENT) :]
     return job.nodelist

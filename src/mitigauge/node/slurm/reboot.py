@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional, Sequence, Tuple
 
-from mitigauge.node.slurm.client import NODES_A_CALL, Slurm, SlurmRefused, SlurmSilent
+from mitigauge.node.slurm.client import NODES_A_CALL, Slurm, SlurmRefused
 from mitigauge.node.slurm.drains import NOT_VERIFIED, REBOOTING, Drain
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 
@@ -12,6 +12,7 @@ Command = Tuple[str, ...]
 #: Since 23.02, Slurm refuses a node that comes back with another feature than it has on record.
 EXPECT_PRODUCTION: Command = ("update", f"ActiveFeatures={PRODUCTION_FEATURE}")
 RESUME: Command = ("update", "State=RESUME")
+POWER_UP: Command = ("update", "State=POWER_UP")
 
 
 def set_drain(drain: Drain) -> Command:
@@ -47,9 +48,9 @@ def run(slurm: Slurm, command: Command, names: Sequence[str]) -> None:
         nodelist = ",".join(names[start : start + NODES_A_CALL])
         try:
             slurm.call("scontrol", *arguments(command, nodelist))
-        except SlurmRefused as error:
+        except SlurmRefused:
             # A restarted Slurm 22.05 knows no feature of a silent node, and it needs none.
-            if command != EXPECT_PRODUCTION or isinstance(error, SlurmSilent):
+            if command != EXPECT_PRODUCTION:
                 raise
 
 

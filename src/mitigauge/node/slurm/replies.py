@@ -39,6 +39,8 @@ class Node(NamedTuple):
     #: When the reason was given, and when the node booted, in seconds since 1970; else 0.
     reason_time: int = 0
     boot_time: int = 0
+    #: When its slurmd started, by the node's own clock; else 0.
+    slurmd_time: int = 0
     #: Since slurmctld last started. Until then Slurm 22.05 knows none of the node's features.
     has_registered: bool = True
     #: As slurm.conf declares them.
@@ -62,6 +64,11 @@ class Node(NamedTuple):
     def is_booting(self) -> bool:
         """Or silent for another cause: Slurm cannot tell a crash from a boot."""
         return self.has("POWERING_UP", "REBOOT_ISSUED", "NOT_RESPONDING")
+
+    @property
+    def is_off(self) -> bool:
+        """Whether power saving has switched it off, and is not switching it on."""
+        return self.has("POWERED_DOWN") and not self.has("POWERING_UP")
 
     @property
     def has_missed_reboot(self) -> bool:
@@ -111,6 +118,7 @@ def node_of(line: str) -> Node:
         partitions=words(row.get("Partitions", "")),
         reason_time=int(reason.group(2)) if reason else 0,
         boot_time=seconds(row.get("BootTime", "")),
+        slurmd_time=seconds(row.get("SlurmdStartTime", "")),
         has_registered=row.get("SlurmdStartTime") != "None",
         cpus=int(row.get("CPUTot", 0)),
         threads_per_core=int(row.get("ThreadsPerCore", 1)),

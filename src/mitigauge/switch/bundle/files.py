@@ -1,15 +1,17 @@
-"""The folder that an administrator installs, owned by root, on every node and the controller."""
+"""Writes the folder that root installs on every node and on the controller."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from mitigauge.errors import InputError
-from mitigauge.node.boot import boots, code, digest, label
+from mitigauge.node.boot import code, digest, label
 from mitigauge.node.boot.digest import PROGRAMS
+from mitigauge.node.schema import ExpectedBundle
 from mitigauge.output import require_ours
-from mitigauge.settings.configurations import Configuration, bootable, displaced
+from mitigauge.settings.configurations import Configuration
 from mitigauge.settings.site import Site
+from mitigauge.switch.boots import boots_of, description
 
 _LAUNCHER = "mitigauge/node/boot/launcher.py"
 
@@ -33,19 +35,21 @@ def write_bundle(site: Site, folder: Path | str) -> None:
         (folder / name).unlink()
 
 
-def bundle_digest(site: Site) -> str:
-    """Given this as its argument, `inspect` reports a node whose bundle is stale."""
-    return digest.of_files(_files(site))
+def expected_bundle(site: Site, boots: Sequence[Configuration]) -> ExpectedBundle:
+    """Return what a job compares an installed bundle with, for a plan that has these boots."""
+    files = _files(site)
+    return ExpectedBundle(
+        folder=site.boot.directory,
+        code_digest=digest.of_code(files),
+        digest=digest.of_files(files),
+        description=description(site),
+        features=[feature for each in boots for feature in each.features],
+    )
 
 
 def features(site: Site) -> list[str]:
-    """Every feature that the helper may print."""
-    return [*_boots(site), label.UNKNOWN]
-
-
-def boots_of(site: Site) -> dict[str, boots.Boot]:
-    """By feature."""
-    return {name: boots.Boot(feature=name, **boot) for name, boot in _boots(site).items()}
+    """Return every feature that the helper may print."""
+    return [*boots_of(site), label.UNKNOWN]
 
 
 def _files(site: Site) -> dict[str, bytes]:
@@ -68,69 +72,3 @@ def _first_line(site: Site) -> str:
         )
     # Isolated from the environment and from site-packages, and writing no bytecode as root.
     return f"#!{python} -ISB\n"
-
-
-def description(site: Site) -> dict[str, Any]:
-    """The contents of boots.json."""
-    return {
-        "format": boots.FORMAT,
-        "method": site.boot.method,
-        "command": list(site.boot.command),
-        "reboot_command": list(site.boot.reboot_command or ["reboot"]),
-        "users": list(site.boot.users),
-        "slurm_bin": site.slurm.bin,
-        "restore_minutes": site.limits.restore_minutes,
-        "lustre": bool(site.paths.lustre_scratch),
-        "revisions": _revisions(site),
-        "boots": _boots(site),
-    }
-
-
-def _revisions(site: Site) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    for row in site.microcode:
-        table = {"old": int(row.old, 16), "new": int(row.new, 16)}
-        if row.cpu in found:
-            found[row.cpu].setdefault("others", []).append(table)
-        else:
-            found[row.cpu] = table
-    return found
-
-
-def _boots(site: Site) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {
-        label.NORMAL: {
-            "configuration": "production",
-            "normal": True,
-            "kernel": "",
-            "image": None,
-            "initrd": None,
-            "release": None,
-            "arguments": [],
-            "microcode": "normal",
-            "microcode_image": None,
-            "weakened": False,
-            "drops": [],
-        }
-    }
-    for configuration in bootable(site):
-        for feature in configuration.features:
-            found.setdefault(feature, _boot(site, configuration, feature))
-    return found
-
-
-def _boot(site: Site, configuration: Configuration, feature: str) -> dict[str, Any]:
-    new_microcode = configuration.microcode == "new"
-    return {
-        "configuration": configuration.name,
-        "normal": False,
-        "kernel": configuration.kernel,
-        "image": configuration.image,
-        "initrd": configuration.initrd,
-        "release": configuration.expectation.get("release"),
-        "arguments": [*site.boot.base_arguments, *configuration.arguments, label.PREFIX + feature],
-        "microcode": configuration.microcode,
-        "microcode_image": site.boot.microcode_image if new_microcode else None,
-        "weakened": configuration.weakened,
-        "drops": displaced(site, configuration),
-    }

@@ -9,15 +9,12 @@ from mitigauge.switch.bundle.files import features
 
 SLURM_CONFIG = "Add the lines of `mitigauge site slurm-config`, and restart slurmctld and slurmd."
 _LONGEST_RESUME_TIMEOUT = 65533
-_NOTHING = '# Nothing: with boot.method = "remote", mitigauge needs no setting.'
 _LONGEST_LINE = 1000  # helpers.conf(5) allows 1024
 
 
 def slurm_conf(site: Site) -> str:
-    if site.is_remote:
-        return _text([_NOTHING])
     guard = [
-        "# Keeps other users' jobs off a weakened boot. Slurm runs it on every node, so install",
+        "# Keeps other users' jobs off a test boot. Slurm runs it on every node, so install",
         "# the bundle everywhere first. It then runs your own Prolog, if boot.prolog names it.",
         f"Prolog={_program(site, 'guard')}",
         "# Start no job until every one of its nodes has passed. Add to any flags that you have.",
@@ -35,7 +32,7 @@ def slurm_conf(site: Site) -> str:
             "# RebootProgram in boot.reboot_command.",
             f"RebootProgram={_program(site, 'reboot')}",
             "# limits.boot_minutes. Keep your own value if it is larger.",
-            f"ResumeTimeout={_boot_seconds(site)}",
+            f"ResumeTimeout={boot_seconds(site)}",
             "# On the controller: reboots the nodes that a reservation leaves in a test boot.",
             "# It then runs your own ResvEpilog, if boot.resv_epilog names it.",
             f"ResvEpilog={_program(site, 'expire')}",
@@ -45,8 +42,6 @@ def slurm_conf(site: Site) -> str:
 
 
 def helpers_conf(site: Site) -> str:
-    if site.is_remote:
-        return _text([_NOTHING])
     if site.boot.method == "manual":
         return _text(['# Not needed: with boot.method = "manual", Slurm never changes the boot.'])
     names = features(site)
@@ -60,13 +55,13 @@ def helpers_conf(site: Site) -> str:
             f"MutuallyExclusive={exclusive}",
             "# Without this line, any user could reboot a node with its mitigations off.",
             f"AllowUserBoot={','.join(site.boot.users or ['root'])}",
-            f"BootTime={_boot_seconds(site)}",
+            f"BootTime={boot_seconds(site)}",
             f"ExecTime={3 * programs.SECONDS}",
         ]
     )
 
 
-def _boot_seconds(site: Site) -> int:
+def boot_seconds(site: Site) -> int:
     return min(round(site.limits.boot_minutes * 60), _LONGEST_RESUME_TIMEOUT)
 
 

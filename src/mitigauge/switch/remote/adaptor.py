@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from mitigauge.node.boot.boots import Boot
+from mitigauge.node.boot.timer import Timer
 from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
+from mitigauge.switch.route import Failures
 
-#: Why it failed, for each node on which it did.
-Failures = dict[str, str]
+#: How many nodes are dealt with at the same time.
+AT_ONCE = 64
 
 
 class Adaptor:
@@ -20,23 +22,35 @@ class Adaptor:
     must_reboot = False
     #: Whether a boot that `arm` has set happens only once, even if it is never withdrawn.
     lasts_one_boot = False
+    #: Whether it surely logs in to the nodes, so that each test boot gets its timer.
+    logs_in = False
 
     def __init__(self, site: Site, production: Mapping[str, State]):
         """`production` is each node's state in its production boot. `withdraw` needs none."""
         self.site, self.production = site, production
 
     def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
-        """Makes `boot` the nodes' next boot, in place of any other."""
+        """Make `boot` the nodes' next boot, in place of any other."""
         raise NotImplementedError
 
     def withdraw(self, nodes: Sequence[str]) -> Failures:
-        """Makes production the next boot, and undoes all that `arm` did."""
+        """Make production the next boot, and undo all that `arm` did."""
         raise NotImplementedError
 
+    def arrive(self, timer: Timer, nodes: Sequence[str]) -> Failures:
+        """See to it that the test boot which the nodes have entered is their last, and ends."""
+        return self.withdraw(nodes)
+
+    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
+        """Run the site's health check as root on the nodes, where that is possible."""
+
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
-        """Starts the reboot, and does not wait for it. Into production it uses the firmware."""
+        """Start the reboot, and do not wait for it. Into production it uses the firmware.
+
+        A node that is named in the result may be rebooting all the same.
+        """
         raise NotImplementedError
 
     def findings(self, boots: Sequence[Boot], nodes: Sequence[str]) -> dict[str, list[Finding]]:
-        """For each node, what would stop these boots. Changes nothing."""
+        """Return, for each node, what would stop these boots. This changes nothing."""
         raise NotImplementedError

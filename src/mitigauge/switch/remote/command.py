@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from mitigauge.node.boot import label
 from mitigauge.node.boot.boots import Boot
@@ -12,14 +13,15 @@ from mitigauge.node.boot.command import request_for
 from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
-from mitigauge.switch.bundle.files import boots_of
-from mitigauge.switch.remote.adaptor import Adaptor, Failures
+from mitigauge.switch.boots import boots_of
+from mitigauge.switch.remote.adaptor import AT_ONCE, Adaptor
+from mitigauge.switch.route import Failures
 
 _SECONDS = 300
 
 
 def run(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failures:
-    """An exit code cannot say which node failed, so after a failure each is tried alone."""
+    """Run a program for some nodes. After a failure, each is tried alone to see which failed."""
     request = request_for(boot) | {"node": nodes[0], "nodes": list(nodes)}
     try:
         done = subprocess.run(
@@ -47,7 +49,14 @@ class Command(Adaptor):
         self.can_reboot = self.must_reboot = bool(site.boot.reboot_command)
 
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
-        return run(self.site.boot.reboot_command, boot, nodes)
+        """Call the program once for each node, since a call that fails may not be repeated.
+
+        `ssh NODE reboot` often reboots the node and exits with 255.
+        """
+        command = self.site.boot.reboot_command
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            results = list(pool.map(lambda node: run(command, boot, [node]), nodes))
+        return {node: why for failures in results for node, why in failures.items()}
 
     def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return run(self.site.boot.command, boot, nodes)

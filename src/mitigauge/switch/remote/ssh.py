@@ -9,21 +9,23 @@ from concurrent.futures import ThreadPoolExecutor
 from mitigauge.node.boot import code, label
 from mitigauge.node.boot.boots import Boot
 from mitigauge.node.boot.failure import BootError
+from mitigauge.node.boot.timer import Timer
 from mitigauge.node.boot.visit import REPLY
 from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
-from mitigauge.switch.bundle.files import boots_of, description
-from mitigauge.switch.remote.adaptor import Adaptor, Failures
+from mitigauge.switch.boots import boots_of, description
+from mitigauge.switch.remote.adaptor import AT_ONCE, Adaptor
 from mitigauge.switch.remote.calls import call, finding_of, microcode_of
+from mitigauge.switch.route import Failures
 
 _SECONDS = 240
-_AT_ONCE = 64
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=30", "ServerAliveInterval=10", "ServerAliveCountMax=3")
 
 
 class Ssh(Adaptor):
     lasts_one_boot = True
+    logs_in = True
 
     def __init__(self, site: Site, production: Mapping[str, State]):
         super().__init__(site, production)
@@ -46,6 +48,12 @@ class Ssh(Adaptor):
     def withdraw(self, nodes: Sequence[str]) -> Failures:
         return _failures(self._visit(nodes, "withdraw", []))
 
+    def arrive(self, timer: Timer, nodes: Sequence[str]) -> Failures:
+        return _failures(self._visit(nodes, "arrive", [], timer=timer._asdict()))
+
+    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
+        self._visit(nodes, "check_health", [], health_check=command)
+
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return _failures(self._visit(nodes, "reboot", [boot], boot.feature))
 
@@ -64,6 +72,7 @@ class Ssh(Adaptor):
         boots: Sequence[Boot],
         feature: str = label.NORMAL,
         image: bytes = b"",
+        **more: object,
     ) -> dict[str, list[Finding]]:
         settings = self.site.boot
         bundle = description(self.site) | {
@@ -71,17 +80,17 @@ class Ssh(Adaptor):
             "command": list(settings.kexec_command),
             "boots": {boot.feature: boot._asdict() for boot in boots},
         }
-        shared = {"action": action, "bundle": bundle, "feature": feature}
+        shared = {"action": action, "bundle": bundle, "feature": feature, **more}
         shared["microcode"] = base64.b64encode(image).decode()
 
         def visit(node: str) -> list[Finding]:
             return self._send(node, shared | {"production": self._production_of(node)})
 
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
             return dict(zip(nodes, pool.map(visit, nodes), strict=True))
 
     def _production_of(self, node: str) -> tuple[str, str] | None:
-        """Its release and command line. A test boot's would pass its weakening on."""
+        """Return production's release and command line. A test boot's would pass its changes on."""
         state = self.production.get(node)
         if not (state and state["kernel"] and state["cmdline"]):
             return None
@@ -108,11 +117,13 @@ class Ssh(Adaptor):
         if sudo:
             right = f"log in with a key, and run {shlex.join(sudo)} with no password"
         cure = f"This user must be able to {right}, and the node needs {python} (paths.python)."
+        if sudo:
+            cure += " pam_slurm_adopt must let this user in where they have no job."
         return Finding("error", fault, cure)
 
 
 class RebootOnly(Ssh):
-    """For an adaptor that sets the boot elsewhere. There `boot.sudo` is for this machine."""
+    """Logs in for an adaptor that sets the boot elsewhere. `boot.sudo` is then for this host."""
 
     def __init__(self, site: Site, production: Mapping[str, State]):
         keys = {"ssh": (*site.boot.sudo, *site.boot.ssh), "sudo": ()}
@@ -121,7 +132,10 @@ class RebootOnly(Ssh):
         self._method = "manual"
 
     def _unreachable(self, fault: str) -> Finding:
-        cure = "Unless Slurm has a RebootProgram, root must be able to log in with a key."
+        cure = (
+            "Let root log in with a key. Without that, a test boot has no timer to end it, and "
+            "only Slurm's RebootProgram can reboot the node."
+        )
         return Finding("warning", fault, cure)
 
 

@@ -8,14 +8,16 @@ from pathlib import Path
 from mitigauge.node.boot import cmdline
 from mitigauge.node.boot.boots import Boot
 from mitigauge.node.boot.failure import BootError
+from mitigauge.node.boot.timer import Timer
 from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
-from mitigauge.switch.remote.adaptor import Adaptor, Failures
+from mitigauge.switch.remote.adaptor import Adaptor
 from mitigauge.switch.remote.calls import finding_of, microcode_of
 from mitigauge.switch.remote.ssh import RebootOnly
 from mitigauge.switch.remote.warewulf import ipxe
 from mitigauge.switch.remote.warewulf.server import Kernel, Node, Server, Settings
+from mitigauge.switch.route import Failures
 
 #: The node's tag that holds its earlier settings: JSON in hexadecimal, which wwctl leaves whole.
 TAG = "mitigauge"
@@ -74,6 +76,15 @@ class Warewulf(Adaptor):
             self._server.set(node, saved, f"--tagdel={TAG}")
 
         return _each([node for node in nodes if node in own and TAG in own[node].tags], withdraw)
+
+    def arrive(self, timer: Timer, nodes: Sequence[str]) -> Failures:
+        failures = self.withdraw(nodes)
+        # A site may allow no login. mitigauge's own reservation holds the nodes either way.
+        self._ssh.arrive(timer, [node for node in nodes if node not in failures])
+        return failures
+
+    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
+        self._ssh.check_health(command, nodes)
 
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return self._ssh.reboot(boot, nodes)

@@ -1,8 +1,12 @@
+"""What a campaign with the bundle needs of slurm.conf."""
+
 import pytest
 
+from mitigauge.campaign.readiness import sharing
 from mitigauge.node.slurm.replies import Node
 from mitigauge.settings.site import Site, load_site
-from mitigauge.switch import controller
+from mitigauge.switch.bundle import settings
+from mitigauge.switch.interface import Cluster
 
 READY = {
     "SLURM_VERSION": "22.05.8",
@@ -17,9 +21,14 @@ READY = {
 POWER_SAVING = {"ResumeProgram": "/on", "SuspendProgram": "/off", "SuspendTime": "600 sec"}
 
 
-def errors(changes):
-    found = controller.findings(load_site("txgreen"), READY | changes, True, True)
-    return [each.found for each in found if each.level == "error"]
+def findings(changes, partition=None):
+    nodes = {"n1": Node("n1", frozenset(["IDLE"]), partitions=frozenset(["normal"]))}
+    cluster = Cluster(READY | changes, {"normal": partition or {}}, nodes, is_admin=True)
+    return list(settings.findings(load_site("txgreen"), cluster, []))
+
+
+def errors(changes, partition=None):
+    return [each.found for each in findings(changes, partition) if each.level == "error"]
 
 
 @pytest.mark.parametrize("changes", [{}, POWER_SAVING | {"SLURM_VERSION": "26.05.3"}])
@@ -35,6 +44,9 @@ def test_a_ready_controller_has_no_error(changes):
         ({"RebootProgram": "(null)"}, "no RebootProgram"),
         ({"ResumeTimeout": "60 sec"}, "ResumeTimeout is 60 s"),
         ({"Prolog[0]": "(null)"}, "no Prolog"),
+        ({"Prolog[0]": "/etc/prolog"}, "not the bundle's /etc/mitigauge/guard"),
+        ({"Prolog[0]": "/etc/mitigauge/guard.old"}, "not the bundle's /etc/mitigauge/guard"),
+        ({"PrologFlags": "Alloc"}, "lacks DeferBatch"),
         ({"ResvEpilog": "(null)"}, "no ResvEpilog"),
         ({"SlurmctldParameters": "reboot_from_controller"}, "on the controller"),
         (POWER_SAVING, "through ResumeProgram"),
@@ -47,10 +59,10 @@ def test_each_fault_of_the_controller_is_found(changes, told):
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("RebootProgram", "/sbin/reboot"), ("Prolog[0]", "/etc/prolog"), ("PrologFlags", "Alloc")],
+    [("RebootProgram", "/sbin/reboot"), ("ResvEpilog", "/etc/epilog")],
 )
 def test_what_may_bypass_the_bundle_is_a_warning(key, value):
-    found = controller.findings(load_site("txgreen"), READY | {key: value}, True, True)
+    found = findings({key: value})
     assert [f.level for f in found if f.found.startswith(key.removesuffix("[0]"))] == ["warning"]
 
 
@@ -58,15 +70,21 @@ def test_what_may_bypass_the_bundle_is_a_warning(key, value):
     ("partition", "told"),
     [
         ({}, None),
-        ({"OverSubscribe": "FORCE:1", "ResumeTimeout": "GLOBAL", "SuspendTime": "INFINITE"}, None),
+        ({"ResumeTimeout": "GLOBAL", "SuspendTime": "INFINITE"}, None),
         ({"ResumeTimeout": "60"}, "ResumeTimeout of partition normal is 60 s"),
         ({"SuspendTime": "300"}, "SuspendTime of partition normal switches power saving on"),
-        ({"OverSubscribe": "FORCE:2"}, "overrides --exclusive"),
     ],
 )
 def test_a_partitions_own_settings_count(partition, told):
+    found = errors(POWER_SAVING | {"SuspendTime": "NONE"}, partition)
+    assert [told in each for each in found] == ([True] if told else [])
+
+
+@pytest.mark.parametrize(
+    ("value", "is_held", "count"),
+    [("FORCE:2", False, 1), ("FORCE:2", True, 0), ("FORCE:1", False, 0)],
+)
+def test_forced_sharing_is_refused_unless_the_nodes_are_held(value, is_held, count):
     site = Site.model_validate({"slurm": {"nodes": "n1", "partition": "normal"}})
-    nodes = {"n1": Node("n1", frozenset(["IDLE"]), partitions=frozenset(["normal"]))}
-    config = READY | POWER_SAVING | {"SuspendTime": "NONE"}
-    found = controller.partition_findings(site, config, {"normal": partition}, nodes, True)
-    assert [told in each.found for each in found] == [True] * bool(told)
+    found = sharing(site, {"normal": {"OverSubscribe": value}}, is_held)
+    assert sum("overrides --exclusive" in each.found for each in found) == count

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mitigauge.node.finding import Finding
+from mitigauge.node.slurm.client import setting
 from mitigauge.node.slurm.replies import Node
 from mitigauge.settings.configurations import Configuration
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import fold_nodes
-from mitigauge.switch.controller import setting
 
 _HINT = (
     "Slurm would drain the nodes as invalid. Leave the argument out; or, for the window, declare "
@@ -34,7 +34,7 @@ def findings(
                     text = f"{each.label} boots with {word}, and slurm.conf declares {declared}"
                     found.setdefault((level, text), []).append(node.name)
     for (level, text), names in found.items():
-        maybe = "If that turns SMT off on this CPU, " * (level == "warning")
+        maybe = "If that turns SMT off on this CPU, " if level == "warning" else ""
         yield Finding(level, f"{text} for {fold_nodes(names)}.", maybe + _HINT)
 
 

@@ -1,0 +1,174 @@
+"""A campaign's charge of its nodes, from before the first reboot until they are given back."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mitigauge.errors import MeasurementError
+from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.watch import Observer, Watch
+from mitigauge.jobs.workspace import Workspace
+from mitigauge.node.boot.timer import Timer
+from mitigauge.node.schema import State
+from mitigauge.node.slurm.drains import ForeignDrains
+from mitigauge.node.slurm.replies import Node
+from mitigauge.switch.claim import Claim, cancel_claim
+from mitigauge.switch.hold import Hold
+from mitigauge.switch.interface import Entry
+from mitigauge.switch.methods import switch_of
+from mitigauge.switch.order import FOLDER, NEVER, Order, RestoreFolder
+from mitigauge.switch.restoring import Restoration, finishing_command
+from mitigauge.switch.route import Failures
+from mitigauge.switch.watchdog import Brief, Watchdog
+
+#: The timer on a node acts this much later than the watchdog, which restores more gently.
+_TIMER_GRACE_SECONDS = 90
+
+
+class Custody:
+    """Call `take`, then `enter` for each test boot, and `give_back` whatever happens."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        space: Workspace,
+        hold: Hold,
+        campaign: Path,
+        site_file: str | None,
+        observer: Observer,
+    ):
+        self._queue, self._space, self._hold, self._observer = queue, space, hold, observer
+        self._site, self._switch = queue.site, switch_of(queue.site)
+        self._folder = RestoreFolder(space.path / FOLDER)
+        self._claim = Claim(queue, self._folder.path, hold.nodes, observer.say)
+        self._production: dict[str, State] = {}
+        # Nodes may still be in the boot that was asked for before the campaign was resumed.
+        order = Order(job_names=[queue.name]).joined(self._folder.order() or Order())
+        self._drains = ForeignDrains(order.drains)
+        self._brief = Brief(
+            site=self._site.model_dump(mode="json", exclude_unset=True),
+            site_file=site_file,
+            name=queue.name,
+            nodes=list(hold.nodes),
+            campaign=campaign,
+            work=space.path,
+            order=order,
+        )
+        self._watchdog: Watchdog | None = None
+        self._renewals = contextlib.ExitStack()
+        #: The reservation that keeps other users off, unless the nodes are dedicated.
+        self._holder: str | None = None
+        self._may_still_reserve = True
+        self._turn, self._holding = threading.Lock(), threading.Lock()
+
+    def take(self, production: Mapping[str, State]) -> None:
+        """Claim and hold the nodes. `production` has those that an earlier session has read."""
+        self.know(production)
+        self._update(Order(touched=frozenset(production)))
+        self._folder.path.mkdir(exist_ok=True)
+        self._watchdog = Watchdog(self._brief)
+        try:
+            self._claim.make()
+        except BaseException:
+            self._watchdog.cancel()
+            self._watchdog = None
+            raise
+        self._folder.open(self._brief.order)
+        # Each has a thread of its own, so that a silent Slurm does not stop the sign of life.
+        for renew in (self._folder.give_sign, self._claim.renew):
+            self._renewals.enter_context(contextlib.closing(Watch([renew])))
+        if why := self._hold.take(self._queue):
+            self._holder = self._hold.name
+            self._observer.say(f"{why} So reservation {self._holder} now holds the nodes.")
+        elif not self._site.slurm.dedicated:
+            self._holder = self._site.slurm.reservation
+            self._renewals.enter_context(contextlib.closing(Watch([self._outlast_reservation], 5)))
+
+    def _outlast_reservation(self) -> None:
+        """Make a reservation after all, if the site's is about to end under a running campaign."""
+        with self._holding:
+            if self._may_still_reserve:
+                self._may_still_reserve = False
+                # This leaves a dead campaign's timer the time to act while the nodes are held.
+                why = replace(self._hold, seconds=2 * self._timer_seconds).take(self._queue)
+                self._may_still_reserve = why is None
+                if why:
+                    self._observer.say(f"Reservation {self._hold.name} now holds the nodes too.")
+
+    @property
+    def _timer_seconds(self) -> float:
+        return self._site.limits.restore_minutes * 60 + _TIMER_GRACE_SECONDS
+
+    def know(self, production: Mapping[str, State]) -> None:
+        """Note the state that each node must be restored to."""
+        self._production = dict(production)
+        with self._turn:
+            self._brief = self._brief.model_copy(update={"production": self._production})
+
+    def enter(self, feature: str, nodes: Sequence[str]) -> Failures:
+        """Take nodes into a test boot, and return the reason for each one that failed."""
+        if self._queue.has_ended(self._holder):
+            raise MeasurementError(f"Reservation {self._holder} is gone, so no node is rebooted.")
+        unknown = {} if self._switch.shows_boot else dict.fromkeys(nodes, NEVER)
+        self._update(Order(touched=frozenset(nodes), right_after=unknown))
+        groups = [os.getegid(), *os.getgroups()]
+        timer = Timer(str(self._folder.sign), self._timer_seconds, os.geteuid(), groups)
+        production = {node: self._production[node] for node in nodes}
+        entry = Entry(feature, production, self._brief.order, timer, self._space)
+        entered = self._switch.enter(self._queue, entry)
+        if entered.right_after:
+            self._update(Order(), right_after=self._brief.order.right_after | entered.right_after)
+        return entered.failures
+
+    def note_drains(self, nodes: Iterable[Node]) -> None:
+        """Remember other people's drains, which Slurm can forget when a node reboots."""
+        self._drains.note(nodes)
+        if self._drains.known != self._brief.order.drains:
+            self._update(Order(), drains=dict(self._drains.known))
+
+    def is_stopped(self) -> bool:
+        """Say whether another process has begun to restore the nodes."""
+        return self._folder.is_stopped()
+
+    def give_back(self) -> bool:
+        """Restore and release the nodes, and say whether every one is back."""
+        if self._watchdog is None:
+            return True
+        brief = self._brief
+        command = finishing_command(brief.site_file, brief.campaign)
+        restoration = Restoration(
+            self._queue,
+            brief.order,
+            lambda: self._space,
+            self._observer,
+            command,
+            self._production,
+            brief.campaign,
+        )
+        try:
+            with self._renewals:
+                with self._holding:
+                    self._may_still_reserve = False
+                is_back = restoration.end_campaign(brief.nodes)
+            self._claim.stop_renewing()
+            cancel_claim(self._queue)
+        except BaseException:
+            self._watchdog.tell(brief.model_copy(update={"is_urgent": True}))
+            self._observer.say("The watchdog goes on from here.")
+            raise
+        if is_back:
+            self._folder.close()
+        self._watchdog.cancel()
+        return is_back
+
+    def _update(self, more: Order, **replaced: object) -> None:
+        """Add to the order. The watchdog hears first, since that needs no disk."""
+        with self._turn:
+            order = self._brief.order.joined(more).model_copy(update=replaced)
+            self._brief = self._brief.model_copy(update={"order": order})
+            if self._watchdog:
+                self._watchdog.tell(self._brief)
+                self._folder.save(order)
