@@ -69,3 +69,9 @@ def test_keys_that_would_be_ignored_are_refused(make_site):
         make_site("grub", kexec=True)
     with pytest.raises(InputError, match="it names no program"):
         make_site("remote", adaptor="ssh", ssh=[])
+
+
+@pytest.mark.parametrize("command", [["reboot"], ["sudo", "-n", "/sbin/shutdown", "-r"]])
+def test_a_reboot_command_that_would_reboot_the_login_node_is_refused(make_site, command):
+    with pytest.raises(InputError, match="it runs on the login node"):
+        make_site("remote", command=["/set"], reboot_command=command)

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -245,6 +246,19 @@ class Campaign:
                 yield process
             finally:
                 process.kill()
+
+    @staticmethod
+    def kill_with_watchdog(process):
+        """Kill mitigauge and all its children, as the death of the login node does."""
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGSTOP)
+        for listing in Path(f"/proc/{process.pid}/task").glob("*/children"):
+            for child in listing.read_text().split():
+                with suppress(ProcessLookupError):
+                    os.kill(int(child), signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
     def _environment(self, variables):
         named = {"site": "lab", "output": str(self.path)} | variables

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -115,6 +116,7 @@ class Scenario:
             except BaseException as error:
                 lab.is_kept = True
                 error.add_note(self._evidence())
+                (lab.folder / "failure.txt").write_text(traceback.format_exc())
                 raise
         return self
 
@@ -173,9 +175,10 @@ class Scenario:
             lab.wait_until(lambda: self._is_live() or self.process.poll() is not None, 300)
             assert self.process.poll() is None
             if self.access != "dedicated":
-                inside = ["--reservation=window"] if self.access == "open" else []
                 for node in self.nodes:
-                    self._submit_as_other_user(node, "during", *inside)
+                    assert self._submit_as_other_user(node, "during")
+                    # Slurm may refuse this one at once, while mitigauge's reservation is there.
+                    self._submit_as_other_user(node, "during", "--reservation=window")
             for kind, moment in self.faults:
                 self._await(moment)
                 if self._is_live():
@@ -224,8 +227,9 @@ class Scenario:
         }[moment]
         limit = time.monotonic() + (400 if self.is_slow else 120)
         while time.monotonic() < limit and not has_come():
-            if moment != "restoring" and self.process.poll() is not None:
-                break
+            is_over = self.process.poll() is not None or "Bringing the" in self.log.read_text()
+            if moment != "restoring" and is_over:
+                return
             if self.process.poll() is not None and not self._is_live():
                 break
             time.sleep(0.7)
@@ -264,13 +268,7 @@ class Scenario:
         self.lab.slurm("scancel", "--user=root")
 
     def login_dies(self):
-        """Kill mitigauge and its watchdog, so that only Slurm and the nodes are left."""
-        self._signal(signal.SIGSTOP)
-        for listing in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
-            for child in listing.read_text().split():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(child), signal.SIGKILL)
-        self.kill()
+        self.campaign.kill_with_watchdog(self.process)
         self.is_orphaned = True
 
     def typo(self):
@@ -442,9 +440,10 @@ class Scenario:
         assert not self._is_claimed()
 
     def _submit_as_other_user(self, node, name, *options):
+        """Return whether Slurm took the job."""
         options = [f"--nodelist={node}", "--time=1", f"--output=theirs-{name}-%j", *options]
-        done = self.lab.run("sbatch", *options, "--wrap=cat /proc/cmdline", user="nobody")
-        assert done.returncode == 0, done.stderr
+        other = ["--uid=nobody", "--gid=nogroup", "--export=ALL", "--wrap=cat /proc/cmdline"]
+        return self.lab.run_slurm("sbatch", *options, *other).returncode == 0
 
     def _check_other_users(self):
         lab, usable = self.lab, set(self.nodes) - self.doomed - self._reasons().keys()
@@ -453,7 +452,7 @@ class Scenario:
         delete = ("scontrol", "delete", "ReservationName=window")
         lab.wait_until(lambda: "in use" not in lab.run_slurm(*delete).stderr, 300)
         for node in sorted(usable):
-            self._submit_as_other_user(node, "after")
+            assert self._submit_as_other_user(node, "after")
 
         def seen(name):
             return [text for path in lab.work.glob(f"theirs-{name}") if (text := path.read_text())]

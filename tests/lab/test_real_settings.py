@@ -75,7 +75,7 @@ def test_a_user_without_rights_restores_by_jobs_and_is_given_the_commands_for_th
     assert lab.health()["n2"][2].startswith("it's hot")
 
 
-def test_the_restore_job_of_a_user_without_rights_needs_no_last_resort(start):
+def test_the_watchdog_of_a_user_without_rights_needs_no_last_resort(start):
     lab, campaign = start(settings='[boot]\nusers = ["nobody"]')
     script(lab.folder / "etc/bundle/last-resort", "exit 0")
     with campaign.running(*BASELINE, user="nobody") as process:
@@ -85,7 +85,7 @@ def test_the_restore_job_of_a_user_without_rights_needs_no_last_resort(start):
     assert lab.is_back()
 
 
-def test_a_job_whose_step_never_starts_does_not_hold_up_the_restore_job(start):
+def test_a_job_whose_step_never_starts_does_not_hold_up_the_watchdog(start):
     lab, campaign = start(slurm_conf="TaskProlog=$LAB/etc/task")
     is_stuck = '[ "$(/bin/hostname)" = n2 ] && /bin/grep -q pti=off /proc/cmdline'
     script(lab.folder / "etc/task", f"{is_stuck} && exec /bin/sleep 3000; exit 0")
@@ -217,7 +217,7 @@ def test_banners_a_refused_update_a_constraint_and_forced_sharing(start):
     done = campaign.run(*BASELINE, site=site)
     assert done.returncode == 0, done.stderr
     assert campaign.measured() == BOTH
-    assert "the restore job cannot be postponed" in done.stderr
+    assert "-restore cannot be postponed" in done.stderr
     shown = lab.slurm("scontrol", "show", "job", campaign.records()[0]["job"])
     assert "Features=skylake&mg_mainline_baseline_" in shown
     assert "MinMemoryNode=0" in shown
@@ -226,9 +226,9 @@ def test_banners_a_refused_update_a_constraint_and_forced_sharing(start):
     }
 
 
-def test_a_bundle_of_the_first_release_works_and_site_check_says_what_it_lacks(start, tmp_path):
+def test_a_bundle_of_an_earlier_release_is_refused(start, tmp_path):
     archive = subprocess.run(
-        ["git", "archive", "6c2c8d8"], cwd=Path(__file__).parents[2], capture_output=True
+        ["git", "archive", "b53030a"], cwd=Path(__file__).parents[2], capture_output=True
     )
     if archive.returncode:
         pytest.skip("this checkout lacks the history")
@@ -238,15 +238,10 @@ def test_a_bundle_of_the_first_release_works_and_site_check_says_what_it_lacks(s
     shutil.rmtree(bundle)
     write = [sys.executable, "-m", "mitigauge", "site", "bundle", "--site", lab.site]
     subprocess.run([*write, "--output", bundle], env={"PYTHONPATH": tmp_path / "src"}, check=True)
-    assert not (bundle / "last-resort").exists()
 
     checked = lab.mitigauge("site", "check", "--site", "lab", *BASELINE, cwd=lab.work)
-    assert checked.returncode == 0, checked.stdout
-    assert "it has no last resort" in " ".join(checked.stdout.split())
-    assert campaign.run(*BASELINE).returncode == 0
-    assert campaign.measured() == BOTH
-
-    site = lab.work / "changed.toml"
-    site.write_text(lab.site.read_text().replace('"quiet"', '"splash"'))
-    checked = lab.mitigauge("site", "check", "--site", site, *BASELINE, cwd=lab.work)
-    assert "is stale" in " ".join(checked.stdout.split())
+    refused = campaign.run(*BASELINE)
+    assert (checked.returncode, refused.returncode) == (2, 2)
+    assert "Install it again" in " ".join(checked.stdout.split())
+    assert "Install it again" in refused.stderr
+    assert len(lab.boots("n1")) == 1

@@ -51,7 +51,7 @@ class TestOneNode:
         campaign = campaign_on(lab)
         with campaign.running(*BASELINE) as process:
             campaign.wait_for(process, RUNNING)
-            os.killpg(process.pid, signal.SIGKILL)
+            campaign.kill_with_watchdog(process)
         lab.slurm("scancel", f"--user={getpass.getuser()}")
         abandoned = time.monotonic()
         assert "baseline" in lab.health()["n1"][1]
@@ -91,7 +91,7 @@ class TestOneNode:
         assert "Back in production and verified: n1" in done.stderr
 
     @pytest.mark.slow
-    def test_no_waiting_job_overtakes_the_restore_job(self, lab, campaign_on, tmp_path):
+    def test_no_waiting_job_holds_up_the_watchdog(self, lab, campaign_on, tmp_path):
         campaign, site = campaign_on(lab), tmp_path / "many.toml"
         names = [f"sleeper{number}" for number in range(8)]
         site.write_text(
@@ -104,7 +104,7 @@ class TestOneNode:
             os.killpg(process.pid, signal.SIGKILL)
         lab.wait_until(lambda: lab.slurm("squeue", "-h") == "")
         work = lab.work / json.loads((campaign.path / "campaign.json").read_text())["id"]
-        # Each job takes over 20 s, and the restore job is due after 60.
+        # Each job takes over 20 s, and the watchdog acts after 60.
         assert len(list(work.glob("records/*.json"))) <= 3
 
     @pytest.mark.slow

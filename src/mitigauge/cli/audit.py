@@ -4,14 +4,17 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterator
 
 from mitigauge.audit.command import clush_line
 from mitigauge.audit.groups import audit
 from mitigauge.audit.live import read_live
 from mitigauge.audit.saved import Fleet, read_fleet
 from mitigauge.errors import InputError
+from mitigauge.jobs.reservations import read_reservations
+from mitigauge.node.slurm.client import Slurm
 from mitigauge.settings.expected import candidates
-from mitigauge.settings.site import load_site
+from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.values import expand_nodes, fold_nodes
 from mitigauge.state.paste import require_decoded
 from mitigauge.text import decode, printable
@@ -75,6 +78,16 @@ def _saved(source: str, nodes: list[str] | None, command: str) -> Fleet:
     return fleet.of(nodes, "it is not in the file") if nodes else fleet
 
 
+def _holds(site: Site, nodes: set[str]) -> Iterator[str]:
+    """Yield a note for each reservation with which a campaign keeps other users off some nodes."""
+    for each in read_reservations(Slurm(site.slurm.bin)).values():
+        if each.is_campaigns and (held := fold_nodes(sorted(each.nodes & nodes))):
+            yield (
+                f"Reservation {each.name} holds {held} for a campaign. If that is no longer "
+                "running, release it with: mitigauge restore"
+            )
+
+
 def run(arguments: argparse.Namespace) -> int:
     command = clush_line(arguments.nodes and fold_nodes(arguments.nodes), arguments.timeout)
     if arguments.print_command:
@@ -92,6 +105,8 @@ def run(arguments: argparse.Namespace) -> int:
         found.notes.append(
             "A node that is not in the file goes unnoticed, unless --nodes lists it."
         )
+    if arguments.source is None and arguments.via != "ssh":
+        found.notes.extend(_holds(site or load_site(None), {*fleet.states, *fleet.unread}))
     if arguments.json:
         print(json.dumps(found.as_json(), indent=2))
     else:

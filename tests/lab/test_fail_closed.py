@@ -1,0 +1,161 @@
+"""Nodes stay safe on slow servers and when the login node dies. The nodes are slurmd daemons."""
+
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
+
+COMMAND = Path(sys.executable).with_name("mitigauge")
+SLEEPER = """
+[application.sleeper]
+command = ["sh", "-c", "sleep {seconds}; echo awake"]
+success = "awake"
+runs = 1
+[sizes.sleeper]
+warmups = 0
+"""
+SHARED = "[slurm]\ndedicated = false\n"
+ONCE = ["--benchmark", "sleeper", "--boots", 1]
+UNLISTED = '[configuration.mine]\narguments = ["nokaslr", "selinux=0"]\n'
+MINE = ["--configuration", "mine", *ONCE]
+
+
+@pytest.fixture
+def start(start_lab, shared_campaign_on):
+    def start(*options, seconds=2, settings="", **how):
+        settings = SLEEPER.format(seconds=seconds) + UNLISTED + settings
+        lab = start_lab("--nodes", 1, *options, settings=settings, guests=False, **how)
+        return lab, shared_campaign_on(lab)
+
+    return start
+
+
+def is_labelled(lab):
+    """Return, for each boot that n1 has had, whether it was a test boot."""
+    return ["mitigauge=" in boot["cmdline"] for boot in lab.boots("n1")]
+
+
+def reservations(lab):
+    return re.findall(r"ReservationName=(\S+)", lab.slurm("scontrol", "show", "reservation"))
+
+
+def theirs(lab, script):
+    """Submit another user's job, and return the file of its output."""
+    job = lab.run("sbatch", "--parsable", f"--wrap={script}", user="nobody").stdout.strip()
+    return lab.work / f"slurm-{job}.out"
+
+
+@pytest.mark.parametrize("by", ["ssh and RebootProgram", "reboot_command_255"])
+def test_a_server_that_boots_slowly_is_rebooted_once_each_way(start, by):
+    settings, defaults = "[limits]\nboot_minutes = 3", "SlurmdTimeout=300"
+    lab, campaign = start("--boot-seconds", 100, remote=by, settings=settings, slurm_conf=defaults)
+    assert re.search(r"ResumeTimeout += 60 sec", lab.slurm("scontrol", "show", "config"))
+    done = campaign.run(*MINE)
+    assert done.returncode == 0, done.stderr
+    assert is_labelled(lab) == [False, True, False]
+    lab.wait_until(lab.is_back, 30)
+
+
+@pytest.mark.parametrize("by", ["ssh", None])
+def test_shared_nodes_are_held_until_restore_even_if_the_login_node_dies(start, by):
+    lab, campaign = start(seconds=600, remote=by, settings=SHARED + "[limits]\nrestore_minutes = 1")
+    running = theirs(lab, "echo began; sleep 15; echo ended")
+    lab.wait_until(running.exists, 30)
+    with campaign.running(*MINE) as process:
+        campaign.wait_for(process, "now holds the nodes")
+        waiting = theirs(lab, "cat /proc/cmdline")
+        campaign.wait_for(process, ": sleeper under mine")
+        campaign.kill_with_watchdog(process)
+    died = time.monotonic()
+    assert running.read_text() == "began\nended\n"
+    if not by:
+        # The bundle's last resort lets a job end, since the guard keeps other jobs off.
+        lab.slurm("scancel", "--user=root", "--state=RUNNING")
+    lab.wait_until(lambda: is_labelled(lab) == [False, True, False], 240)
+    assert time.monotonic() - died > 45
+    lab.wait_until((lab.folder / "share/boot/n1/booted").exists, 60)
+    (name,) = reservations(lab)
+    assert not waiting.exists()
+    assert name in lab.mitigauge("audit", "--site", "lab", "--via", "slurm").stdout
+    assert "mitigauge restore" in type(campaign)(lab, lab.work / "second").run(*MINE).stderr
+
+    done = lab.mitigauge("restore", "--site", "lab")
+    assert done.returncode == 0, done.stderr
+    assert (reservations(lab), is_labelled(lab)) == ([], [False, True, False])
+    lab.wait_until(lambda: waiting.exists() and waiting.read_text(), 90)
+    assert "nokaslr" not in waiting.read_text()
+    if by:
+        ssh = [lab.folder / "bin/ssh", "n1", "find /boot /run /dev/shm; ps -e -o args"]
+        left = lab.run(*ssh).stdout
+        assert "grubenv" in left
+        assert not re.search(r"/mitigauge[.-](?!lab)|custom.cfg|-ISB", left), left
+
+
+@pytest.mark.parametrize("by", ["ssh", None])
+def test_a_living_campaign_outlasts_the_timer_and_the_last_resort(start, by):
+    lab, campaign = start(seconds=150, remote=by)
+    done = campaign.run(*MINE)
+    assert done.returncode == 0, done.stderr
+    assert is_labelled(lab) == [False, True, False]
+
+
+def test_without_the_right_to_reserve_it_refuses_and_its_command_is_the_cure(start):
+    lab, campaign = start(settings=SHARED + '[boot]\nusers = ["nobody"]')
+    run = [COMMAND, "run", "--output", campaign.path, *MINE]
+    assert lab.run(*run, "--dry-run", user="nobody").returncode == 0
+    refused = lab.run(*run, user="nobody")
+    assert (refused.returncode, is_labelled(lab)) == (2, [False])
+    lab.slurm(*shlex.split(re.search(r"scontrol create .*", refused.stderr)[0]))
+    site = lab.work / "reserved.toml"
+    site.write_text(lab.site.read_text().replace("[slurm]", '[slurm]\nreservation = "mitigauge"'))
+    done = lab.run(*run, "--site", site, user="nobody")
+    assert done.returncode == 0, done.stderr
+    assert reservations(lab) == ["mitigauge"]
+
+
+def test_a_prolog_that_is_not_the_guard_and_a_folder_that_others_can_write_are_refused(start):
+    lab, campaign = start(settings=SHARED, slurm_conf="Prolog=/bin/true")
+    (open_to_all := lab.work / "open").mkdir()
+    open_to_all.chmod(0o777)
+    site = lab.work / "open.toml"
+    site.write_text(lab.site.read_text().replace(f'"{lab.work}"', f'"{open_to_all}"'))
+    refused = campaign.run(*MINE, site=site)
+    assert f"but {open_to_all} can be written" in refused.stderr
+    # Slurm 24.05 and later run every Prolog that slurm.conf names.
+    if "/guard" not in lab.slurm("scontrol", "show", "config"):
+        assert "Prolog is /bin/true" in refused.stderr
+    assert (refused.returncode, is_labelled(lab), reservations(lab)) == (2, [False], [])
+
+
+@pytest.mark.parametrize("by", ["ssh", "reboot_command", None])
+def test_a_node_that_fails_the_health_check_in_production_stays_drained(start, by):
+    lab, campaign = start(seconds=8, remote=by, health_check=True)
+    with campaign.running(*MINE) as process:
+        campaign.wait_for(process, ": sleeper under mine")
+        lab.sicken("n1")
+        process.wait()
+    assert "stays drained by someone else: NHC" in campaign.said()
+    assert lab.health()["n1"][::2] == ("idle+drain", "NHC: half of the memory is missing")
+
+
+def test_a_node_that_never_leaves_its_test_boot_gets_three_reboots_and_stays_held(start):
+    lab, campaign = start(remote="reboot_command", settings=SHARED)
+    stuck, site = lab.work / "stuck", lab.work / "stuck.toml"
+    keep = f"""case $r in *'"normal": false'*) echo "$r" > {stuck}.json; esac"""
+    stuck.write_text(f'#!/bin/sh\nread -r r\n{keep}\nexec "$@" < {stuck}.json\n')
+    stuck.chmod(0o755)
+    site.write_text(lab.site.read_text().replace("\ncommand = [", f'\ncommand = ["{stuck}",', 1))
+    done = campaign.run(*MINE, site=site)
+    assert (done.returncode, "NOT BACK IN PRODUCTION: n1" in done.stderr) == (1, True)
+    assert 1 < sum(is_labelled(lab)) <= 1 + 3
+    assert (len(reservations(lab)), lab.health()["n1"][0]) == (1, "idle+drain")
+    site.write_text("[slrum")
+    (campaign.path / "site.toml").write_text(lab.site.read_text())
+    done = lab.mitigauge("restore", "--site", site, "--campaign", campaign.path)
+    assert done.returncode == 0, done.stderr
+    assert (reservations(lab), is_labelled(lab)[-1]) == ([], False)
