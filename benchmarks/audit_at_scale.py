@@ -11,7 +11,7 @@ from pathlib import Path
 
 from compare_at_scale import MITIGAUGE, best, cost, within
 
-from mitigauge.audit.command import ON_NODE
+from mitigauge.audit.fleet import ON_NODE
 
 SIZES = (10_000, 1_000)
 DIFFER = 1

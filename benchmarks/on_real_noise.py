@@ -13,10 +13,9 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from mitigauge.stats.boundary import FIRST_LOOK
 from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Comparison, Kind
-from mitigauge.stats.sequential import decided
+from mitigauge.stats.sequential import FIRST_LOOK, decided
 
 GUARDS = (Kind.TYPICAL_RUN_MOVED, Kind.ABORTED_RUNS, Kind.CHECK_UNITS)
 SIDES = ("before", "after")

@@ -17,9 +17,8 @@ from profile_each import profile_each
 from programs import HERE, prepare
 
 from mitigauge.predict.calibration import calibrate
-from mitigauge.predict.estimate import estimate
 from mitigauge.predict.forecast import read_application
-from mitigauge.predict.model import Assumptions
+from mitigauge.predict.model import Assumptions, estimate
 from mitigauge.stats.compare import compare
 from mitigauge.store.sources import load
 

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.audit.command import BEGIN, END, ON_NODE
 from mitigauge.audit.facts import facts_of, model_of
+from mitigauge.audit.fleet import BEGIN, END, ON_NODE, read_fleet
 from mitigauge.audit.groups import audit
-from mitigauge.audit.saved import read_fleet
 from mitigauge.node.state import read_state
 from mitigauge.settings.site import load_site
 

@@ -6,11 +6,11 @@ import tomllib
 import polars as pl
 import pytest
 
-from mitigauge.compare import compare_runs
 from mitigauge.cost.estimate import read_costs
 from mitigauge.cost.usage import Accounting
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
+from mitigauge.stats.compare import compare
 
 SITE = """
 [node_type.cascade]
@@ -65,7 +65,7 @@ class Centre:
         )
 
     def costs(self, text, site=SITE, runs=None, names=False, slurm=no_slurm, asked=None):
-        result = compare_runs(pl.concat(runs or [self.runs()]), None)
+        result = compare(pl.concat(runs or [self.runs()]), None)
         file = io.BytesIO(text if isinstance(text, bytes) else text.encode())
         accounting = Accounting(file, "jobs.txt", slurm, asked)
         return read_costs(accounting, Site(**tomllib.loads(site)), result, names)

@@ -11,11 +11,11 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from mitigauge.compare import compare_runs
 from mitigauge.cost.estimate import estimate
 from mitigauge.cost.usage import Accounting, read_usage
 from mitigauge.errors import InputError
 from mitigauge.settings.site import Site, load_site
+from mitigauge.stats.compare import compare
 
 MILAN = '\n[node_type.milan]\nnodes = "m[01-10]"\ncpu = "25-1-1"\ncpus = 128\n'
 REST = '\n[[workload]]\nbenchmark = "io"\n'
@@ -161,7 +161,7 @@ def test_the_interval_covers_the_truth_however_benchmarks_share_a_boot(centre, c
         configuration=pl.Series(np.where(side, "update", "production")),
         seconds=np.exp(noise.ravel() + 0.03 * node) * (1 + side * truth[kind]),
     )
-    result = compare_runs(runs, None)
+    result = compare(runs, None)
     names = [row.benchmark for row in result.comparisons]
     workloads = [{"benchmark": name} for name in names]
     site = Site(node_type={"all": {"nodes": "c1"}}, workload=workloads)

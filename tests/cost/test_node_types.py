@@ -5,7 +5,7 @@ import tomllib
 import pytest
 from pytest import approx
 
-from mitigauge.cost import slurm_nodes
+from mitigauge.cost import node_types
 from mitigauge.errors import InputError
 
 WORKLOAD = '[[workload]]\nbenchmark = "md"\n'
@@ -34,8 +34,8 @@ CLUSTER = [
 
 @pytest.fixture
 def slurm(monkeypatch):
-    monkeypatch.setattr(slurm_nodes.Slurm, "call", lambda *_: "Welcome!\n" + "".join(CLUSTER))
-    return lambda: slurm_nodes.ask_nodes(None)
+    monkeypatch.setattr(node_types.Slurm, "call", lambda *_: "Welcome!\n" + "".join(CLUSTER))
+    return lambda: node_types.ask_nodes(None)
 
 
 def by_type(cost):

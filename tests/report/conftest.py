@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from mitigauge.compare import compare_study
+from mitigauge.stats.compare import compare_study
 from mitigauge.store.sources import load
 
 

@@ -92,5 +92,5 @@ def test_reading_this_node_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "mitigauge", "state"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "mitigauge.node.state" in imports
-    for heavy in ("pydantic", "mitigauge.settings", "mitigauge.state", "ctypes", "rich"):
+    for heavy in ("pydantic", "mitigauge.settings", "mitigauge.audit", "ctypes", "rich"):
         assert heavy not in imports

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mitigauge.audit.state.saved import LIMIT_MIB, load_state, parse_state
 from mitigauge.errors import InputError
 from mitigauge.node.state.verify import verify
-from mitigauge.state.saved import LIMIT_MIB, load_state, parse_state
 
 FOLDER = "/sys/devices/system/cpu/vulnerabilities"
 FORMS = {

@@ -1,7 +1,6 @@
 import polars as pl
 import pytest
 
-from mitigauge.compare import compare_runs
 from mitigauge.errors import InputError
 from mitigauge.stats.compare import compare
 
@@ -96,7 +95,7 @@ def test_the_default_baseline(timings, names, planned, chosen):
 @pytest.mark.parametrize("asked", [None, "typo"])
 def test_an_unknown_baseline_lists_the_names(timings, asked):
     with pytest.raises(InputError, match=r"The runs have: new, old\. .*--baseline"):
-        compare_runs(timings(2, 2, names=("old", "new")), asked)
+        compare(timings(2, 2, names=("old", "new")), asked)
 
 
 def test_nothing_stands_in_for_a_planned_baseline_that_failed(timings, kinds):

@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mitigauge.stats.boundary import FIRST_LOOK, level
 from mitigauge.stats.compare import compare
-from mitigauge.stats.sequential import decided
+from mitigauge.stats.sequential import FIRST_LOOK, decided, level
 from mitigauge.stats.verdicts import holm
 
 SEED = int(os.environ.get("MITIGAUGE_TEST_SEED", "1"))

@@ -6,8 +6,9 @@ import pytest
 from mitigauge.errors import InputError
 from mitigauge.stats.compare import compare
 from mitigauge.store.csv.writer import csv_chunks
-from mitigauge.store.failures import failures
-from mitigauge.store.sources import COLUMNS, load
+from mitigauge.store.gaps import failures
+from mitigauge.store.sources import load
+from mitigauge.store.study import COLUMNS
 
 
 def test_a_campaign_gives_one_row_a_counted_run(campaign):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mitigauge.errors import InputError
 from mitigauge.store.csv import header, reader
 from mitigauge.store.csv.writer import csv_chunks
-from mitigauge.store.files import read_file
+from mitigauge.store.sources import read_file
 from mitigauge.store.study import complete
 
 HEADER = "configuration,benchmark,node,boot,seconds\n"

@@ -9,7 +9,7 @@ import pytest
 from mitigauge.errors import InputError
 from mitigauge.stats import boots
 from mitigauge.stats.compare import compare
-from mitigauge.store import campaigns, files
+from mitigauge.store import campaigns, sources
 from mitigauge.store.csv import header
 from mitigauge.store.documents import MAX_FILE_BYTES
 from mitigauge.store.sources import load
@@ -30,13 +30,13 @@ def csv_file(tmp_path):
 
 def test_the_size_of_a_csv_file(csv_file):
     path = csv_file(HEADER, ROW)
-    os.truncate(path, files.MAX_BYTES + 1)
+    os.truncate(path, sources.MAX_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit of 4 GiB"):
         load([path])
 
 
 def test_an_endless_pipe(monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 2**22)
+    monkeypatch.setattr(sources, "MAX_BYTES", 2**22)
     with subprocess.Popen(["yes", ROW], stdout=subprocess.PIPE) as endless:
         with pytest.raises(InputError, match="larger than the limit"):
             load([f"/dev/fd/{endless.stdout.fileno()}"])

@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from mitigauge.compare import compare_study
 from mitigauge.errors import InputError
 from mitigauge.node.job.metrics import split
 from mitigauge.report.content.gaps import find_gaps
 from mitigauge.report.view import View
+from mitigauge.stats.compare import compare_study
 from mitigauge.store.sources import load
 
 HEADER = "configuration,benchmark,node,boot,"

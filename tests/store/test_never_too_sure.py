@@ -6,7 +6,7 @@ import uuid
 import polars as pl
 import pytest
 
-from mitigauge.compare import compare_study
+from mitigauge.stats.compare import compare_study
 from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.sources import load
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.compare import compare_study
 from mitigauge.errors import InputError
-from mitigauge.store import files
+from mitigauge.stats.compare import compare_study
+from mitigauge.store import sources
 from mitigauge.store.sources import load
 
 CHECK = """
@@ -138,7 +138,7 @@ def test_a_reframe_case_that_missed_its_reference_counts(tmp_path, monkeypatch):
     ids=range(8),
 )
 def test_a_bad_file_is_refused_with_its_name(tmp_path, monkeypatch, content, said):
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 2**20)
     (tmp_path / "bad").write_bytes(content)
     with pytest.raises(InputError, match=f"bad.*{said}"):
         load([tmp_path / "bad"])

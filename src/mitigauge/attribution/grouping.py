@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from mitigauge.attribution.switches import Effect, effect, kind_of, read
 from mitigauge.node.schema import State
 from mitigauge.settings.mitigations import ALL_OFF, families, switched_boots, without
-from mitigauge.store.findings import Findings, Note, Part
+from mitigauge.store.findings import AttributionNote, Findings, Part
 
 _MOST_IN_A_TITLE = 3
 
@@ -91,7 +91,7 @@ class Grouping:
             within=within,
         )
 
-    def _of_mitigations(self, parts: list[Part]) -> Iterator[Note]:
+    def _of_mitigations(self, parts: list[Part]) -> Iterator[AttributionNote]:
         for name in self._on:
             reading = self._readings[name]
             subject = f"{reading.mitigation.title} ({reading.says})"
@@ -114,13 +114,15 @@ class Grouping:
                 f"Even in production the kernel says Vulnerable of {self._listed(vulnerable)}, "
                 "although it does the work."
             )
-            yield Note(kind="vulnerable", mitigations=tuple(vulnerable), text=text)
+            yield AttributionNote(kind="vulnerable", mitigations=tuple(vulnerable), text=text)
 
-    def _of_parts(self, parts: list[Part]) -> Iterator[Note]:
+    def _of_parts(self, parts: list[Part]) -> Iterator[AttributionNote]:
         for part in parts:
             found, names = self._effects[part.configuration], part.mitigations
             if len(names) > 1:
-                yield Note(kind="grouped", mitigations=names, text=self._why_grouped(part, found))
+                yield AttributionNote(
+                    kind="grouped", mitigations=names, text=self._why_grouped(part, found)
+                )
             for name, says in found.altered.items():
                 text = (
                     f"Without {part.title}, {self._listed([name])} changes to: {says}. "
@@ -129,7 +131,7 @@ class Grouping:
                 yield _note("altered", name, text)
             if not part.counted and not part.within:
                 text = f"{part.title} overlaps another part, so it is left out of the sum."
-                yield Note(kind="overlaps", mitigations=names, text=text)
+                yield AttributionNote(kind="overlaps", mitigations=names, text=text)
 
     def _why_grouped(self, part: Part, found: Effect) -> str:
         tried = [without(name) for name in found.off if without(name) in self._effects]
@@ -141,5 +143,5 @@ class Grouping:
         return text + (f" Alone, {' or '.join(idle)} leaves the work on." if idle else "")
 
 
-def _note(kind: str, name: str, text: str) -> Note:
-    return Note(kind=kind, mitigations=(name,), text=text)
+def _note(kind: str, name: str, text: str) -> AttributionNote:
+    return AttributionNote(kind=kind, mitigations=(name,), text=text)

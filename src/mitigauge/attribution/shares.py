@@ -8,6 +8,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from mitigauge.attribution.contrasts import Contrasts
+from mitigauge.stats.caveats import some
 from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Comparison, Interval, to_json
 from mitigauge.stats.spread import Array
@@ -136,7 +137,7 @@ def _usable(runs: pl.DataFrame, ends: list[str]) -> tuple[pl.DataFrame, list[str
         (mixed, "the sizes or data differ between its runs"),
         ({*runs["benchmark"]} - good - mixed, "no node has timed it in every configuration"),
     )
-    warnings = [f"{name} has no shares: {why}." for some, why in reasons for name in sorted(some)]
+    warnings = [f"{name} has no shares: {why}." for own, why in reasons for name in sorted(own)]
     return whole.filter(pl.col("benchmark").is_in(sorted(good))), warnings
 
 
@@ -205,5 +206,4 @@ def _warnings(
     if lost := [p.title for p in findings.parts if p.counted and p.configuration not in timed]:
         yield f"The unexplained part includes what has no timing: {', '.join(lost)}."
     if absent:
-        more = f" and {len(absent) - _NAMED} more" * (len(absent) > _NAMED)
-        yield f"Left out, for lack of some configuration: {', '.join(absent[:_NAMED])}{more}."
+        yield f"Left out, for lack of some configuration: {some(absent, _NAMED)}."

@@ -9,7 +9,7 @@ from mitigauge.settings.mitigations import Mitigation, catalogue
 
 
 @dataclass(frozen=True)
-class Reading:
+class MitigationReading:
     mitigation: Mitigation
     #: Its line, or its clauses of a line that it shares.
     says: str
@@ -17,20 +17,22 @@ class Reading:
     is_known: bool = True
 
 
-def read(state: State) -> dict[str, Reading]:
+def read(state: State) -> dict[str, MitigationReading]:
     """In the catalogue's order, and then whatever else the kernel lists."""
     lines, known = state["vulnerabilities"], catalogue().mitigation
     found = {name: _known(name, each, state) for name, each in known.items()}
     for line, text in lines.items():
         owners = [each for each in known.values() if each.line == line]
         if not owners:
-            found[line] = Reading(Mitigation(title=line, line=line), text, is_on(line, text), False)
+            found[line] = MitigationReading(
+                Mitigation(title=line, line=line), text, is_on(line, text), False
+            )
         for clause in _clauses(text) if owners else ():
             if not any(re.match(each.clauses or "", clause) for each in owners):
                 name, _, rest = clause.partition(": ")
                 is_working = rest != "disabled" and is_on(name, rest or clause)
                 unknown = Mitigation(title=name, line=line)
-                found[f"{line}: {name}"] = Reading(unknown, clause, is_working, False)
+                found[f"{line}: {name}"] = MitigationReading(unknown, clause, is_working, False)
     return found
 
 
@@ -38,15 +40,15 @@ def _clauses(text: str) -> list[str]:
     return re.split(r"[;,] ", lasting(text))
 
 
-def _known(name: str, mitigation: Mitigation, state: State) -> Reading:
+def _known(name: str, mitigation: Mitigation, state: State) -> MitigationReading:
     text = state["vulnerabilities"].get(mitigation.line, "")
     if name == "pti":
         # Forced on a CPU that is not affected, it shows in the flags alone.
-        return Reading(mitigation, text, bool(state["pti"]))
+        return MitigationReading(mitigation, text, bool(state["pti"]))
     if mitigation.clauses is None:
-        return Reading(mitigation, text, bool(text) and is_on(mitigation.line, text))
+        return MitigationReading(mitigation, text, bool(text) and is_on(mitigation.line, text))
     own = "; ".join(clause for clause in _clauses(text) if re.match(mitigation.clauses, clause))
-    return Reading(mitigation, own, bool(own and re.search(mitigation.on or "", own)))
+    return MitigationReading(mitigation, own, bool(own and re.search(mitigation.on or "", own)))
 
 
 def kind_of(state: State) -> dict[str, str]:

@@ -15,7 +15,7 @@ from mitigauge.audit.facts import (
     not_shown,
     type_names,
 )
-from mitigauge.audit.saved import Fleet
+from mitigauge.audit.fleet import Fleet
 from mitigauge.node.arguments import name_of, spelled
 from mitigauge.node.schema import State
 from mitigauge.node.state.lines import ALWAYS

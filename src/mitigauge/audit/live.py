@@ -10,8 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from mitigauge.audit.command import ON_NODE
-from mitigauge.audit.saved import Fleet, read_fleet
+from mitigauge.audit.fleet import ON_NODE, Fleet, read_fleet
 from mitigauge.errors import InputError
 from mitigauge.node.slurm.client import Slurm, environment
 from mitigauge.node.slurm.replies import Node

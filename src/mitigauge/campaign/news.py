@@ -22,8 +22,8 @@ def lines(folder: Folder, records: Sequence[Outline]) -> Iterator[str]:
 
 def _verdicts(folder: Folder, benchmarks: set[str]) -> Iterator[str]:
     # Imported late, since the bare command seldom needs the numerical libraries.
-    from mitigauge.compare import compare_runs
     from mitigauge.report import wording
+    from mitigauge.stats.compare import compare
     from mitigauge.store.sources import load
 
     runs = load([folder.path]).runs
@@ -31,7 +31,7 @@ def _verdicts(folder: Folder, benchmarks: set[str]) -> Iterator[str]:
     runs = runs.filter(runs["benchmark"].is_in(benchmarks) | asked.is_in(benchmarks))
     if folder.plan.baseline not in runs["configuration"]:
         return
-    for row in compare_runs(runs, folder.plan.baseline).comparisons:
+    for row in compare(runs, folder.plan.baseline).comparisons:
         interval = f" ({wording.interval(row.interval)})" if row.interval else ""
         yield (
             f"{row.benchmark} under {row.configuration}: "

@@ -61,9 +61,8 @@ class Rounds:
         # Imported late, so that the first job does not wait for the numerical libraries.
         import polars as pl
 
-        from mitigauge.stats.boundary import FIRST_LOOK
         from mitigauge.stats.compare import compare
-        from mitigauge.stats.sequential import decided
+        from mitigauge.stats.sequential import FIRST_LOOK, decided
         from mitigauge.store.records import by_asked_name
         from mitigauge.store.sources import load
 

@@ -5,15 +5,14 @@ import json
 import os
 import sys
 
-from mitigauge.audit.command import clush_line
+from mitigauge.audit.fleet import Fleet, clush_line, read_fleet
 from mitigauge.audit.groups import audit
 from mitigauge.audit.live import read_live
-from mitigauge.audit.saved import Fleet, read_fleet
+from mitigauge.audit.state.paste import require_decoded
 from mitigauge.errors import InputError
 from mitigauge.settings.expected import candidates
 from mitigauge.settings.site import load_site
 from mitigauge.settings.values import expand_nodes, fold_nodes
-from mitigauge.state.paste import require_decoded
 from mitigauge.text import decode, printable
 
 _LIMIT_MIB = 512

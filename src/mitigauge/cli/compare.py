@@ -5,7 +5,7 @@ import json
 import math
 
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
-from mitigauge.compare import compare_study
+from mitigauge.stats.compare import compare_study
 from mitigauge.stats.result import Result, Verdict
 from mitigauge.store.study import Study
 

@@ -9,14 +9,14 @@ from contextlib import ExitStack
 from datetime import datetime
 
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
-from mitigauge.compare import compare_study
 from mitigauge.cost.estimate import read_costs
+from mitigauge.cost.node_types import ask_nodes
 from mitigauge.cost.result import Costs
 from mitigauge.cost.sacct.command import DAYS, ask, period_to_ask
-from mitigauge.cost.slurm_nodes import ask_nodes
 from mitigauge.cost.usage import Accounting, matched_columns
 from mitigauge.errors import InputError
 from mitigauge.settings.site import Site, load_site
+from mitigauge.stats.compare import compare_study
 from mitigauge.stats.result import Result
 
 

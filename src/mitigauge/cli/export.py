@@ -5,7 +5,7 @@ import sys
 
 from mitigauge.cli.sources import add_sources, read_sources, warn_of_gaps
 from mitigauge.store.csv.writer import csv_chunks
-from mitigauge.store.failures import with_gaps
+from mitigauge.store.gaps import with_gaps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

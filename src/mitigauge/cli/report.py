@@ -7,11 +7,11 @@ from pathlib import Path
 from mitigauge.cli import compare as compare_command
 from mitigauge.cli.cost import add_job_options, costs_of, site_of
 from mitigauge.cli.sources import read_sources, warn_of_gaps
-from mitigauge.compare import compare_study
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.report.html.write import write_report
 from mitigauge.report.terminal.verdicts import print_verdicts
-from mitigauge.store.labels import split_label
+from mitigauge.stats.compare import compare_study
+from mitigauge.store.sources import split_label
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _read(source: str | None) -> State:
     if source is None:
         return read_state()
-    from mitigauge.state.saved import load_state
+    from mitigauge.audit.state.saved import load_state
 
     with open(0 if source == "-" else source, "rb", closefd=source != "-") as file:
         return load_state(file, "standard input" if source == "-" else source)

@@ -79,9 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _close(folder: Path, is_json: bool) -> int:
     from mitigauge.cli.compare import exit_code, print_json
     from mitigauge.cli.sources import warn_of_gaps
-    from mitigauge.compare import compare_study
     from mitigauge.report.html.write import write_report
     from mitigauge.report.terminal.verdicts import print_summary
+    from mitigauge.stats.compare import compare_study
     from mitigauge.store.sources import load
 
     study = load([folder])

@@ -11,20 +11,19 @@ from mitigauge.cost.result import (
     HOURS_A_YEAR,
     Amount,
     AtRisk,
-    Cost,
+    ConfigurationCost,
+    CostNote,
     Costs,
     JobAtRisk,
-    Note,
     OfAccount,
     OfNodeType,
     OfWorkload,
 )
-from mitigauge.cost.unmatched import unmatched
-from mitigauge.cost.usage import Accounting, Usage, read_usage
+from mitigauge.cost.usage import AccountedUsage, Accounting, read_usage
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
+from mitigauge.stats.caveats import some
 from mitigauge.stats.result import Comparison, Interval, Kind, Result
-from mitigauge.stats.whole import some
 
 #: A note lists this many names, and counts the rest.
 _NAMED = 10
@@ -38,7 +37,7 @@ def read_costs(accounting: Accounting, site: Site, result: Result, names: bool) 
     return estimate(read_usage(accounting, site, max(ends, default=0), names), site, result)
 
 
-def estimate(usage: Usage, site: Site, result: Result) -> Costs:
+def estimate(usage: AccountedUsage, site: Site, result: Result) -> Costs:
     configurations: dict[tuple[str, str], list[Comparison]] = {}
     for row in result.comparisons:
         if not row.is_copy:
@@ -69,14 +68,16 @@ def _local(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float) -> Cost:
+def _cost(
+    usage: AccountedUsage, site: Site, rows: Sequence[Comparison], period: float
+) -> ConfigurationCost:
     found = slowdowns.find(rows, site, usage.types)
     table = slowdowns.table(found)
     hours = usage.hours.join(table, on=_CELL, how="left", maintain_order="left")
     used = set(hours.select(_CELL).iter_rows())
     total, lacking, extra, _ = sums = _total(hours)
     nodes = usage.types.counts.total()
-    return Cost(
+    return ConfigurationCost(
         *sums,
         kernel=rows[0].kernel,
         configuration=rows[0].configuration,
@@ -88,7 +89,7 @@ def _cost(usage: Usage, site: Site, rows: Sequence[Comparison], period: float) -
         by_account=tuple(OfAccount(*each, name) for name, each in _by(hours, "account")),
         by_workload=tuple(OfWorkload(*each, name) for name, each in _by(hours, "benchmark")),
         by_node_type=tuple(OfNodeType(*each, name) for name, each in _by(hours, "node_type")),
-        unmatched=unmatched(hours, site, usage.types, rows),
+        unmatched=slowdowns.unmatched(hours, site, usage.types, rows),
         at_risk=None if usage.near_limit is None else _at_risk(usage.near_limit, table),
         warnings=tuple(slowdowns.warnings({key: found[key] for key in found if key in used})),
     )
@@ -157,35 +158,35 @@ def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
     )
 
 
-def _warnings(usage: Usage, result: Result, period: float) -> Iterator[Note]:
+def _warnings(usage: AccountedUsage, result: Result, period: float) -> Iterator[CostNote]:
     for caveat in result.warnings:
         if caveat.kind in (Kind.ONE_ROUND, Kind.NOT_MEASURED, Kind.NODES_MISSING, Kind.SAME_STATE):
-            yield Note("campaign", caveat.text)
+            yield CostNote("campaign", caveat.text)
     if result.baseline.rpartition("/")[2].lower() not in ("production", "before"):
         text = f"The cost assumes that the jobs ran under {result.baseline}."
-        yield Note("other_baseline", text)
+        yield CostNote("other_baseline", text)
     if usage.near_limit is None:
         text = "The jobs have no column Timelimit, so those at risk of their limit are left out."
-        yield Note("no_timelimit", text)
+        yield CostNote("no_timelimit", text)
     if period < _WEEK_HOURS:
         text = "The jobs cover less than a week, so the figures for a year are rough."
-        yield Note("short_period", text)
+        yield CostNote("short_period", text)
     if usage.file_hours > period + 1e-6:
         spans = [f"{_local(a)[:10]} to {_local(b)[:10]}" for a, b in usage.period.spans]
-        yield Note(
+        yield CostNote(
             "time_left_out",
             f"The file spans {usage.file_hours / 24:,.0f} days, but holds few jobs or none for "
             f"{(usage.file_hours - period) / 24:,.0f} of them. The figures are from "
             f"{some(spans, _NAMED)}.",
         )
     if usage.runaways:
-        yield Note(
+        yield CostNote(
             "runaway_jobs",
             "These jobs are left out, because they are still shown as running long after their "
             f"time limit: {some(usage.runaways, _NAMED)}. See `sacctmgr show runawayjobs`.",
         )
     if usage.has_one_user:
-        yield Note(
+        yield CostNote(
             "one_user",
             "All the jobs are one user's. sacct shows everyone's only with --allusers, and under "
             "PrivateData=jobs only to an operator.",
@@ -193,25 +194,25 @@ def _warnings(usage: Usage, result: Result, period: float) -> Iterator[Note]:
     yield from _about_types(usage)
 
 
-def _about_types(usage: Usage) -> Iterator[Note]:
+def _about_types(usage: AccountedUsage) -> Iterator[CostNote]:
     """Say what was taken from the jobs because neither the site file nor Slurm gave it."""
     if usage.types.silence:
-        yield Note("no_slurm", usage.types.silence)
+        yield CostNote("no_slurm", usage.types.silence)
     if counted := usage.types.counted:
-        yield Note(
+        yield CostNote(
             "nodes_counted",
             f"The capacity of {some(counted, _NAMED)} is taken as the nodes that ran a job. "
             "To give the true number, set count in [node_type.NAME].",
         )
     unfilled = usage.sizes.filter(~pl.col("is_filled"))["node_type"]
     if usage.jobs >= MANY_JOBS and (large := [n for n in unfilled if usage.types.tables[n].cpus]):
-        yield Note(
+        yield CostNote(
             "too_many_cpus",
             f"No job on {some(large, _NAMED)} had all of a node. If cpus in [node_type.NAME] "
             "is more than Slurm counts, every figure is too low.",
         )
     if whole := usage.sizes.filter(pl.col("cpus").is_null())["node_type"].to_list():
-        yield Note(
+        yield CostNote(
             "whole_nodes",
             f"A node of {some(whole, _NAMED)} counts once while any job is on it. To leave "
             "out its idle CPUs, set cpus in [node_type.NAME].",

@@ -19,6 +19,12 @@ _PART = rf"[A-Za-z0-9_.-]*[A-Za-z_.-](?:\[{_RANGE}(?:,{_RANGE})*\]|[0-9]{{0,7}})
 _DIGITS = 7
 
 
+class BadHostList(ValueError):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.text = text
+
+
 def ranges(lists: pl.Series) -> pl.DataFrame:
     """`list` (its index), `low` and `high`. Raises ValueError, with the list, for a bad one."""
     frame = pl.DataFrame({"text": lists}).with_row_index("list")
@@ -46,7 +52,7 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
         .collect()
     )
     if len(backwards := found.filter(pl.col("high") < pl.col("low"))):
-        raise ValueError(lists[backwards["list"][0]])
+        raise BadHostList(lists[backwards["list"][0]])
     return found
 
 
@@ -72,7 +78,7 @@ def _expanded(text: str) -> list[str]:
     try:
         return expand_nodes(text)
     except ValueError:
-        raise ValueError(text) from None
+        raise BadHostList(text) from None
 
 
 def each_number(names: pl.Series) -> pl.Series:

@@ -1,22 +1,87 @@
 """Says of which type and size each job's nodes were, from the site file and from Slurm."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import polars as pl
 
 from mitigauge.cost import hostlists
-from mitigauge.cost.slurm_nodes import Size, SlurmNode
 from mitigauge.errors import InputError
+from mitigauge.node.slurm.client import Slurm
+from mitigauge.node.slurm.replies import FEATURE_PREFIX, fields, states, words
 from mitigauge.settings.schema import NodeType, Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
 
-AskNodes = Callable[[], list[SlurmNode]]
-RESOURCES = Size._fields
+
+class NodeSize(NamedTuple):
+    """What jobs can have of one node. None is unknown, and memory is in MiB."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+
+
+class SizedNode(NamedTuple):
+    name: str
+    partitions: frozenset[str]
+    size: NodeSize
+    #: The name of its type, unless the site file gives it one.
+    node_type: str
+
+
+AskNodes = Callable[[], list[SizedNode]]
+RESOURCES = NodeSize._fields
 _KNOWN = pl.Schema(
     {"name": pl.String, "listed": pl.String, "usual": pl.String}
     | dict.fromkeys(RESOURCES, pl.Float64())
 )
+
+
+def ask_nodes(folder: str | None) -> list[SizedNode]:
+    """Return the nodes that can run jobs. `folder` holds Slurm's commands."""
+    answer = Slurm(folder).call("scontrol", "--oneliner", "--all", "show", "node")
+    rows = [fields(line) for line in answer.split("\n") if line.startswith("NodeName=")]
+    found = [
+        (row, words(row.get("Partitions", "")), _make(row))
+        for row in rows
+        if words(row.get("Partitions", "")) and "FUTURE" not in states(row.get("State", ""))
+    ]
+    # Slurm knows no CPU models. Like nodes in separate partitions may well have different ones.
+    alike = Counter((each, make) for _, partitions, make in found for each in partitions)
+    nodes = []
+    for row, partitions, make in found:
+        _, largest = min((-alike[each, make], each) for each in partitions)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{largest}_{make}")
+        nodes.append(SizedNode(row["NodeName"], partitions, _size(row), name))
+    return nodes
+
+
+def _size(row: dict[str, str]) -> NodeSize:
+    """Leave out the cores and the memory that are set aside for the system."""
+    memory = int(row.get("RealMemory", 0)) - int(row.get("MemSpecLimit", 0))
+    gpus = re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:(\d+)(?=[(,]|$)", row.get("Gres", ""))
+    return NodeSize(
+        cpus=int(row.get("CPUEfctv") or row.get("CPUTot") or 0) or None,
+        # RealMemory is 1 where slurm.conf does not give it.
+        memory=memory if memory > 1 else None,
+        gpus=sum(map(int, gpus)),
+    )
+
+
+def _make(row: dict[str, str]) -> str:
+    """Return all that Slurm knows of a node's hardware, such as 40c_188g_4gpu_cascade."""
+    size = _size(row)
+    parts = [f"{size.cpus}c"]
+    if row.get("ThreadsPerCore", "1") != "1":
+        parts.append(f"smt{row['ThreadsPerCore']}")
+    if size.memory:
+        parts.append(f"{round(size.memory / 1024)}g")
+    if size.gpus:
+        parts.append(f"{size.gpus}gpu")
+    features = words(row.get("AvailableFeatures", ""))
+    return "_".join(parts + sorted(f for f in features if not f.startswith(FEATURE_PREFIX)))
 
 
 class NodeTypes:
@@ -49,7 +114,7 @@ class NodeTypes:
             nodes=(pl.col("high") - pl.col("low") + 1).sum()
         )
 
-    def _from_slurm(self, ask: AskNodes, ranges: pl.DataFrame, has_strays: bool) -> list[SlurmNode]:
+    def _from_slurm(self, ask: AskNodes, ranges: pl.DataFrame, has_strays: bool) -> list[SizedNode]:
         """Return its nodes. If the tables cover all the jobs, return only the nodes in those."""
         try:
             nodes = ask()
@@ -75,11 +140,11 @@ class NodeTypes:
         lists = {name: table.nodes for name, table in self._written.items() if table.nodes}
         return {node: name for name, nodes in lists.items() for node in expand_nodes(nodes)}
 
-    def _place(self, ranges: pl.DataFrame, nodes: list[SlurmNode]) -> None:
+    def _place(self, ranges: pl.DataFrame, nodes: list[SizedNode]) -> None:
         """Cut the ranges into pieces whose nodes are all of one type and size."""
         listed = self._listed()
         rows: dict[str, tuple[object, ...]]
-        rows = {name: (name, kind, kind, *Size()) for name, kind in listed.items()}
+        rows = {name: (name, kind, kind, *NodeSize()) for name, kind in listed.items()}
         rows |= {n.name: (n.name, listed.get(n.name), n.node_type, *n.size) for n in nodes}
         known = pl.DataFrame(list(rows.values()), _KNOWN, orient="row")
         self._known = known.with_columns(name=hostlists.each_number(known["name"])).sort("name")

@@ -18,7 +18,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Note:
+class CostNote:
     kind: str
     text: str
 
@@ -97,7 +97,7 @@ class AtRisk:
 
 
 @dataclass(frozen=True)
-class Cost(Hours):
+class ConfigurationCost(Hours):
     """Of one configuration. Each list has the largest first."""
 
     kernel: str
@@ -114,7 +114,7 @@ class Cost(Hours):
     unmatched: tuple[Unmatched, ...]
     #: None without the column Timelimit.
     at_risk: tuple[AtRisk, ...] | None
-    warnings: tuple[Note, ...]
+    warnings: tuple[CostNote, ...]
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,8 @@ class Costs:
     #: The site file's remark on where the jobs come from.
     note: str
     emulated: bool
-    costs: tuple[Cost, ...]
-    warnings: tuple[Note, ...]
+    costs: tuple[ConfigurationCost, ...]
+    warnings: tuple[CostNote, ...]
 
     @property
     def exit_code(self) -> int:

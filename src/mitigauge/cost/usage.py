@@ -9,13 +9,12 @@ import numpy as np
 import polars as pl
 
 from mitigauge.cost import hostlists
-from mitigauge.cost.claims import claims, most_held, require_known_sizes
 from mitigauge.cost.node_types import RESOURCES, AskNodes, NodeTypes
 from mitigauge.cost.period import Floats, Period, asked_period, covered_period
 from mitigauge.cost.sacct.command import advice
 from mitigauge.cost.sacct.jobs import heading, jobs_of
 from mitigauge.cost.sacct.rows import Rows, open_rows
-from mitigauge.cost.sharing import node_seconds
+from mitigauge.cost.sharing import claims, most_held, node_seconds, require_known_sizes
 from mitigauge.errors import InputError
 from mitigauge.settings.schema import Site
 
@@ -37,7 +36,7 @@ class Accounting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Usage:
+class AccountedUsage:
     #: KEYS and node_hours.
     hours: pl.DataFrame
     #: Jobs that ended near their time limit, once for each of their node types: line, account,
@@ -59,7 +58,7 @@ def matched_columns(site: Site) -> list[str]:
     return list(dict.fromkeys(name for workload in site.workload for name in workload.match))
 
 
-def read_usage(accounting: Accounting, site: Site, worst: float, names: bool) -> Usage:
+def read_usage(accounting: Accounting, site: Site, worst: float, names: bool) -> AccountedUsage:
     """Read and add up the jobs. None is near its limit unless the slowdown `worst` passes that."""
     rows = open_rows(accounting.file, accounting.source, matched_columns(site))
     is_near = pl.col("seconds") * (1 + worst) > pl.col("limit")
@@ -86,7 +85,7 @@ def read_usage(accounting: Accounting, site: Site, worst: float, names: bool) ->
     near = jobs.lazy().filter(is_near).join(parts, on="place")
     near = near.select(*_NEAR, *(("id", "user") if names else ()))
     texts = (pl.col(key).cast(pl.String) if key in keys else pl.lit("").alias(key) for key in KEYS)
-    return Usage(
+    return AccountedUsage(
         hours=hours.select(*texts, "node_hours").sort(KEYS),
         near_limit=near.collect(engine="streaming") if heading(rows, "Timelimit") else None,
         jobs=jobs.height,
@@ -143,9 +142,9 @@ def _with_places(rows: Rows, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataF
     places = first.collect(engine="streaming").with_row_index("place")
     try:
         ranges = hostlists.ranges(places["node_list"].cast(pl.String))
-    except ValueError as error:
-        line = places.filter(pl.col("node_list") == str(error))["line"][0]
-        found = f"NodeList is {str(error)[:60]!r}, expected nodes like c[001-002]."
+    except hostlists.BadHostList as error:
+        line = places.filter(pl.col("node_list") == error.text)["line"][0]
+        found = f"NodeList is {error.text[:60]!r}, expected nodes like c[001-002]."
         raise rows.refusal(line, found) from None
     partition = places["partition"].cast(pl.String).gather(ranges["list"])
     return (

@@ -10,13 +10,13 @@ from pathlib import Path
 import polars as pl
 from rich.console import Console
 
-from mitigauge.compare import compare_runs, compare_study
 from mitigauge.report import wording
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.gaps import find_gaps
 from mitigauge.report.table import Row, make_table
 from mitigauge.report.terminal.console import print_table, say
 from mitigauge.report.view import View
+from mitigauge.stats.compare import compare, compare_study
 from mitigauge.store.sources import load
 from mitigauge.store.study import Study
 
@@ -39,8 +39,8 @@ def print_ending(folder: Path) -> None:
         round=1 + name.is_in(list(_TWINS)).cast(pl.Int64),
         microcode=pl.lit(""),
     )
-    view = View(Study(twins), compare_runs(twins, "baseline"))
-    alone = {(r.benchmark, r.configuration): r for r in compare_runs(runs, "baseline").comparisons}
+    view = View(Study(twins), compare(twins, "baseline"))
+    alone = {(r.benchmark, r.configuration): r for r in compare(runs, "baseline").comparisons}
     rows = []
     for row in view.comparisons:
         control = alone.get((row.benchmark, "microcode"))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mitigauge.compare import compare_runs
 from mitigauge.errors import InputError
+from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Caveat, Comparison, Kind
 
 #: What a campaign must measure, as words for `mitigauge run --benchmark`.
@@ -33,7 +33,7 @@ _NOT_PASSED_ON = (Kind.NOT_AFTER_CORRECTION, Kind.UNEQUAL_RUNS, Kind.EMULATED)
 
 
 @dataclass(frozen=True)
-class Cost:
+class EventCost:
     """Of one event of a benchmark: a call, a pass, a fault or a switch."""
 
     baseline_seconds: float
@@ -42,7 +42,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Boot:
+class BootState:
     mitigations: str
     microcode: str
     release: str
@@ -55,9 +55,9 @@ class Calibration:
     baseline: str
     cpu: str
     emulated: bool
-    costs: dict[str, Cost]
-    boots: frozenset[Boot]
-    baseline_boots: frozenset[Boot]
+    costs: dict[str, EventCost]
+    boots: frozenset[BootState]
+    baseline_boots: frozenset[BootState]
     warnings: tuple[Caveat, ...]
     #: Whether it changes the timed process. What that costs depends on each program's own code.
     changes_process: bool = False
@@ -96,7 +96,7 @@ def _is_used(name: str) -> bool:
 
 def _of_one_cpu(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
     configurations: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
-    for row in compare_runs(_per_event(runs), baseline).comparisons:
+    for row in compare(_per_event(runs), baseline).comparisons:
         if not row.is_copy:
             configurations[row.kernel, row.configuration].append(row)
     found = []
@@ -146,16 +146,16 @@ def _events(benchmark: str, work: str) -> float:
     return events
 
 
-def _cost(row: Comparison) -> Cost:
+def _cost(row: Comparison) -> EventCost:
     typical = row.dots.filter("is_baseline", ~pl.col("control"))["seconds"].log().to_numpy().mean()
-    return Cost(math.exp(typical), row.slowdown, row.interval)
+    return EventCost(math.exp(typical), row.slowdown, row.interval)
 
 
 def _processes(runs: pl.DataFrame, kernel: str, configuration: str) -> set[str]:
     return set(runs.filter(kernel=kernel, configuration=configuration)["process"].unique())
 
 
-def _boots(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[Boot]:
+def _boots(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[BootState]:
     own = runs.filter(kernel=kernel, configuration=configuration, control=False)
     states = own.select("mitigations", "microcode", "release").unique()
-    return frozenset(Boot(*row) for row in states.iter_rows())
+    return frozenset(BootState(*row) for row in states.iter_rows())

@@ -1,17 +1,46 @@
 """Takes the counting out of a profile's times, or refuses where that cannot be done."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import RankUsage
-from mitigauge.predict.model import Demand
 from mitigauge.predict.profile.document import Profile
 
 #: The largest share of a run under strace that is taken out, rather than asking for true times.
 MOST_DISTURBED = 0.1
 #: Whatever the trial said, no more of a run than this is put down to counting.
 _MOST_COUNTING = 0.75
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a process tree did, with its times as they would be in the baseline, uncounted."""
+
+    seconds: float
+    user_seconds: float
+    system_seconds: float
+    syscalls: float
+    page_faults: float
+    context_switches: float
+    resident_bytes: float
+
+    @property
+    def entries(self) -> float:
+        return self.syscalls + self.page_faults
+
+    @property
+    def busy_seconds(self) -> float:
+        """Added time is spread over the busy CPUs, and waiting is not slowed at all."""
+        return max(self.seconds, self.user_seconds + self.system_seconds)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.busy_seconds > 1.2 * self.seconds
+
+    def scaled(self, factor: float) -> "Demand":
+        times = ("seconds", "user_seconds", "system_seconds")
+        return replace(self, **{name: getattr(self, name) * factor for name in times})
 
 
 @dataclass(frozen=True)

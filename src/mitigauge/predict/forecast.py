@@ -7,15 +7,13 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.private import named
-from mitigauge.predict import origin
 from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate
 from mitigauge.predict.demand import Demands, demands
-from mitigauge.predict.estimate import estimate
-from mitigauge.predict.limits import limits, missing
-from mitigauge.predict.model import Assumptions, working_set
+from mitigauge.predict.limits import for_its_cpu, in_baseline, limits, missing, other_cpu
+from mitigauge.predict.model import Assumptions, estimate, working_set
 from mitigauge.predict.profile.document import Profile
 from mitigauge.predict.profile.saved import read_profile, unfinished
-from mitigauge.predict.result import Forecast, Kind, Note, Prediction
+from mitigauge.predict.result import Forecast, NoteKind, Prediction, PredictionNote
 from mitigauge.stats.caveats import EMULATED
 
 #: Below this, the kernel's ticks are too few to split user from system time.
@@ -24,7 +22,7 @@ _NOTICEABLE = 0.02
 
 
 @dataclass(frozen=True)
-class Application:
+class ProfiledApplication:
     path: str
     counted: Profile
     #: The same profile, unless the times are another's.
@@ -34,21 +32,23 @@ class Application:
 
 def read_application(
     path: str, timing_path: str | None = None, seconds: float | None = None
-) -> Application:
+) -> ProfiledApplication:
     counted = read_profile(path)
     timing = read_profile(timing_path) if timing_path else None
-    return Application(path, counted, timing or counted, demands(path, counted, timing, seconds))
+    return ProfiledApplication(
+        path, counted, timing or counted, demands(path, counted, timing, seconds)
+    )
 
 
 def predict(
-    application: Application,
+    application: ProfiledApplication,
     runs: pl.DataFrame,
     baseline: str | None = None,
     working_set_bytes: float | None = None,
 ) -> Forecast:
     timed, asked = application.timed, application.demands
     pages = None if working_set_bytes is None else working_set_bytes / PAGE_BYTES
-    every = origin.for_its_cpu(timed, calibrate(runs, baseline))
+    every = for_its_cpu(timed, calibrate(runs, baseline))
     known = [each for each in every if not each.changes_process]
     refusals = [
         f"No prediction for {each.configuration}: it changes the process, and what that costs "
@@ -61,10 +61,12 @@ def predict(
         raise InputError("\n".join(refusals))
     predictions = [_predict(timed, asked, each, known, Assumptions(pages=pages)) for each in known]
     emulated = any(each.emulated for each in predictions)
-    warnings = [Note(Kind.EMULATED, EMULATED.text)] if emulated else []
-    warnings += (Note(Kind.DISTURBED, text) for text in _disturbance(asked))
-    warnings += (Note(Kind.PROFILE, text) for text in _doubts(application))
-    warnings += (Note(Kind.CAMPAIGN, text) for text in (*refusals, *_left_out(runs, every)))
+    warnings = [PredictionNote(NoteKind.EMULATED, EMULATED.text)] if emulated else []
+    warnings += (PredictionNote(NoteKind.DISTURBED, text) for text in _disturbance(asked))
+    warnings += (PredictionNote(NoteKind.PROFILE, text) for text in _doubts(application))
+    warnings += (
+        PredictionNote(NoteKind.CAMPAIGN, text) for text in (*refusals, *_left_out(runs, every))
+    )
     return Forecast(
         named(application.counted["command"]), emulated, tuple(predictions), tuple(warnings)
     )
@@ -77,7 +79,7 @@ def _predict(
     others: list[Calibration],
     assumed: Assumptions,
 ) -> Prediction:
-    asked, notes = origin.in_baseline(timed, asked, known, others)
+    asked, notes = in_baseline(timed, asked, known, others)
     found = estimate(asked, known, assumed)
     demand = asked.likely[found.rank]
     pages = working_set(demand, known, assumed)
@@ -97,9 +99,9 @@ def _predict(
         emulated=known.emulated or timed["emulated"],
         warnings=(
             *limits(demand, known, found, pages),
-            *origin.other_cpu(timed, known),
+            *other_cpu(timed, known),
             *notes,
-            *(Note(Kind.CAMPAIGN, caveat.text) for caveat in known.warnings),
+            *(PredictionNote(NoteKind.CAMPAIGN, caveat.text) for caveat in known.warnings),
         ),
     )
 
@@ -119,7 +121,7 @@ def _disturbance(asked: Demands) -> Iterator[str]:
         )
 
 
-def _doubts(application: Application) -> Iterator[str]:
+def _doubts(application: ProfiledApplication) -> Iterator[str]:
     path, profile, timed = application.path, application.counted, application.timed
     yield from dict.fromkeys([*profile["warnings"], *timed["warnings"]])
     if code := profile["exit_code"] or timed["exit_code"]:

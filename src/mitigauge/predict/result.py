@@ -6,7 +6,7 @@ from enum import StrEnum
 FORMAT = 1
 
 
-class Kind(StrEnum):
+class NoteKind(StrEnum):
     """Every kind of warning. docs/results.md gives the trigger of each."""
 
     EMULATED = "emulated"
@@ -22,8 +22,8 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Note:
-    kind: Kind
+class PredictionNote:
+    kind: NoteKind
     text: str
 
 
@@ -40,7 +40,7 @@ class Prediction:
     terms: dict[str, float]
     working_set_bytes: int
     emulated: bool
-    warnings: tuple[Note, ...]
+    warnings: tuple[PredictionNote, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Forecast:
     emulated: bool
     predictions: tuple[Prediction, ...]
     #: About the profile, whatever the configuration.
-    warnings: tuple[Note, ...]
+    warnings: tuple[PredictionNote, ...]
 
     @property
     def exit_code(self) -> int:

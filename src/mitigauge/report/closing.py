@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from mitigauge.compare import compare_study
 from mitigauge.errors import InputError
 from mitigauge.report.html.write import write_report
 from mitigauge.report.terminal.verdicts import print_summary
+from mitigauge.stats.compare import compare_study
 from mitigauge.store.sources import load
 
 

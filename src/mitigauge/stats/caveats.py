@@ -1,11 +1,18 @@
-"""The warnings on one comparison: what was found, and what to do."""
+"""Words the warnings on each comparison and on the whole: what was found, and what to do."""
 
 from collections.abc import Iterator
 
-from mitigauge.stats.drift import DRIFT_DAYS
-from mitigauge.stats.matching import Match
-from mitigauge.stats.result import Caveat, Kind, Remedy
-from mitigauge.stats.table import Row
+import polars as pl
+
+from mitigauge.stats.boots import Boots
+from mitigauge.stats.matching import NAME_SOURCES, Baseline, Match
+from mitigauge.stats.pairing import DRIFT_DAYS
+from mitigauge.stats.result import Caveat, Kind, Result
+from mitigauge.stats.table import ComparisonRow
+from mitigauge.store.gaps import GapKind, Gaps, exported_gaps
+from mitigauge.store.study import Study, distinct, label_of
+
+_MORE_BOOTS = "mitigauge run --boots 5"
 
 EMULATED = Caveat(
     Kind.EMULATED,
@@ -15,16 +22,21 @@ EMULATED = Caveat(
 ONE_ROUND = Caveat(
     Kind.ONE_ROUND,
     "One round cannot show noise that all nodes share, such as a busy file server or network, so "
-    "the intervals leave it out. Measure several.",
-    Remedy.MORE_BOOTS,
+    f"the intervals leave it out. Measure several: {_MORE_BOOTS}",
+)
+
+NOT_PROVED = Caveat(
+    Kind.STATE_NOT_PROVED,
+    "Some runs come from another tool, so the state of their nodes is not proved. Each such file "
+    "counts as one boot, unless it names its boots.",
 )
 
 
-def has_one_boot(row: Row) -> bool:
+def has_one_boot(row: ComparisonRow) -> bool:
     return min(row.boots_a, row.boots_b) == 1 and not row.trials
 
 
-def caveats(match: Match, row: Row) -> tuple[Caveat, ...]:
+def caveats(match: Match, row: ComparisonRow) -> tuple[Caveat, ...]:
     found = (
         *_unsound(row),
         *(_trials(row) if row.trials else _boots(row)),
@@ -37,7 +49,7 @@ def caveats(match: Match, row: Row) -> tuple[Caveat, ...]:
     return (*emulated, *match.warnings, *found)
 
 
-def _unsound(row: Row) -> Iterator[Caveat]:
+def _unsound(row: ComparisonRow) -> Iterator[Caveat]:
     for cell, short in row.short_runs:
         unit = cell.unit
         named = "; ".join(
@@ -70,7 +82,7 @@ def _unsound(row: Row) -> Iterator[Caveat]:
         )
 
 
-def _boots(row: Row) -> Iterator[Caveat]:
+def _boots(row: ComparisonRow) -> Iterator[Caveat]:
     if has_one_boot(row):
         # With no names in it, one footnote serves every such row of a table.
         side = "in the baseline" if row.boots_a == 1 else "in this configuration"
@@ -78,8 +90,7 @@ def _boots(row: Row) -> Iterator[Caveat]:
         yield Caveat(
             Kind.ONE_BOOT,
             f"One boot of one node {where} gives no interval, since boots differ from each "
-            "other. Measure more boots or more nodes.",
-            Remedy.MORE_BOOTS,
+            f"other. Measure more boots or more nodes: {_MORE_BOOTS}",
         )
     if row.reused_boot:
         yield Caveat(
@@ -100,14 +111,15 @@ def _boots(row: Row) -> Iterator[Caveat]:
         )
 
 
-def _trials(row: Row) -> Iterator[Caveat]:
+def _trials(row: ComparisonRow) -> Iterator[Caveat]:
     if row.trials == 1:
         yield Caveat(Kind.ONE_BOOT, "One trial gives no interval. Allow more time.")
 
 
-def _nodes(row: Row) -> Iterator[Caveat]:
+def _nodes(row: ComparisonRow) -> Iterator[Caveat]:
     if not row.paired:
-        alone = " With one node each there is no interval." * (row.nodes_a + row.nodes_b == 2)
+        has_one_each = row.nodes_a + row.nodes_b == 2
+        alone = " With one node each there is no interval." if has_one_each else ""
         yield Caveat(
             Kind.UNPAIRED,
             "The two configurations ran on different nodes, so the comparison is unpaired and "
@@ -130,7 +142,7 @@ def _nodes(row: Row) -> Iterator[Caveat]:
         )
 
 
-def _drift(match: Match, row: Row) -> Iterator[Caveat]:
+def _drift(match: Match, row: ComparisonRow) -> Iterator[Caveat]:
     days = row.days_apart
     if row.trials:
         return
@@ -161,7 +173,7 @@ def _span(days: float) -> str:
     return f"{days:,.0f} days" if days >= 1.5 else "a day" if days >= DRIFT_DAYS else "under a day"
 
 
-def _runs(match: Match, row: Row) -> Iterator[Caveat]:
+def _runs(match: Match, row: ComparisonRow) -> Iterator[Caveat]:
     # A side that takes turns with a third has more runs by design.
     is_one_protocol = not (match.cell.has_trials or match.baseline.has_trials)
     if row.runs_dropped and is_one_protocol:
@@ -190,7 +202,7 @@ def _runs(match: Match, row: Row) -> Iterator[Caveat]:
         )
 
 
-def _verdict(row: Row) -> Iterator[Caveat]:
+def _verdict(row: ComparisonRow) -> Iterator[Caveat]:
     if row.copy_differs:
         yield Caveat(
             Kind.COPY_DIFFERS,
@@ -208,4 +220,79 @@ def _verdict(row: Row) -> Iterator[Caveat]:
             Kind.NOT_AFTER_CORRECTION,
             "This row is ok, but too narrowly for a campaign that looked at the data after every "
             "round. Measure this benchmark again.",
+        )
+
+
+def plans_disagree(runs: pl.DataFrame, tolerance: float | None, baseline: Baseline) -> list[Caveat]:
+    """Of the tolerance only where none was asked for, and of a baseline that not all plans have."""
+    found = []
+    stated = [each for each in distinct(runs, "plan_tolerance") if each is not None]
+    if tolerance is None and len(stated) > 1:
+        listed = some([f"{each * 100:g}%" for each in stated])
+        found.append(
+            f"The sources were planned with different tolerances ({listed}), and the strictest is "
+            "used for all. Say which you want with --tolerance."
+        )
+    if len(names := [name for name in distinct(runs, "plan_baseline") if name]) > 1:
+        found.append(
+            f"The sources were planned with different baselines ({some(names)}), and "
+            f"{baseline.name} is used for all."
+        )
+    return [Caveat(Kind.PLANS_DISAGREE, text) for text in found]
+
+
+def times_not_read(boots: Boots) -> Iterator[Caveat]:
+    if "day" in boots.frame.columns and boots.frame["day"].is_null().all():
+        yield Caveat(
+            Kind.TIMES_NOT_READ,
+            "The runs' start times cannot be read, so drift between the sides would go unnoticed. "
+            "Write the column started as in 2026-06-01T08:00:00Z.",
+        )
+
+
+def some(names: list[str], most: int = 4) -> str:
+    names = list(dict.fromkeys(names))
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def only_one(baseline: Baseline) -> Caveat:
+    return Caveat(
+        Kind.NOTHING_TO_COMPARE,
+        f"Only {baseline.name} was measured, so there is nothing to compare. Measure again after "
+        f"the change, then compare the two: {NAME_SOURCES}",
+    )
+
+
+def gaps_in_words(study: Study, gaps: Gaps, result: Result) -> Iterator[Caveat]:
+    """Yield a warning for each gap, apart from failed jobs and unreadable files.
+
+    The command and the report name those two themselves.
+    """
+    lacking: dict[str, list[str]] = {}
+    for kernel, name, benchmark in gaps.untried:
+        lacking.setdefault(label_of(kernel, name), []).append(benchmark)
+    for label, names in lacking.items():
+        yield Caveat(
+            Kind.NOT_MEASURED,
+            f"The plan has {', '.join(names)} in {label}, which no job has tried. "
+            "Finish the campaign with mitigauge run --resume.",
+        )
+    yield from (Caveat(Kind.NOT_MEASURED, text) for text in study.lost)
+    if (absent := gaps.absent_nodes) and not result.warns(Kind.NODES_MISSING):
+        yield Caveat(
+            Kind.NODES_MISSING,
+            f"Over a quarter of the planned nodes did not run both sides: {some(absent, 10)}. The "
+            "change may be why. Finish the campaign with mitigauge run --resume.",
+        )
+    if exported_gaps(study) & {GapKind.UNTRIED, GapKind.NODES}:
+        yield Caveat(
+            Kind.NOT_MEASURED,
+            "The source of an export lacked some of its measurements. To see which, give that "
+            "source to mitigauge compare.",
+        )
+    if GapKind.UNRESTORED in gaps.kinds:
+        yield Caveat(
+            Kind.NOT_RESTORED,
+            "Not every node is verified back in production. Run: mitigauge restore",
         )

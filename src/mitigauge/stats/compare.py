@@ -1,17 +1,26 @@
 """From runs to a verdict. docs/results.md gives the method."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.stats import boundary, earned, whole
-from mitigauge.stats.baseline import Baseline, choose_baseline
+from mitigauge.stats import earned, sequential
 from mitigauge.stats.boots import Cell, reduce_to_boots
-from mitigauge.stats.caveats import EMULATED, ONE_ROUND, caveats, has_one_boot
-from mitigauge.stats.evidence import gather
+from mitigauge.stats.caveats import (
+    EMULATED,
+    NOT_PROVED,
+    ONE_ROUND,
+    caveats,
+    gaps_in_words,
+    has_one_boot,
+    only_one,
+    plans_disagree,
+    times_not_read,
+)
 from mitigauge.stats.identity import with_programs_known
-from mitigauge.stats.matching import Match, match_cells
+from mitigauge.stats.matching import Baseline, Match, choose_baseline, match_cells
 from mitigauge.stats.result import (
     Caveat,
     Comparison,
@@ -19,15 +28,16 @@ from mitigauge.stats.result import (
     Interval,
     Kind,
     Lack,
-    LeftOut,
-    Remedy,
+    LeftOutGroup,
     Result,
     Timing,
     Verdict,
 )
-from mitigauge.stats.table import Row, tabulate
+from mitigauge.stats.table import ComparisonRow, tabulate
 from mitigauge.stats.trials import trials_as_boots
+from mitigauge.store.gaps import LeftOutCell, gaps_of, is_unproved
 from mitigauge.store.study import (
+    Study,
     complete,
     distinct,
     planned_baseline,
@@ -37,6 +47,27 @@ from mitigauge.store.study import (
 
 #: One boot gives no spread to estimate from; this many more make the usual five.
 _BOOTS_AFTER_THE_FIRST = 4
+
+
+def compare_study(
+    study: Study, baseline: str | None = None, tolerance: float | None = None
+) -> Result:
+    """Compare the runs. The whole is not ok while the study has a gap that they cannot show."""
+    result = compare(study.runs, baseline, tolerance)
+    gaps = gaps_of(study)
+    result = _with_left_out(gaps.left_out, result)
+    if is_unproved(study):
+        result = replace(result, warnings=(NOT_PROVED, *result.warnings))
+    if not gaps.kinds:
+        return result
+    lacks = tuple(dict.fromkeys([Lack.COMPLETE, *result.lacks]))
+    told = gaps_in_words(study, gaps, result) if result.comparisons or study.lost else ()
+    return replace(
+        result,
+        verdict=earned.overall(lacks, result.verdict is Verdict.SLOWER),
+        lacks=lacks,
+        warnings=(*result.warnings, *told),
+    )
 
 
 def compare(
@@ -58,7 +89,7 @@ def compare(
         return Result(
             baseline or "", tolerance, Verdict.INCONCLUSIVE, None, False, (), (), (nothing,)
         )
-    level = boundary.level(looks or max(n or 1 for n in distinct(runs, "plan_looks")))
+    level = sequential.level(looks or max(n or 1 for n in distinct(runs, "plan_looks")))
     runs, by_trial = trials_as_boots(with_programs_known(runs))
     boots, left_out = reduce_to_boots(runs), _left_out(runs)
     chosen = choose_baseline(boots.cells, baseline, planned_baseline(runs))
@@ -66,11 +97,11 @@ def compare(
     rows = tabulate(boots, matching.matches, tolerance, level) if matching.matches else []
     emulated = any(cell.emulated for cell in boots.cells)
     warnings = [*([EMULATED] if emulated else []), *matching.warnings]
-    evidence, at_fault = gather(boots, matching, rows, left_out, _bios_setting(runs))
-    warnings += [*at_fault, *whole.times_not_read(boots)]
-    warnings += whole.plans_disagree(runs, asked, chosen)
+    evidence, at_fault = earned.gather(boots, matching, rows, left_out, _bios_setting(runs))
+    warnings += [*at_fault, *times_not_read(boots)]
+    warnings += plans_disagree(runs, asked, chosen)
     if not rows and not matching.uncompared:
-        warnings.append(_only_one(chosen))
+        warnings.append(only_one(chosen))
     if any(_has_shared_noise(row) for row in rows) and _is_one_round(runs) and not by_trial:
         warnings.append(ONE_ROUND)
     comparisons = tuple(
@@ -109,18 +140,30 @@ def _left_out(runs: pl.DataFrame) -> set[tuple[str, str]]:
     return {(benchmark, label) for benchmark, labels in marks for label in labels.split()}
 
 
-def _grouped(left_out: set[tuple[str, str]]) -> tuple[LeftOut, ...]:
+def _grouped(left_out: set[tuple[str, str]]) -> tuple[LeftOutGroup, ...]:
     names: dict[str, list[str]] = {}
     for benchmark, label in sorted(left_out):
         names.setdefault(label, []).append(benchmark)
     reason = "It cannot apply there. The campaign's folder says why."
     return tuple(
-        LeftOut(*label.rpartition("/")[::2], tuple(own), reason, withholds_ok=False)
+        LeftOutGroup(*label.rpartition("/")[::2], tuple(own), reason, withholds_ok=False)
         for label, own in names.items()
     )
 
 
-def _has_shared_noise(row: Row) -> bool:
+def _with_left_out(cells: list[LeftOutCell], result: Result) -> Result:
+    """Give the reasons, which the runs alone do not hold."""
+    groups: dict[tuple[str, str, str, bool], list[str]] = {}
+    for cell in cells:
+        key = cell.kernel, cell.configuration, cell.reason, cell.is_needed
+        groups.setdefault(key, []).append(cell.benchmark)
+    found = [LeftOutGroup(*key[:2], tuple(names), *key[2:]) for key, names in groups.items()]
+    known = {key[:2] for key in groups}
+    found += [each for each in result.left_out if (each.kernel, each.configuration) not in known]
+    return replace(result, left_out=tuple(found))
+
+
+def _has_shared_noise(row: ComparisonRow) -> bool:
     return row.low is not None and not row.control_nodes and not row.trials
 
 
@@ -128,16 +171,7 @@ def _is_one_round(runs: pl.DataFrame) -> bool:
     return not varies(runs, "round") and runs["round"][0] is not None
 
 
-def _only_one(baseline: Baseline) -> Caveat:
-    return Caveat(
-        Kind.NOTHING_TO_COMPARE,
-        f"Only {baseline.name} was measured, so there is nothing to compare. Measure again after "
-        "the change, then compare the two.",
-        Remedy.NAME_SOURCES,
-    )
-
-
-def _design(row: Row) -> Design:
+def _design(row: ComparisonRow) -> Design:
     if row.trials:
         return Design.PAIRED_TRIALS
     if not row.paired:
@@ -147,14 +181,18 @@ def _design(row: Row) -> Design:
     return Design.REPEATED_BOOTS if row.repeated else Design.ACROSS_NODES
 
 
-def _boots_needed(row: Row) -> int | None:
+def _boots_needed(row: ComparisonRow) -> int | None:
     if row.paired and has_one_boot(row):
         return _BOOTS_AFTER_THE_FIRST
     return None if row.boots_needed is None else int(row.boots_needed)
 
 
 def _comparison(
-    match: Match, evidence: earned.Evidence, tolerance: float, timing_group: str, by_trial: set[str]
+    match: Match,
+    evidence: earned.ComparisonEvidence,
+    tolerance: float,
+    timing_group: str,
+    by_trial: set[str],
 ) -> Comparison:
     row, lacks = evidence.row, earned.lacks(evidence, tolerance)
     trials = row.trials or (row.boots_b if match.cell.benchmark in by_trial else None)

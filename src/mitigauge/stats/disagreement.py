@@ -107,7 +107,7 @@ def _stands_out(totals: dict[str, Array], dof: Array, tail: Array) -> pl.Expr:
     return alone | (pl.col("distance") > per_row(limit))
 
 
-class Rounds(NamedTuple):
+class RoundNoise(NamedTuple):
     #: The error by the spread between rounds alone, and where they plainly disagree.
     spread: Spread
     disagree: Array
@@ -115,7 +115,7 @@ class Rounds(NamedTuple):
     boot: Spread
 
 
-def round_noise(boots: pl.DataFrame, boot: Spread) -> Rounds:
+def round_noise(boots: pl.DataFrame, boot: Spread) -> RoundNoise:
     """What the rounds say of the error.
 
     Nodes measured at the same time share noise, such as load on a file server. More nodes do not
@@ -154,4 +154,4 @@ def round_noise(boots: pl.DataFrame, boot: Spread) -> Rounds:
     # Satterthwaite's degrees of freedom, for the two parts of the variance.
     both = (shared + rest) ** 2 / (shared**2 / (2 * dof) + rest**2 / residual_dof)
     spread = Spread(totals["variance"] / totals["count"], dof)
-    return Rounds(spread, disagree, Spread(shared + rest, both))
+    return RoundNoise(spread, disagree, Spread(shared + rest, both))

@@ -1,25 +1,35 @@
-"""What `ok` requires. Nothing else grants it, and no warning stands in for an item of this list."""
+"""Decides whether a comparison has earned `ok`, and gathers the evidence for that.
+
+`lacks` lists all that `ok` requires of a comparison. Nothing else grants it, and no warning stands
+in for an item of that list.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mitigauge.stats.result import Lack, Verdict
-from mitigauge.stats.table import Row
+import polars as pl
 
-#: Of the nodes that were meant to run both sides, this share must have.
-ENOUGH_NODES = 3 / 4
+from mitigauge.stats.boots import STATE, Boots, Cell
+from mitigauge.stats.caveats import some
+from mitigauge.stats.matching import Excused, Match, Matching, setting
+from mitigauge.stats.result import Caveat, Kind, Lack, Verdict
+from mitigauge.stats.table import ComparisonRow
+from mitigauge.store.gaps import are_enough_nodes
+
 #: An interval is too wide if it reaches further than the tolerance, or than this if that is less.
 _LEAST_REACH = 0.01
 
+_NAMED = 10
+
 
 @dataclass(frozen=True)
-class Evidence:
+class ComparisonEvidence:
     """What is known of one comparison."""
 
-    row: Row
-    #: Of the nodes that were meant to run both sides, the share that did.
-    share_of_nodes: float
+    row: ComparisonRow
+    #: Whether three quarters of the nodes that were meant to run both sides did.
+    has_enough_nodes: bool
     #: False if the states are known, and some node has the same on both sides.
     is_changed: bool
     #: Whether other processes disturbed a measurement of either side, and its repeat too.
@@ -28,14 +38,14 @@ class Evidence:
     copy_differs: bool
 
 
-def lacks(evidence: Evidence, tolerance: float) -> tuple[Lack, ...]:
+def lacks(evidence: ComparisonEvidence, tolerance: float) -> tuple[Lack, ...]:
     """Return what keeps a comparison from being ok. With nothing, it is ok."""
     row = evidence.row
     is_mean_slower = row.mean_slowdown > tolerance and (row.ok or _has_moved(row, tolerance))
     is_open = row.high is not None and not (row.ok or row.slower or is_mean_slower)
     is_narrow = _reach(row) <= math.log1p(max(tolerance, _LEAST_REACH))
     required = {
-        Lack.NODES: evidence.share_of_nodes >= ENOUGH_NODES,
+        Lack.NODES: evidence.has_enough_nodes,
         Lack.CHANGE: evidence.is_changed,
         Lack.QUIET: not evidence.is_disturbed,
         # The fastest run's whole interval is within the tolerance. If not, say why.
@@ -70,12 +80,145 @@ def overall(found: Sequence[Lack], is_confirmed_slower: bool) -> Verdict:
     return Verdict.INCONCLUSIVE if found else Verdict.OK
 
 
-def _has_moved(row: Row, tolerance: float) -> bool:
+def _has_moved(row: ComparisonRow, tolerance: float) -> bool:
     """Say whether the interval spans the tolerance only because it was stretched to the mean."""
     return row.slowdown < tolerance and (row.moved_mean, row.moved_median) != (None, None)
 
 
-def _reach(row: Row) -> float:
+def _reach(row: ComparisonRow) -> float:
     if row.low is None or row.high is None or row.low <= -1:
         return math.inf
     return (math.log1p(row.high) - math.log1p(row.low)) / 2
+
+
+def gather(
+    boots: Boots,
+    matching: Matching,
+    rows: Sequence[ComparisonRow],
+    left_out: Excused,
+    bios_setting: str,
+) -> tuple[list[ComparisonEvidence], list[Caveat]]:
+    """Return each comparison's evidence, and warnings that name the nodes and states at fault."""
+    pairs = list(zip(matching.matches, rows, strict=True))
+    too_few, missing = _with_too_few_nodes(boots, matching, pairs, left_out)
+    unchanged = _unchanged_nodes(boots, pairs)
+    odd_copies = {_kind(match.baseline) for match, row in pairs if row.copy_differs}
+    found = [
+        ComparisonEvidence(
+            row=row,
+            has_enough_nodes=number not in too_few,
+            is_changed=(number not in unchanged or bool(bios_setting)) and not row.shared_boot,
+            is_disturbed=any(cell.disturbed for cell in match.cells),
+            copy_differs=_kind(match.baseline) in odd_copies and not row.is_copy,
+        )
+        for number, (match, row) in enumerate(pairs)
+    ]
+    return found, [*missing, *_same_states(boots, pairs, unchanged, bios_setting)]
+
+
+def _kind(cell: Cell) -> tuple[object, ...]:
+    return cell.benchmark, cell.label, *setting(cell)
+
+
+def _with_too_few_nodes(
+    boots: Boots,
+    matching: Matching,
+    pairs: Sequence[tuple[Match, ComparisonRow]],
+    left_out: Excused,
+) -> tuple[set[int], list[Caveat]]:
+    """Count over all the rows of one size and node type, since states may split its nodes."""
+    kinds: dict[tuple[object, ...], list[int]] = {}
+    for number, (match, row) in enumerate(pairs):
+        if not row.is_copy and (match.cell.benchmark, match.cell.label) not in left_out:
+            kinds.setdefault(_kind(match.cell), []).append(number)
+    baselines: dict[tuple[object, ...], list[int]] = {}
+    for cell in matching.baselines:
+        baselines.setdefault(_kind(cell), []).append(cell.cell)
+    too_few: set[int] = set()
+    lacking: dict[tuple[str, int, int, str], list[str]] = {}
+    for numbers in kinds.values():
+        matches, rows = zip(*(pairs[number] for number in numbers), strict=True)
+        first = matches[0]
+        before = baselines[_kind(first.baseline)]
+        is_whole = len(rows) == len(before) == 1 and not rows[0].left_out
+        # Sides on different nodes are so by design.
+        if is_whole or not any(row.paired for row in rows):
+            continue
+        sides = boots.nodes_of(before), boots.nodes_of([match.cell.cell for match in matches])
+        both, meant = sides[0] & sides[1], sides[0] | sides[1]
+        if not are_enough_nodes(both, meant):
+            too_few.update(numbers)
+            names = f"{first.baseline.configuration} and {first.cell.configuration}"
+            key = names, len(both), len(meant), some(sorted(meant - both), _NAMED)
+            lacking.setdefault(key, []).append(first.cell.benchmark)
+    return too_few, [
+        Caveat(
+            Kind.NODES_MISSING,
+            f"Only {compared:,} of {meant:,} nodes ran {some(benchmarks)} in both {names}, "
+            f"so the verdict does not cover {others}. The change may be why they are "
+            "missing. Measure them too, or remove their runs.",
+        )
+        for (names, compared, meant, others), benchmarks in lacking.items()
+    ]
+
+
+def _unchanged_nodes(
+    boots: Boots, pairs: Sequence[tuple[Match, ComparisonRow]]
+) -> dict[int, list[str]]:
+    """By comparison, name the nodes that showed one state on both sides, as after a failed flash.
+
+    The list is empty where that is true of all the nodes.
+    """
+    alike = [
+        (number, match.baseline.cell, match.cell.cell, row.paired, any(_state(match.cell)))
+        for number, (match, row) in enumerate(pairs)
+        if not row.is_copy and _state(match.cell) == _state(match.baseline)
+    ]
+    if not alike or not (boots.has_rest_of_states or any(is_known for *_, is_known in alike)):
+        return {}
+    names = ["number", "a", "b", "paired", "is_known"]
+    table, seen = pl.DataFrame(alike, names, orient="row"), boots.rest_of_states()
+    a, b = (
+        table.join(seen, left_on=side, right_on=pl.col("cell").cast(pl.Int64))
+        .filter(pl.col("is_known") | (pl.col("bios") != "") | (pl.col("state_id") != ""))
+        .select("number", "bios", "state_id", node=pl.when("paired").then("node"))
+        .unique()
+        for side in "ab"
+    )
+    same = a.join(b, a.columns, nulls_equal=True).group_by("number").agg(pl.col("node").unique())
+    return {
+        number: sorted(nodes) if all(nodes) and len(nodes) < pairs[number][1].nodes_b else []
+        for number, nodes in same.sort("number").iter_rows()
+    }
+
+
+def _state(cell: Cell) -> list[str]:
+    return [getattr(cell, name) for name in STATE]
+
+
+def _same_states(
+    boots: Boots,
+    pairs: Sequence[tuple[Match, ComparisonRow]],
+    unchanged: dict[int, list[str]],
+    named: str,
+) -> Iterator[Caveat]:
+    if named:
+        yield Caveat(
+            Kind.NOT_VERIFIED,
+            f"The BIOS setting {named!r} was not verified: mitigauge took your word for it.",
+        )
+        return
+    has_kernels = len({cell.kernel for cell in boots.cells}) > 1
+    labels: dict[tuple[str, str], list[str]] = {}
+    for number, nodes in unchanged.items():
+        match = pairs[number][0]
+        key = match.baseline.configuration, some(nodes, _NAMED) or "the nodes"
+        name = match.cell.label if has_kernels else match.cell.configuration
+        labels.setdefault(key, []).append(name)
+    for (baseline, which), names in labels.items():
+        yield Caveat(
+            Kind.SAME_STATE,
+            f"Under {some(names)}, {which} showed the same state as under {baseline}, so nothing "
+            "shows that the change was made. If it is a BIOS setting that Linux cannot see, name "
+            "it with --bios-setting.",
+        )

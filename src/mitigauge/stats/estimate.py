@@ -1,4 +1,7 @@
-"""The effect of each comparison, as a difference of logs, and its error."""
+"""Estimates the effect of each comparison, as a difference of logs, and its error.
+
+The error has a margin for times that were written with too few digits to show their own spread.
+"""
 
 from dataclasses import dataclass
 
@@ -7,7 +10,6 @@ import polars as pl
 
 from mitigauge.stats.disagreement import ARM, NODE_EFFECTS, find_odd_nodes, round_noise
 from mitigauge.stats.pairing import Pairing
-from mitigauge.stats.rounding import rounding_margin
 from mitigauge.stats.spread import (
     NO_VARIANCE,
     Array,
@@ -15,8 +17,12 @@ from mitigauge.stats.spread import (
     Spread,
     arrays,
     difference,
+    per_row,
     pooled_variance,
 )
+
+#: Rounding to more significant digits than this moves a time by under 0.05%.
+_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -121,3 +127,34 @@ def _boots(effects: pl.DataFrame, side: str, size: int) -> Sample:
         weight=1 / (boots * pl.col("peers") ** 2),
     )
     return Sample(**arrays(parts.group_by("comparison").sum(), size))
+
+
+def relative_steps(
+    boots: pl.DataFrame, fastest_a: Array, fastest_b: Array, is_rate: Array
+) -> tuple[Array, Array]:
+    """The last digit's worth as a fraction of each side's time; 0 for finely written times."""
+    written = pl.col("seconds")
+    if is_rate.any():  # The digits that were written are the rate's.
+        power = np.where(is_rate, -1.0, 1.0)
+        fastest_a, fastest_b, written = (
+            fastest_a**power,
+            fastest_b**power,
+            written ** per_row(power),
+        )
+    leading = 10 ** np.floor(np.log10(np.minimum(fastest_a, fastest_b)) + 1e-9)
+    scaled = boots.select("comparison", time=written / per_row(leading))
+    remainders = {}
+    for digit in range(_DIGITS):
+        steps = pl.col("time") * 10**digit
+        remainders[str(digit)] = (steps - steps.round()).abs()
+    largest = scaled.select("comparison", **remainders).group_by("comparison").max()
+    step = np.zeros(len(leading))
+    for digit, remainder in enumerate(arrays(largest, len(leading)).values()):
+        step = np.maximum(step, np.where(remainder < 1e-7, leading / 10**digit, 0))
+    return step / fastest_a, step / fastest_b
+
+
+def rounding_margin(steps: tuple[Array, Array], variance: Array) -> Array:
+    """Rounding averages out only when times vary by about a step. Else allow half a step a side."""
+    hidden = np.sqrt(variance) < np.maximum(*steps) / 3
+    return np.where(hidden, -np.log1p(-steps[0] / 2) - np.log1p(-steps[1] / 2), 0)

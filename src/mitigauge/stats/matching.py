@@ -1,19 +1,76 @@
-"""Decides which cell is compared with which, and says what was kept apart."""
+"""Chooses the baseline, matches each other cell with it, and says what was kept apart."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from mitigauge.stats.baseline import Baseline
+from mitigauge.errors import InputError
 from mitigauge.stats.boots import SETTING, STATE, Cell
 from mitigauge.stats.identity import build_of, contrast, describe, differences, split_work
-from mitigauge.stats.result import Caveat, Kind, Lack, Remedy
+from mitigauge.stats.result import Caveat, Kind, Lack
+from mitigauge.store.study import DEFAULT_BASELINES
+
+_SHOWN = 20
 
 #: The benchmarks and labels of configurations that cannot apply, and so need no runs.
-LeftOut = set[tuple[str, str]]
+Excused = set[tuple[str, str]]
+NAME_SOURCES = "mitigauge compare before=SOURCE after=SOURCE"
 _Key = TypeVar("_Key", bound=Hashable)
 _OWN = (*STATE, "software")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    #: As the user would type it.
+    name: str
+    configuration: str
+    #: The kernel whose baseline serves every kernel, or None when each has its own.
+    kernel: str | None
+
+    def holds(self, cell: Cell) -> bool:
+        return cell.configuration == self.configuration and self.kernel in (None, cell.kernel)
+
+    def serves(self, own: Cell, other: Cell) -> bool:
+        return self.kernel is not None or own.kernel == other.kernel
+
+
+def choose_baseline(cells: Sequence[Cell], asked: str | None, planned: str | None) -> Baseline:
+    names = sorted({cell.configuration for cell in cells})
+    name = asked or planned or _usual(names)
+    if name in names:
+        return Baseline(name, name, _lone_kernel(cells, name))
+    for cell in cells:
+        if cell.label == name:
+            return Baseline(name, cell.configuration, cell.kernel)
+    if name and name == planned:
+        # Its jobs failed or are still to come. Nothing else may stand in for it.
+        return Baseline(name, name, None)
+    if len({cell.kernel for cell in cells}) > 1:
+        names += sorted({cell.label for cell in cells if cell.kernel})
+    listed = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
+    missing = name or f"{', '.join(DEFAULT_BASELINES[:-1])} or {DEFAULT_BASELINES[-1]}"
+    raise InputError(
+        f"No configuration is called {missing}. The runs have: {listed}. "
+        "Name the one to compare the others with: --baseline NAME"
+    )
+
+
+def _usual(names: list[str]) -> str | None:
+    if len(names) == 1:
+        return names[0]
+    for usual in DEFAULT_BASELINES:
+        spellings = [name for name in names if name.casefold() == usual]
+        if spellings:
+            return usual if usual in spellings else spellings[0]
+    return None
+
+
+def _lone_kernel(cells: Sequence[Cell], name: str) -> str | None:
+    """A baseline that is alone on its kernel can only be meant for the other kernels."""
+    kernels = {cell.kernel for cell in cells if cell.configuration == name}
+    others = {cell.kernel for cell in cells if cell.configuration not in (name, f"{name}_copy")}
+    return kernels.pop() if len(kernels) == 1 and not kernels & others else None
 
 
 @dataclass(frozen=True)
@@ -42,7 +99,7 @@ class Matching:
     uncompared: frozenset[tuple[str, Lack]]
 
 
-def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut) -> Matching:
+def match_cells(cells: Sequence[Cell], baseline: Baseline, left_out: Excused) -> Matching:
     matches: list[Match] = []
     baselines: list[Cell] = []
     groups: dict[int, str] = {}
@@ -117,7 +174,7 @@ class _Benchmark:
         has_baseline = any(own.cpu == cell.cpu for own in self._baselines_for(cell))
         return Lack.SAME_WORK if has_baseline else Lack.COMPLETE
 
-    def only_in_the_baseline(self, left_out: LeftOut) -> Iterator[Caveat]:
+    def only_in_the_baseline(self, left_out: Excused) -> Iterator[Caveat]:
         """Name the sizes and node types that a configuration lacks, where it has others."""
         for label, own in _split(self._others, lambda cell: cell.label).items():
             baselines, has = self._baselines_for(own[0]), set(map(setting, own))
@@ -173,13 +230,12 @@ class _Benchmark:
                 yield Caveat(
                     Kind.KEPT_APART,
                     f"The runs of {cell.label} differ in {found}, so they are kept apart. "
-                    "To compare one source with another, name them.",
-                    Remedy.NAME_SOURCES,
+                    f"To compare one source with another, name them: {NAME_SOURCES}",
                 )
 
 
 def _not_measured(
-    cells: Sequence[Cell], baseline: Baseline, left_out: LeftOut
+    cells: Sequence[Cell], baseline: Baseline, left_out: Excused
 ) -> Iterator[tuple[str, list[str]]]:
     baselines = [cell for cell in cells if baseline.holds(cell)]
     others = (cell for cell in cells if not baseline.holds(cell))

@@ -1,19 +1,29 @@
 """Lays the two sides of every comparison beside each other, boot by boot and node by node.
 
+Fastest-of-N and the time between the sides are read straight from that layout.
+
 All comparisons share each frame, told apart by the column `comparison`. In column names, `a` is
 the baseline and `b` the configuration.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from mitigauge.stats.boots import Boots
 from mitigauge.stats.matching import Match
+from mitigauge.stats.spread import Array, arrays
 
 NODE = ("comparison", "node", "control")
 BOOT = ("comparison", "cell", "node", "boot")
+
+_SIDE = ("comparison", "is_baseline")
+
+#: From this many days between the sides, each node is taken to have drifted in its own way.
+DRIFT_DAYS = 1
 
 
 @dataclass(frozen=True)
@@ -115,3 +125,67 @@ def _choose_nodes(nodes: pl.DataFrame) -> pl.DataFrame:
     return nodes.with_columns(
         paired=(shared >= 3) | (2 * shared >= pl.min_horizontal(count_a, count_b))
     ).with_columns(used=pl.when("paired").then(on_a & on_b).otherwise(subject))
+
+
+def fastest_of_n(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
+    """One row a comparison: fastest_a, fastest_b, runs (N) and runs_dropped."""
+    sides = sides.filter(~pl.col("control"))
+    in_full = pl.col("paired") & (pl.col("node_runs") == pl.col("quota"))
+    taken = [sides.filter(in_full).select(*_SIDE, "seconds", "runs", taken="runs")]
+    if not (surplus := sides.filter(~in_full)).is_empty():
+        taken.append(_first_runs(surplus, boots))
+    is_baseline = pl.col("is_baseline")
+    return (
+        pl.concat(taken)
+        .group_by(_SIDE)
+        .agg(pl.col("seconds").min(), pl.col("runs", "taken").sum())
+        .group_by("comparison")
+        .agg(
+            fastest_a=pl.col("seconds").filter(is_baseline).first(),
+            fastest_b=pl.col("seconds").filter(~is_baseline).first(),
+            runs=pl.col("taken").first(),
+            runs_dropped=(pl.col("runs") - pl.col("taken")).sum(),
+        )
+    )
+
+
+def _first_runs(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
+    """Takes each node's earliest boots until its quota is full. Unpaired, the nodes of a side
+    share one quota, the other side's total."""
+    runs, paired, is_baseline = pl.col("runs"), pl.col("paired"), pl.col("is_baseline")
+    totals = ((runs * side).sum().over("comparison") for side in (is_baseline, ~is_baseline))
+    quota = pl.when(paired).then("quota").otherwise(pl.min_horizontal(totals))
+    earlier = runs.cum_sum().over(*_SIDE, pl.when(paired).then("node")) - runs
+    # By length first, so that boot 10 follows boot 9.
+    sides = sides.sort("round", pl.col("boot").str.len_bytes(), "boot", "node").with_columns(
+        taken=(quota - earlier).clip(0, runs)
+    )
+    is_cut = pl.col("taken").is_between(0, runs, closed="none")
+    if not (cut := sides.filter(is_cut)).is_empty():
+        first = pl.col("run_seconds").filter(pl.int_range(pl.len()) < pl.col("taken")).min()
+        shortened = boots.runs_of(cut.select(*BOOT, "taken")).group_by(BOOT).agg(seconds=first)
+        sides = sides.update(shortened, on=BOOT)
+    return sides.select(*_SIDE, pl.when(pl.col("taken") > 0).then("seconds"), "runs", "taken")
+
+
+class Separation(NamedTuple):
+    #: Between the sides' mean start times. 0 if they took turns, and NaN if a time is not known.
+    days: Array
+
+    @property
+    def has_drift(self) -> Array:
+        return self.days >= DRIFT_DAYS
+
+
+def separation(boots: pl.DataFrame, size: int) -> Separation:
+    if "day" not in boots.columns:
+        return Separation(np.full(size, np.nan))
+    a, b = (pl.col("day").filter(pl.col("is_baseline") == side) for side in (True, False))
+    # Node by node, since a fleet may be flashed a few nodes at a time.
+    nodes = (
+        boots.filter(~pl.col("control"))
+        .group_by("comparison", pl.when("paired").then("node"))
+        .agg(in_turns=(a.max() >= b.min()) & (b.max() >= a.min()), days=(b.mean() - a.mean()).abs())
+    )
+    days = pl.when(pl.col("in_turns").mean() > 0.5).then(0).otherwise(pl.col("days").median())
+    return Separation(arrays(nodes.group_by("comparison").agg(days=days), size)["days"])

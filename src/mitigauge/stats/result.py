@@ -1,7 +1,7 @@
 """What a comparison yields. Slowdowns are fractions of the baseline's time: 0.5 is 50% longer."""
 
 from dataclasses import dataclass, field, fields, is_dataclass
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from typing import Any
 
 import polars as pl
@@ -85,20 +85,12 @@ class Kind(StrEnum):
     NOT_RESTORED = "not_restored"
 
 
-class Remedy(Enum):
-    """Advice for which there is a command."""
-
-    MORE_BOOTS = auto()
-    NAME_SOURCES = auto()
-
-
 @dataclass(frozen=True)
 class Caveat:
     """A warning. Its text is whole sentences: what was found and what to do."""
 
     kind: Kind
     text: str
-    remedy: Remedy | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -108,7 +100,7 @@ class OddNode:
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeftOutGroup:
     """Benchmarks that cannot apply to a configuration here, for one reason. They have no row."""
 
     kernel: str
@@ -237,7 +229,7 @@ class Result:
     timings: tuple[Timing, ...]
     #: About the whole result. Each comparison has its own as well.
     warnings: tuple[Caveat, ...]
-    left_out: tuple[LeftOut, ...] = ()
+    left_out: tuple[LeftOutGroup, ...] = ()
     #: All that keeps the whole from being ok.
     lacks: tuple[Lack, ...] = (Lack.COMPLETE,)
     #: The benchmarks of which some size or node type has only one side.

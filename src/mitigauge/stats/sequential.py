@@ -1,8 +1,23 @@
-"""Which benchmarks a campaign that looks at its data after every round may stop running."""
+"""Decides which benchmarks a campaign may stop, when it looks at its data after each round.
+
+Looking many times makes a wrong verdict more likely, so every look uses one stricter level. That
+is Pocock's group-sequential boundary.
+"""
 
 from collections import defaultdict
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtr
 
 from mitigauge.stats.result import Lack, Result
+from mitigauge.stats.spread import TAIL
+
+#: One round cannot show how much rounds differ, so no campaign stops before its second.
+FIRST_LOOK = 2
+#: Past this many looks the integration is slow; Bonferroni's level is safe for any number.
+_MOST_LOOKS = 100
+_POINTS = 200
 
 
 def decided(result: Result, configurations: int) -> set[str]:
@@ -20,3 +35,29 @@ def decided(result: Result, configurations: int) -> set[str]:
     whole = {name for name, own in measured.items() if len(own) >= configurations}
     whole -= result.uncompared
     return {name for name in whole if compared[name] == {True}}
+
+
+@cache
+def level(looks: int) -> float:
+    """The one-sided level at each look that makes the error of all the looks together TAIL."""
+    if looks <= FIRST_LOOK:
+        return TAIL
+    if looks > _MOST_LOOKS:
+        return TAIL / looks
+    low, high = 1.9, 3.5
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _crossing(middle, looks) > TAIL else (low, middle)
+    return float(ndtr(-high))
+
+
+def _crossing(bound: float, looks: int) -> float:
+    """The chance that a sum of standard normal rounds is above bound * sqrt(rounds) at some look,
+    by carrying the density of the sums still below from each look to the next."""
+    sums, chances, variance, crossed = np.zeros(1), np.ones(1), FIRST_LOOK, 0.0
+    for look in range(FIRST_LOOK, looks + 1):
+        edges = np.linspace(-5, bound, _POINTS + 1) * look**0.5
+        below = chances @ ndtr((edges - sums[:, None]) / variance**0.5)
+        crossed += chances.sum() - below[-1]
+        sums, chances, variance = (edges[1:] + edges[:-1]) / 2, np.diff(below), 1
+    return crossed

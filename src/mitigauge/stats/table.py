@@ -1,21 +1,21 @@
-"""Runs the statistics for all comparisons at once, and hands back one row for each."""
+"""Runs the statistics for all comparisons at once, and returns one row for each.
+
+A comparison gets no interval if some runs were so short that they cannot have done the work.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from mitigauge.stats.aborted import ShortRuns, short_runs
 from mitigauge.stats.boots import Boots, Cell
 from mitigauge.stats.disagreement import slower_nodes
-from mitigauge.stats.drift import separation
-from mitigauge.stats.estimate import Estimates, estimate
-from mitigauge.stats.fastest import fastest_of_n
+from mitigauge.stats.estimate import Estimates, estimate, relative_steps
 from mitigauge.stats.matching import Match
-from mitigauge.stats.pairing import Pairing, pair
+from mitigauge.stats.pairing import Pairing, fastest_of_n, pair, separation
 from mitigauge.stats.result import OddNode
-from mitigauge.stats.rounding import relative_steps
 from mitigauge.stats.spread import Array, arrays, per_row
 from mitigauge.stats.trials import (
     estimate_in_turns,
@@ -25,9 +25,14 @@ from mitigauge.stats.trials import (
     shared_trials,
     trial_dots,
 )
-from mitigauge.stats.typical import SUMMARIES, Shift, shifts
-from mitigauge.stats.verdicts import LARGEST_LOG, decide
+from mitigauge.stats.verdicts import LARGEST_LOG, SUMMARIES, Shift, decide, shifts
 from mitigauge.store.study import BOOT_ID
+
+#: On a heavily loaded machine, a sound run has taken a quarter of the usual time.
+_SHORTEST_SHARE = 1 / 5
+#: mitigauge proves the work of its own runs.
+_SHORTEST_PROVED_SHARE = 1 / 10
+_SHORT_RUNS_NAMED = 3
 
 #: How many nodes a warning names.
 _NAMED = 10
@@ -35,8 +40,54 @@ _NAMED = 10
 UNITS_FACTOR = 10
 
 
+class ShortRun(NamedTuple):
+    node: str
+    boot: str
+    seconds: float
+    usual_seconds: float
+
+
+class ShortRuns(NamedTuple):
+    total: int
+    #: The first few.
+    named: list[ShortRun]
+
+
+def short_runs(boots: Boots) -> dict[int, ShortRuns]:
+    """By the number of the cell."""
+    shares = {c.cell: _SHORTEST_PROVED_SHARE if c.work else _SHORTEST_SHARE for c in boots.cells}
+    suspects = {c.cell for c in boots.cells if c.fastest < shares[c.cell] * c.slowest}
+    if not suspects:
+        return {}
+    names = {cell.benchmark for cell in boots.cells if cell.cell in suspects}
+    benchmarks = {cell.cell: cell.benchmark for cell in boots.cells if cell.benchmark in names}
+    runs = boots.runs_of(boots.frame.filter(pl.col("cell").is_in(benchmarks)))
+    seconds, own = pl.col("run_seconds"), pl.col("own")
+    runs = runs.with_columns(
+        own=seconds.median().over("cell", "node"),
+        benchmark=pl.col("cell").replace_strict(benchmarks),
+    )
+    # A node with one or two runs cannot show what is usual for it.
+    has_enough = pl.len().over("cell", "node") > 2
+    usual = pl.when(has_enough).then(own).otherwise(seconds.median().over("cell"))
+    # Where most runs were cut short, the rest still take as long as in another configuration.
+    elsewhere = own.max().over("benchmark", "node")
+    usual = pl.max_horizontal(usual, elsewhere.clip(None, seconds.quantile(0.9).over("cell")))
+    short = (
+        runs.select("cell", "node", "boot", seconds, usual=usual)
+        .filter(seconds < pl.col("cell").replace_strict(shares) * pl.col("usual"))
+        .sort("node", "boot", seconds)
+    )
+    return {
+        int(str(cell)): ShortRuns(
+            own.height, [ShortRun(*row) for row in own.head(_SHORT_RUNS_NAMED).rows()]
+        )
+        for (cell,), own in short.partition_by("cell", as_dict=True, include_key=False).items()
+    }
+
+
 @dataclass(frozen=True)
-class Row:
+class ComparisonRow:
     """The numbers of one comparison. `a` is the baseline and `b` the configuration."""
 
     is_copy: bool
@@ -89,7 +140,9 @@ class Row:
     node_effects: pl.DataFrame
 
 
-def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: float) -> list[Row]:
+def tabulate(
+    boots: Boots, matches: Sequence[Match], tolerance: float, level: float
+) -> list[ComparisonRow]:
     size = len(matches)
     is_copy = np.array([_is_copy(match) for match in matches])
     is_rate = np.array([match.cell.unit.is_rate for match in matches])
@@ -132,7 +185,7 @@ def tabulate(boots: Boots, matches: Sequence[Match], tolerance: float, level: fl
     own_dots = _split(dots, size)
     node_effects = _split(effects.select("comparison", "node", "control", "slowdown", "odd"), size)
     return [
-        Row(
+        ComparisonRow(
             **row,
             short_runs=short[n],
             odd_nodes=odd.get(n, ()),

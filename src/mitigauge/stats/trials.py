@@ -12,8 +12,7 @@ import polars as pl
 from mitigauge.node import paired
 from mitigauge.stats.boots import Boots
 from mitigauge.stats.disagreement import NODE_EFFECTS, find_odd_nodes
-from mitigauge.stats.estimate import Estimates
-from mitigauge.stats.rounding import rounding_margin
+from mitigauge.stats.estimate import Estimates, rounding_margin
 from mitigauge.stats.spread import NO_VARIANCE, Array, Spread, arrays
 from mitigauge.store.study import BOOT_ID, has_any
 

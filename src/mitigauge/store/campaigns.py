@@ -1,6 +1,7 @@
 """Reads a campaign folder: its plan, its records and its journal."""
 
 import os
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,11 +9,18 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Event, Planned, read_journal, read_planned, read_record
-from mitigauge.store.failures import with_left_out
+from mitigauge.store.documents import (
+    Event,
+    Planned,
+    read_bytes,
+    read_journal,
+    read_planned,
+    read_record,
+)
+from mitigauge.store.gaps import with_left_out
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
-from mitigauge.store.uncollected import work_records
+from mitigauge.text import decode
 
 MAX_RECORDS = 2_000_000
 
@@ -28,7 +36,7 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
     problems: list[Problem] = []
     plan = _plan(plan_path, problems)
     table, records = RunTable(), []
-    work = work_records(folder, plan["id"]) if plan else None
+    work = _work_records(folder, plan["id"]) if plan else None
     uncollected = 0
     for path, is_in_work in _record_paths(records_folder, work):
         try:
@@ -112,3 +120,13 @@ def _events(path: Path, problems: list[Problem]) -> tuple[Event, ...]:
         events, reasons = [], [f"not used: {error}"]
     problems += (Problem(path, reason, affects_runs=False) for reason in reasons)
     return tuple(events)
+
+
+def _work_records(folder: Path, campaign: str) -> Path | None:
+    """The folder where the nodes wrote, if the campaign's copy of its site file names one."""
+    try:
+        site = tomllib.loads(decode(read_bytes(folder / "site.toml")))
+        found = Path(os.path.expanduser(site["paths"]["work"]), campaign, "records")
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return found if os.path.isdir(found) and os.access(found, os.R_OK) else None

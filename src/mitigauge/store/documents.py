@@ -1,8 +1,12 @@
-"""The one reader of a campaign's files. Each raises ValueError, saying why a file is unusable."""
+"""Reads a campaign's records, plan and journal into typed values.
+
+Each reader raises ValueError, with the reason why the file cannot be used.
+"""
 
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
@@ -17,6 +21,8 @@ FORMAT = 1
 MAX_FILE_BYTES = 512 * 2**20
 
 T = TypeVar("T")
+
+_ENDINGS = ("restored", "left_drained", "not_restored")
 
 
 class PlannedConfiguration(TypedDict):
@@ -148,3 +154,20 @@ def _parsed_leniently(data: bytes) -> object:
         return json.loads(re.sub("[\ud800-\udfff]", lambda c: f"\\\\u{ord(c[0]):x}", text))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is truncated or not JSON ({error})") from None
+
+
+def ended_as(events: Sequence[Event], ending: str) -> list[str]:
+    """Return the nodes whose last word this is: a later `restored` cancels an earlier failure."""
+    endings = (event for event in events if event["event"] in _ENDINGS)
+    last = {node: event["event"] for event in endings for node in event["nodes"]}
+    return [node for node in last if last[node] == ending]
+
+
+def breaks_off(events: Sequence[Event]) -> bool:
+    """Say whether the journal ends in a test boot."""
+    turns = [each["event"] for each in events if each["event"] in ("step", *_ENDINGS)]
+    return turns[-1:] == ["step"]
+
+
+def is_all_back(events: Sequence[Event]) -> bool:
+    return not (breaks_off(events) or any(ended_as(events, each) for each in _ENDINGS[1:]))

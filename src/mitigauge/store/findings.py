@@ -22,7 +22,7 @@ class Part(_Stored):
     within: str | None = None
 
 
-class Note(_Stored):
+class AttributionNote(_Stored):
     #: docs/results.md lists them.
     kind: str
     mitigations: tuple[str, ...]
@@ -35,4 +35,4 @@ class Findings(_Stored):
     total: Part
     #: Each counted part, followed by those within it.
     parts: tuple[Part, ...]
-    notes: tuple[Note, ...]
+    notes: tuple[AttributionNote, ...]

@@ -1,23 +1,45 @@
-"""Reads campaigns and files into one Study. study.py documents the columns of its runs."""
+"""Reads the sources that a user names into one Study.
 
+A source is a campaign folder, or a file of CSV or of another tool's JSON. A file may be gzipped or
+a pipe. LABEL=SOURCE gives a source's one configuration a new name, such as before or after.
+"""
+
+import contextlib
 import gc
+import gzip
+import io
+import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
 from mitigauge.errors import InputError
+from mitigauge.node.private import sealed
 from mitigauge.node.schema import Record
 from mitigauge.store.campaigns import read_campaign
-from mitigauge.store.files import read_file
-from mitigauge.store.labels import relabel, split_label
+from mitigauge.store.csv.reader import read_csv
+from mitigauge.store.documents import MAX_FILE_BYTES, Planned, PlannedConfiguration
 from mitigauge.store.merging import merge_runs
-from mitigauge.store.study import COLUMNS, DEFAULT_BASELINES, Problem, Study
+from mitigauge.store.study import DEFAULT_BASELINES, Study, distinct
 
-__all__ = ["COLUMNS", "Problem", "Study", "load"]
+MAX_BYTES = 4 * 2**30
+#: Unpacked in memory, so a small file must not be able to fill it.
+MAX_UNPACKED_BYTES = 2**30
+
+_NOT_RESULTS = {
+    b"PK\x03\x04": "a workbook or an archive. Save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\x1f\x8b": "compressed twice. Unpack it first",
+    b"\0\0\0\0": "filled with zero bytes, not text. Export it again",
+}
+#: Byte order marks, the zero bytes of UTF-16, and white space.
+_LEAD = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
 def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
@@ -35,7 +57,7 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
         seen_paths[path.resolve()] = label
         with _no_collection():
             study = read_campaign(path, seen_records) if path.is_dir() else read_file(path)
-        studies.append(relabel(study, label, path) if label else study)
+        studies.append(_relabel(study, label, path) if label else study)
         own_boots.append(not path.is_dir())
     if not studies:
         raise InputError("No source was given. Name a campaign folder or a CSV file.")
@@ -73,4 +95,101 @@ def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
         notes=(*(note for study in studies for note in study.notes), *notes),
         lost=tuple(text for study in studies for text in study.lost),
         imported=any(study.imported for study in studies),
+    )
+
+
+def split_label(source: str) -> tuple[str | None, Path]:
+    """A path that exists is never split, whatever it holds."""
+    if os.path.exists(source):
+        return None, Path(source)
+    label, _, path = source.partition("=")
+    path = os.path.expanduser(path)
+    if label.strip() and os.path.exists(path):
+        return label.strip(), Path(path)
+    raise InputError(
+        f"{source} does not exist. A source is a campaign folder or a CSV file, "
+        "with LABEL= in front if you wish to name its configuration."
+    )
+
+
+def _relabel(study: Study, label: str, path: Path) -> Study:
+    found = study.runs.select("kernel", "configuration").unique().sort("configuration")
+    if found.height != 1:
+        names = ", ".join("/".join(filter(None, row)) for row in found.head(10).iter_rows())
+        raise InputError(
+            f"{label}={path}: a label names a source's one configuration, but this source has "
+            f"{names or 'no runs of its own'}. Give it without a label."
+        )
+    # The kernel's name goes too, or a kernel update would keep the two sides apart.
+    columns = {"configuration": pl.lit(label), "kernel": pl.lit(""), "plan_baseline": pl.lit("")}
+    return replace(
+        study,
+        runs=study.runs.with_columns(**columns),
+        records=tuple({**each, "configuration": label, "kernel": ""} for each in study.records),
+        plans=tuple(_relabel_plan(plan, label) for plan in study.plans),
+    )
+
+
+def _relabel_plan(plan: Planned, label: str) -> Planned:
+    only = [PlannedConfiguration(name=label, kernel="")] if plan["configurations"] else []
+    return {**plan, "baseline": "", "configurations": only, "left_out": []}
+
+
+def read_file(path: Path) -> Study:
+    with path.open("rb") as opened:
+        if path.is_file() and path.stat().st_size > MAX_BYTES:
+            raise _too_large(path, MAX_BYTES)
+        if opened.peek(2).startswith(b"\x1f\x8b"):
+            file = _unpacked(opened, path)
+        else:
+            # A pipe has no size to look at first, and cannot be read twice.
+            file = opened if path.is_file() else _in_memory(opened, path, MAX_BYTES)
+        _require_text(start := file.read(4096), path)
+        file.seek(0)
+        if not start.lstrip(_LEAD).startswith(b"{"):
+            return Study(_sealed(read_csv(file, path)))
+        # Imported late: it brings pydantic, which a CSV file does not need.
+        from mitigauge.store.tools import read_results
+
+        return read_results(_in_memory(file, path, MAX_FILE_BYTES).read(), path)
+
+
+def _sealed(runs: pl.DataFrame) -> pl.DataFrame:
+    """Withhold the values of arguments and variables, which an earlier release's export has."""
+    changed = {}
+    for text in distinct(runs, "work"):
+        with contextlib.suppress(ValueError, RecursionError):
+            work = json.loads(text)
+            if isinstance(work, dict) and sealed(work) != work:
+                changed[text] = json.dumps(sealed(work), sort_keys=True, separators=(",", ":"))
+    return runs.with_columns(pl.col("work").replace(changed)) if changed else runs
+
+
+def _unpacked(file: BinaryIO, path: Path) -> BinaryIO:
+    try:
+        return _in_memory(gzip.GzipFile(fileobj=file), path, MAX_UNPACKED_BYTES)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _in_memory(source: BinaryIO | gzip.GzipFile, path: Path, limit: int) -> BinaryIO:
+    file = io.BytesIO()
+    while data := source.read(2**20):
+        if not file.tell():
+            _require_text(data, path)
+        if file.write(data) and file.tell() > limit:
+            raise _too_large(path, limit)
+    file.seek(0)
+    return file
+
+
+def _require_text(start: bytes, path: Path) -> None:
+    for signature, what in _NOT_RESULTS.items():
+        if start.startswith(signature):
+            raise InputError(f"{path} is {what}.")
+
+
+def _too_large(path: Path, limit: int) -> InputError:
+    return InputError(
+        f"{path} is larger than the limit of {limit / 2**30:g} GiB. Split it by benchmark."
     )

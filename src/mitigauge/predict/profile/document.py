@@ -46,7 +46,8 @@ def profile_of(
     methods = {part["method"] for part in parts}
     states: list[Platform] = []
     for part in everyone:
-        states += [] if part["state"] in states else [part["state"]]
+        if part["state"] not in states:
+            states.append(part["state"])
     codes = [part["exit_code"] for part in ([launcher] if launcher else parts)]
     return {
         "format": FORMAT,

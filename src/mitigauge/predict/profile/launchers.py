@@ -22,25 +22,27 @@ _HINT = "Put mitigauge after srun's options: srun OPTIONS mitigauge profile -- P
 
 
 @dataclass(frozen=True)
-class Launch:
+class AgentLaunch:
     command: list[str]
     #: How the variables begin that tell each rank its place.
     prefix: str
 
 
-def with_agent(command: list[str], folder: str) -> Launch | None:
+def with_agent(command: list[str], folder: str) -> AgentLaunch | None:
     """None for a launcher that cannot be told to, whose own processes are then what is counted."""
     agent = ["/bin/sh", os.path.join(folder, "agent.sh")]
     if not shutil.which(command[0]):
         return None
     if os.path.basename(command[0]) == "srun":
         at = srun_program(command, _said(command[0], "--help"))
-        return Launch([*command[:at], *agent, *command[at:]], "SLURM_")
+        return AgentLaunch([*command[:at], *agent, *command[at:]], "SLURM_")
     # Open MPI splits the agent's command at spaces. Version 5 has another runtime.
     known = re.search(r"\((Open MPI|OpenRTE)\) [2-4]\.", _said(command[0], "--version"))
     if not known or " " in folder or _FORK_AGENT in os.environ or "orte_fork_agent" in command:
         return None
-    return Launch([command[0], "--mca", "orte_fork_agent", " ".join(agent), *command[1:]], "OMPI_")
+    return AgentLaunch(
+        [command[0], "--mca", "orte_fork_agent", " ".join(agent), *command[1:]], "OMPI_"
+    )
 
 
 def srun_program(command: list[str], usage: str) -> int:
@@ -59,9 +61,11 @@ def srun_program(command: list[str], usage: str) -> int:
             meant = (
                 [word] if word in takes_value else [n for n in takes_value if n.startswith(word)]
             )
-            at += any(takes_value[name] for name in meant)
+            needs_value = any(takes_value[name] for name in meant)
         else:
-            at += next((i for i, c in enumerate(word) if c in letters), 0) == len(word) - 1
+            needs_value = next((i for i, c in enumerate(word) if c in letters), 0) == len(word) - 1
+        if needs_value:
+            at += 1
     program = command[at] if at < len(command) else ""
     if ":" in command[at:]:
         raise InputError(f"A step of several parts (:) cannot be counted from outside. {_HINT}")
@@ -71,7 +75,7 @@ def srun_program(command: list[str], usage: str) -> int:
 
 
 @contextmanager
-def installed(folder: str, launch: Launch, options: Options) -> Iterator[None]:
+def installed(folder: str, launch: AgentLaunch, options: Options) -> Iterator[None]:
     """The nodes may have none of the login node's packages, so the agent is copied for them."""
     package, target = Path(mitigauge.__file__).parent, Path(folder)
     source = package / "node" / "profile"

@@ -42,7 +42,8 @@ def _check_values(profile: Profile) -> None:
             raise Misshapen([key], "it is empty")
     for number, rank in enumerate(profile["ranks"]):
         for name, value in rank.items():
-            least, most = 1e-9 * (name == "seconds"), 1e12 if "seconds" in name else 2**63
+            least = 1e-9 if name == "seconds" else 0
+            most = 1e12 if name.endswith("seconds") else 2**63
             if isinstance(value, int | float) and not least <= value <= most:
                 raise Misshapen(["ranks", str(number), name], f"{value} is out of range")
 

@@ -7,7 +7,7 @@ from mitigauge.report.content import attribution, gaps, journal, lacks
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Lack, Verdict
-from mitigauge.store.failures import exported_gaps
+from mitigauge.store.gaps import exported_gaps
 
 
 @dataclass(frozen=True)

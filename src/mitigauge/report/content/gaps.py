@@ -9,7 +9,7 @@ from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
 from mitigauge.report.view import Configuration, View, benchmark_order, configuration_of
-from mitigauge.store.failures import planned
+from mitigauge.store.gaps import planned
 from mitigauge.store.records import counted, nodes_of
 
 WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, LEFT_OUT, RETRIED = _KINDS = (

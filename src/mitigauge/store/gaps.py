@@ -9,19 +9,18 @@ import polars as pl
 
 from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Planned
-from mitigauge.store.journal import is_all_back
+from mitigauge.store.documents import Planned, is_all_back
 from mitigauge.store.records import counted
 from mitigauge.store.study import Study, distinct, label_of
 
 #: A kernel, a configuration and a benchmark.
-Cell = tuple[str, str, str]
+CellName = tuple[str, str, str]
 _JOB = ("campaign", "kernel", "configuration", "round", "check", "group")
 #: Stands among an export's gaps, but does not keep it from passing.
 _UNPROVED = "unproved"
 
 
-class Gap(StrEnum):
+class GapKind(StrEnum):
     """What keeps a campaign from passing. An export has no records, so it names these."""
 
     FAILED = "failed"
@@ -34,13 +33,40 @@ class Gap(StrEnum):
     UNRESTORED = "unrestored"
 
 
+class LeftOutCell(NamedTuple):
+    """A benchmark that the plan left out of a configuration, or that its jobs skipped."""
+
+    kernel: str
+    configuration: str
+    benchmark: str
+    reason: str
+    #: The nodes, pairs or groups that skipped it. It is empty where this is true of all.
+    nodes: frozenset[str]
+    #: It keeps the verdict from being ok.
+    is_needed: bool
+
+
+class Gaps(NamedTuple):
+    """This holds the kinds of gap that a study has, and the details that its warnings name."""
+
+    kinds: set[GapKind]
+    untried: list[CellName]
+    absent_nodes: list[str]
+    left_out: list[LeftOutCell]
+
+
+def are_enough_nodes(compared: set[str], meant: set[str]) -> bool:
+    """Say whether at least three quarters of the nodes that should run both sides did so."""
+    return len(compared) >= 3 / 4 * len(meant)
+
+
 def _exported_words(study: Study) -> list[str]:
     return " ".join(distinct(study.runs, "campaign_gaps")).lower().split()
 
 
-def exported_gaps(study: Study) -> set[Gap]:
+def exported_gaps(study: Study) -> set[GapKind]:
     words = _exported_words(study)
-    return {gap for gap in Gap if gap in words}
+    return {gap for gap in GapKind if gap in words}
 
 
 def is_unproved(study: Study) -> bool:
@@ -48,30 +74,30 @@ def is_unproved(study: Study) -> bool:
     return study.imported or _UNPROVED in _exported_words(study)
 
 
-def gaps(study: Study) -> set[Gap]:
+def gaps_of(study: Study) -> Gaps:
     """Return all that keeps a study from passing and that its runs alone cannot show."""
-    timed = study.runs.lazy().select("kernel", "configuration", "benchmark").unique()
-    lacking = study.plans and untried(study, set(timed.collect().rows()))
+    lacking, absent, excused = _untried(study), _absent_nodes(study), _left_out(study)
     found = {
-        Gap.FAILED: bool(failures(study.records)),
-        Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
-        Gap.UNTRIED: bool(study.lost or lacking or any(c.is_needed for c in left_out(study))),
-        Gap.NODES: bool(absent_nodes(study)),
-        Gap.UNRESTORED: not is_all_back(study.events),
+        GapKind.FAILED: bool(failures(study.records)),
+        GapKind.UNREADABLE: any(problem.affects_runs for problem in study.problems),
+        GapKind.UNTRIED: bool(study.lost or lacking or any(cell.is_needed for cell in excused)),
+        GapKind.NODES: bool(absent),
+        GapKind.UNRESTORED: not is_all_back(study.events),
     }
-    return {gap for gap in Gap if found[gap]} | exported_gaps(study)
+    kinds = {kind for kind in GapKind if found[kind]} | exported_gaps(study)
+    return Gaps(kinds, lacking, absent, excused)
 
 
 def with_gaps(study: Study) -> pl.DataFrame:
     """Return the runs, each saying what the study lacks."""
-    found = gaps(study)
-    words = [gap.value for gap in Gap if gap in found]
+    found = gaps_of(study).kinds
+    words = [gap.value for gap in GapKind if gap in found]
     if is_unproved(study):
         words.append(_UNPROVED)
     return study.runs.with_columns(campaign_gaps=pl.lit(" ".join(words)))
 
 
-def absent_nodes(study: Study) -> list[str]:
+def _absent_nodes(study: Study) -> list[str]:
     """Name the planned nodes that lack a side, where they are over a quarter of a plan's."""
     found: set[str] = set()
     for plan in (each for each in study.plans if each["nodes"]):
@@ -85,8 +111,8 @@ def absent_nodes(study: Study) -> list[str]:
         baseline = seen.get(next(names, ""), planned)
         for nodes in filter(None, seen.values()):
             # Sides that share no node are so by design.
-            if nodes & baseline and 4 * len(absent := planned - (nodes & baseline)) > len(planned):
-                found |= absent
+            if nodes & baseline and not are_enough_nodes(planned & nodes & baseline, planned):
+                found |= planned - (nodes & baseline)
     return sorted(found)
 
 
@@ -104,7 +130,7 @@ def failures(records: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(map(_describe, lost)))
 
 
-def planned(study: Study) -> list[Cell]:
+def planned(study: Study) -> list[CellName]:
     return list(
         dict.fromkeys(
             (each["kernel"], each["name"], benchmark)
@@ -116,33 +142,20 @@ def planned(study: Study) -> list[Cell]:
     )
 
 
-def _unplanned(plan: Planned) -> dict[Cell, str]:
+def _unplanned(plan: Planned) -> dict[CellName, str]:
     return {
         (c["kernel"], c["configuration"], c["benchmark"]): c["reason"] for c in plan["left_out"]
     }
 
 
-class LeftOutCell(NamedTuple):
-    """A benchmark that the plan left out of a configuration, or that its jobs skipped."""
-
-    kernel: str
-    configuration: str
-    benchmark: str
-    reason: str
-    #: The nodes, pairs or groups that skipped it. It is empty where this is true of all.
-    nodes: frozenset[str]
-    #: It keeps the verdict from being ok.
-    is_needed: bool
-
-
-def left_out(study: Study) -> list[LeftOutCell]:
+def _left_out(study: Study) -> list[LeftOutCell]:
     """List what cannot apply here. Such a cell is needed only if it was asked for by name.
 
     What ran in one boot and was skipped in another is needed too: the update may have broken it.
     """
     reasons = {cell: why for plan in study.plans for cell, why in _unplanned(plan).items()}
-    nodes: dict[Cell, set[str]] = {cell: set() for cell in reasons}
-    after_a_boot: set[Cell] = set()
+    nodes: dict[CellName, set[str]] = {cell: set() for cell in reasons}
+    after_a_boot: set[CellName] = set()
     for record in study.records:
         for benchmark, node, reason in _skipped(record):
             cell = record["kernel"], record["configuration"], benchmark
@@ -154,7 +167,7 @@ def left_out(study: Study) -> list[LeftOutCell]:
         return []
     named = {name for plan in study.plans for name in plan["named"]}
     timed: dict[str, set[str]] = {}
-    with_runs: dict[Cell, set[str]] = {}
+    with_runs: dict[CellName, set[str]] = {}
     for record in study.records:
         for each in counted(record):
             timed.setdefault(asked_as(each), set()).add(each["node"])
@@ -186,7 +199,7 @@ def _skipped(record: Record) -> list[tuple[str, str, str | None]]:
 def with_left_out(study: Study) -> Study:
     """Fill the column left_out, so that the runs alone tell which sides they need not have."""
     cells: dict[str, list[LeftOutCell]] = {}
-    for cell in left_out(study):
+    for cell in _left_out(study):
         if not cell.is_needed:
             cells.setdefault(cell.benchmark, []).append(cell)
     if not cells:
@@ -206,8 +219,12 @@ def with_left_out(study: Study) -> Study:
     return replace(study, runs=study.runs.update(marks, on=["benchmark", "node"]))
 
 
-def untried(study: Study, timed: set[Cell]) -> list[Cell]:
+def _untried(study: Study) -> list[CellName]:
     """What a plan has and no record speaks of, not even as skipped or failed."""
+    if not study.plans:
+        return []
+    names = study.runs.lazy().select("kernel", "configuration", "benchmark")
+    timed = set(names.unique().collect().rows())
     lacking = [each for each in planned(study) if each not in timed]
     tried = {
         (record["kernel"], record["configuration"], benchmark)

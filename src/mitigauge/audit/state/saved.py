@@ -1,23 +1,40 @@
-"""Reads a state from text that was saved or pasted from a node."""
+"""Reads a state from plain text or JSON that was saved or pasted from a node."""
 
+import json
 import re
+from contextlib import suppress
+from re import Match
 from typing import BinaryIO, Final
 
+from mitigauge.audit.state.lines import ONE, SAVE, require_no_lines, respell, vulnerability_lines
+from mitigauge.audit.state.machine import (
+    bios,
+    command_line,
+    cpu_fields,
+    flag_lists,
+    releases,
+    untranslated,
+)
+from mitigauge.audit.state.paste import by_node, clean, loose, require_decoded
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Cpu, State
 from mitigauge.node.state.live import arm_name, describe_cpu, make_state, revisions
-from mitigauge.state.boot import bios, command_line, releases
-from mitigauge.state.cpu import cpu_fields, flag_lists, untranslated
-from mitigauge.state.json_forms import lscpu_as_lines, own_states
-from mitigauge.state.lines import ONE, SAVE, require_no_lines, vulnerability_lines
-from mitigauge.state.nodes import by_node
-from mitigauge.state.paste import clean, require_decoded
+from mitigauge.parsing import Misshapen, parse
 from mitigauge.text import decode
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
 LIMIT_MIB = 16
 
 _MUST_AGREE: Final = ("pti", "retpoline", "microcodes", "kernel", "flags")
+
+_STRING = r'\s*"((?:[^"\\]|\\.){0,8000})"'
+_FIELD, _DATA = loose('"field":') + _STRING, loose('"data":') + _STRING
+# A pattern reads these where a parser would not: nested or flat, wrapped, or only in part.
+_LSCPU_PAIR = re.compile(rf"{_FIELD}\s*,\s*{_DATA}|{_DATA}\s*,\s*{_FIELD}", re.S)
+_OWN = re.compile(r'\{\s*"(?:pti|architecture)"\s*:')
+# A program that passes the JSON on may put any key first.
+_REORDERED = re.compile(r'\{{\s*"(?:{})"\s*:'.format("|".join(make_state({}, [], []))))
+_HINT = "Save it again with: mitigauge state --json"
 
 
 def _several(what: str, one: str, other: str) -> InputError:
@@ -184,3 +201,67 @@ def load_state(file: BinaryIO, source: str) -> State:
     if len(data) > LIMIT_MIB * 2**20:
         raise InputError(f"{source} is over {LIMIT_MIB} MiB, the limit for a state.\n  {SAVE}")
     return parse_state(decode(data), source)
+
+
+def _plain_line(pair: Match[str]) -> str:
+    field, data, sorted_data, sorted_field = pair.groups("")
+    label = re.sub(r"\n *", "", re.sub(r"(?<=y)\n *(?=[A-Z])", " ", field or sorted_field))
+    line = f"{label} {data or sorted_data}"
+    # Wrapping may have cut an escape in two; the line is then read as it stands.
+    with suppress(ValueError):
+        line = json.loads(f'"{line}"', strict=False)
+    return f"\n{clean(line)}\n"
+
+
+def lscpu_as_lines(text: str) -> str:
+    text, count = _LSCPU_PAIR.subn(_plain_line, text)
+    return re.sub(r"\n[\s{},\[\]]*\n", "\n", text) if count else text
+
+
+def _checked_again(document: dict[str, object], wrapped: bool) -> State:
+    """Draws the conclusions again, so that an edited file cannot pass for what it is not."""
+    try:
+        saved = parse(State, {"mitigations_on": [], **document})
+    except Misshapen as error:
+        raise InputError(f'its JSON has a missing or wrong "{error.place[-1]}". {_HINT}') from None
+    state = make_state(
+        {name: respell(t) if wrapped else t for name, t in saved["vulnerabilities"].items()},
+        saved["flags"],
+        revisions(saved["microcodes"]),
+    )
+    for text in ("kernel", "cmdline", "boot_id", "hostname", "architecture"):
+        state[text] = saved[text]
+    state["virtual"], state["emulated"] = saved["virtual"], saved["emulated"]
+    state["cpu"], state["bios"], state["settings"] = saved["cpu"], saved["bios"], saved["settings"]
+    # An old CPU may have none of the flags that are kept, though its whole list was seen.
+    if state["pti"] is None and not state["flags"] and saved["pti"] is False:
+        state["pti"] = False
+    for key in ("pti", "retpoline", "microcode"):
+        if saved[key] != state[key]:
+            said, shown = json.dumps(saved[key]), json.dumps(state[key])
+            raise InputError(f'its JSON has "{key}": {said}, but the rest shows {shown}. {_HINT}')
+    return state
+
+
+def _objects(text: str) -> tuple[list[dict[str, object]], str]:
+    objects, outside, done = [], [], 0
+    for found in (_REORDERED if '"microcodes"' in text else _OWN).finditer(text):
+        if found.start() >= done:
+            saved, end = json.JSONDecoder().raw_decode(text, found.start())
+            if "microcodes" in saved or _OWN.match(text, found.start()):
+                outside.append(text[done : found.start()])
+                objects.append(saved)
+                done = end
+    return objects, "\n".join([*outside, text[done:]])
+
+
+def own_states(text: str) -> tuple[list[State], str]:
+    """The states that `mitigauge state --json` wrote, and the text round them."""
+    # Wrapping puts line ends where JSON allows none.
+    for wrapped in (False, True):
+        try:
+            objects, outside = _objects(text.replace("\n", "") if wrapped else text)
+        except (ValueError, RecursionError):
+            continue
+        return [_checked_again(saved, wrapped) for saved in objects], outside
+    raise InputError(f"its JSON is broken or cut short. {_HINT}")

@@ -1,16 +1,37 @@
-"""Reads the output of a parallel shell: a state for each node, or why there is none."""
+"""Gives the shell command that prints a node's state, and reads what many nodes printed.
+
+The command only reads. It needs no root and no Python.
+"""
 
 import functools
 import re
+import shlex
 from dataclasses import dataclass, field, replace
 
-from mitigauge.audit.command import BEGIN, END
+from mitigauge.audit.state.paste import HEADING, OUTPUT, clean
+from mitigauge.audit.state.saved import one_state
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
 from mitigauge.settings.values import expand_nodes
-from mitigauge.state.nodes import HEADING, OUTPUT
-from mitigauge.state.paste import clean
-from mitigauge.state.saved import one_state
+
+BEGIN, END = "mitigauge-begin", "mitigauge-end"
+_FILES = (
+    "/proc/sys/kernel/osrelease /proc/cmdline /sys/class/dmi/id/bios_vendor "
+    "/sys/class/dmi/id/bios_version /sys/class/dmi/id/bios_date "
+    "/sys/class/dmi/id/product_name /sys/class/dmi/id/board_name "
+    "/sys/devices/system/cpu/online /sys/devices/system/cpu/vulnerabilities"
+)
+#: Means the same to sh, csh and zsh. Nodes that are alike print the same, for clush -b to fold.
+ON_NODE = "; ".join(
+    [
+        f"echo {BEGIN}",
+        f"grep -rsH . {_FILES}",
+        'grep -E "^(vendor_id|cpu family|model|stepping|microcode|flags|CPU implementer|CPU part)"'
+        " /proc/cpuinfo | sort -u",
+        'env LC_ALL=C lscpu | grep -E "^(Architecture|Model name)"',
+        f"echo {END}",
+    ]
+)
 
 _NAME = r"[A-Za-z0-9][\w.,\[\]-]*"
 _PREFIXED = re.compile(rf"({_NAME}):(?: (.*)|$)")
@@ -29,6 +50,11 @@ _OWN_TO_A_NODE = re.compile(
     r"\s*:.*\n|(?<=^Linux )\S+(?= \d)",
     re.M,
 )
+
+
+def clush_line(nodes: str | None, seconds: float) -> str:
+    which = ["-w", nodes] if nodes else ["-a"]
+    return shlex.join(["clush", "-b", "-u", f"{seconds:g}", *which, ON_NODE]) + " > fleet.txt 2>&1"
 
 
 @dataclass

@@ -1,10 +1,12 @@
-"""Finds the CPU's flags, model and microcode in text from lscpu or /proc/cpuinfo."""
+"""Finds the CPU, its microcode, the kernel, its command line and the BIOS in saved text."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
+from mitigauge.audit.state.paste import is_prompt, loose, squash
+from mitigauge.node.schema import Bios
 from mitigauge.node.state.live import FLAGS
-from mitigauge.state.paste import is_prompt, loose, squash
 
 _KEYS = {
     "processor": "processor",
@@ -45,6 +47,19 @@ _NOT_A_FLAG = re.compile(
 # The kernel prints these after most of the list, near where pti would be.
 _LATE_FLAGS = re.compile("hypervisor|lahf_lm|cpuid_fault|fsgsbase|dtherm|arat|vmmcall")
 
+_RELEASE = r"([2-9]\.\d{1,3}\.\d[\w.+~-]{0,60})"
+_RELEASES = [
+    rf"^Linux (?:\S+ {_RELEASE}\s+#|version {_RELEASE}\s+\()",
+    rf"^Python platform: Linux-{_RELEASE}-(?:x86_64|aarch64|ppc64le)-with",
+    rf"^/proc/sys/kernel/osrelease:{_RELEASE}",
+    # A bare version number is the kernel's only where uname, or what follows, says so.
+    rf"uname -r[ \t]*\n{_RELEASE}[ \t]*$",
+    rf"^{_RELEASE}[ \t]*\n(?=BOOT_IMAGE=|console=|root=|/sys/)",
+]
+_NAMED = "/proc/cmdline:"
+_COMMAND_LINE = re.compile(r"(BOOT_IMAGE|initrd|console|root)=\S+( |$)")
+_ARGUMENTS = re.compile(r"(?!/sys/|.*:\s|.*\s:)[\w.,:=/@+\"() -]+$")
+
 
 def _mend(lines: list[str]) -> list[str]:
     """The words of a wrapped list. Only those that matter need be right, so a break is closed
@@ -78,7 +93,7 @@ def flag_lists(text: str) -> Iterator[list[str]]:
             yield [] if cut else flags
 
 
-def _value(key: str, first: str, rest: str | None) -> str:
+def _field_value(key: str, first: str, rest: str | None) -> str:
     lines = (rest or "").split("\n")[1:]
     if any(map(is_prompt, lines)):
         lines = []
@@ -93,7 +108,7 @@ def _value(key: str, first: str, rest: str | None) -> str:
 def cpu_fields(text: str) -> list[tuple[str, str]]:
     """Return the fields in order, under the keys of /proc/cpuinfo where it has one."""
     found = ((_KEYS[label], first, rest) for label, first, rest in _FIELD.findall(text))
-    return [(key, _value(key, first, rest)) for key, first, rest in found]
+    return [(key, _field_value(key, first, rest)) for key, first, rest in found]
 
 
 def untranslated(text: str) -> dict[str, str]:
@@ -104,3 +119,36 @@ def untranslated(text: str) -> dict[str, str]:
     }
     found = {key: re.search(rf": +{words} *$", text, re.M) for key, words in patterns.items()}
     return {key: match.group(1) for key, match in found.items() if match}
+
+
+def releases(text: str) -> list[str]:
+    found = (match for pattern in _RELEASES for match in re.finditer(pattern, text, re.M))
+    return sorted({"".join(match.groups("")) for match in found})
+
+
+def bios(text: str) -> Bios:
+    found = dict(re.findall(r"^/sys/class/dmi/id/bios_(\w+):[ \t]*(.*\S)", text, re.M))
+    return Bios(vendor=found.get("vendor"), version=found.get("version"), date=found.get("date"))
+
+
+def command_line(text: str) -> str | None:
+    """Return the command line, unwrapped as far as the layout tells, or None if two differ."""
+    lines = text.split("\n")
+    width, found = max(map(len, lines)), []
+    for place, line in enumerate(lines):
+        asked = place and lines[place - 1].rstrip().endswith("cat /proc/cmdline")
+        is_bare = (asked or _COMMAND_LINE.match(line)) and _ARGUMENTS.match(line[:4096])
+        if is_bare or line.startswith(_NAMED):
+            found.append(_unwrap(lines[place : place + 200], width).removeprefix(_NAMED).strip())
+    # The rest of a wrapped line can look like the start of another.
+    return found[0] if found and all(other in found[0] for other in found) else None
+
+
+def _unwrap(lines: list[str], width: int) -> str:
+    text = lines[0]
+    for previous, line in itertools.pairwise(lines):
+        full = line.strip() and len(previous) + 1 + len(line.split()[0]) >= width
+        if not (full and _ARGUMENTS.match(line[:4096]) and re.search(r"=|^\S+$", line)):
+            break
+        text += ("" if len(previous) == width else " ") + line
+    return " ".join(text.split())

@@ -1,1 +1,0 @@
-"""Reads the results of hyperfine, pyperf and ReFrame."""
