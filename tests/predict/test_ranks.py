@@ -10,8 +10,8 @@ import pytest
 from mitigauge.errors import InputError
 from mitigauge.node.profile.parts import place_in, read_parts
 from mitigauge.node.profile.rank import Options
+from mitigauge.predict.profile.document import read_profile
 from mitigauge.predict.profile.launchers import AgentLaunch, installed, srun_program
-from mitigauge.predict.profile.saved import read_profile
 
 COMMAND = str(Path(sys.executable).with_name("mitigauge"))
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "3"]

@@ -8,7 +8,7 @@ import re
 import shlex
 from dataclasses import dataclass, field, replace
 
-from mitigauge.audit.state.paste import HEADING, OUTPUT, clean
+from mitigauge.audit.state.paste import HEADING, OUTPUT, NotAState, clean
 from mitigauge.audit.state.saved import one_state
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
@@ -161,6 +161,8 @@ def _read(text: str) -> State | str:
         return "its output is cut short"
     try:
         state = one_state(clean(text.partition(BEGIN)[2].partition(END)[0] or text))
+    except NotAState as error:
+        return " ".join(error.found)
     except InputError as error:
-        return " ".join(line.strip() for line in str(error).split("\n")[:-1] or [str(error)])
+        return str(error)
     return state or text.strip().rpartition("\n")[2][:160]

@@ -20,7 +20,6 @@ from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
 from mitigauge.node.schema import Record, State
 from mitigauge.output import REPORT_MARKS, require_ours
-from mitigauge.parsing import parse
 from mitigauge.plan import layout
 from mitigauge.plan.outline import Outline
 from mitigauge.plan.plan import FORMAT, Plan
@@ -28,6 +27,7 @@ from mitigauge.plan.planning import booted
 from mitigauge.settings.configurations import Configuration
 from mitigauge.settings.site import Site, site_path
 from mitigauge.store import documents
+from mitigauge.store.documents import parse
 
 #: Room for one more step's records and for restoring: a base, a part for each node, a cap.
 _ROOM, _ROOM_A_NODE, _MOST_ROOM = 1 << 20, 1 << 15, 1 << 24

@@ -11,8 +11,7 @@ from mitigauge.predict.calibration import PAGE_BYTES, Calibration, calibrate
 from mitigauge.predict.demand import Demands, demands
 from mitigauge.predict.limits import for_its_cpu, in_baseline, limits, missing, other_cpu
 from mitigauge.predict.model import Assumptions, estimate, working_set
-from mitigauge.predict.profile.document import Profile
-from mitigauge.predict.profile.saved import read_profile, unfinished
+from mitigauge.predict.profile.document import Profile, read_profile, unfinished
 from mitigauge.predict.result import Forecast, NoteKind, Prediction, PredictionNote
 from mitigauge.stats.caveats import EMULATED
 

@@ -3,19 +3,24 @@
 Each reader raises ValueError, with the reason why the file cannot be used.
 """
 
+import functools
 import json
 import os
 import re
+import typing
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, TypeVar, cast
 
-from pydantic_core import from_json
+from pydantic_core import ValidationError, from_json
 
 from mitigauge.node.private import withhold
 from mitigauge.node.schema import Record
-from mitigauge.parsing import Misshapen, parse
 from mitigauge.text import decode
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 FORMAT = 1
 MAX_FILE_BYTES = 512 * 2**20
@@ -109,6 +114,23 @@ def read_journal(path: Path) -> tuple[list[Event], list[int]]:
     return events, bad
 
 
+def ended_as(events: Sequence[Event], ending: str) -> list[str]:
+    """Return the nodes whose last word this is: a later `restored` cancels an earlier failure."""
+    endings = (event for event in events if event["event"] in _ENDINGS)
+    last = {node: event["event"] for event in endings for node in event["nodes"]}
+    return [node for node in last if last[node] == ending]
+
+
+def breaks_off(events: Sequence[Event]) -> bool:
+    """Say whether the journal ends in a test boot."""
+    turns = [each["event"] for each in events if each["event"] in ("step", *_ENDINGS)]
+    return turns[-1:] == ["step"]
+
+
+def is_all_back(events: Sequence[Event]) -> bool:
+    return not (breaks_off(events) or any(ended_as(events, each) for each in _ENDINGS[1:]))
+
+
 def _document(path: str | Path, name: str, kind: type[T]) -> T:
     document = parsed(read_bytes(path))
     if not isinstance(document, dict) or document.get("kind") != f"mitigauge-{name}":
@@ -156,18 +178,60 @@ def _parsed_leniently(data: bytes) -> object:
         raise ValueError(f"it is truncated or not JSON ({error})") from None
 
 
-def ended_as(events: Sequence[Event], ending: str) -> list[str]:
-    """Return the nodes whose last word this is: a later `restored` cancels an earlier failure."""
-    endings = (event for event in events if event["event"] in _ENDINGS)
-    last = {node: event["event"] for event in endings for node in event["nodes"]}
-    return [node for node in last if last[node] == ending]
+class Misshapen(ValueError):
+    """A part of a document has the wrong type. `place` is the path of keys that leads to it."""
+
+    def __init__(self, place: list[str], reason: str):
+        super().__init__(f"{'.'.join(place) or 'the top'}: {reason}")
+        self.place = place
 
 
-def breaks_off(events: Sequence[Event]) -> bool:
-    """Say whether the journal ends in a test boot."""
-    turns = [each["event"] for each in events if each["event"] in ("step", *_ENDINGS)]
-    return turns[-1:] == ["step"]
+def parse(kind: type[T], value: object, *, fill: bool = False) -> T:
+    """Check JSON against the TypedDict that describes it, and convert no value.
+
+    An optional key that is missing becomes None, and unknown keys are dropped. With `fill`, any
+    key that is missing or null gets its type's empty value, and unknown keys stay.
+    """
+    try:
+        return cast(T, _adapter(cast(Any, kind), fill).validate_python(value, strict=True))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise Misshapen([str(part) for part in fault["loc"]], fault["msg"]) from None
 
 
-def is_all_back(events: Sequence[Event]) -> bool:
-    return not (breaks_off(events) or any(ended_as(events, each) for each in _ENDINGS[1:]))
+@functools.cache
+def _adapter(kind: Any, fill: bool) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter  # It is slow to import, and a CSV file does without it.
+
+    return TypeAdapter(_with_defaults(kind, fill))
+
+
+def _with_defaults(kind: Any, fill: bool) -> Any:
+    """Return the type with the defaults of `parse`, in a TypedDict that pydantic accepts.
+
+    Before Python 3.12 it refuses the standard library's, which is the only one that nodes have.
+    """
+    import typing_extensions
+    from pydantic import BeforeValidator, Field
+
+    if not typing.is_typeddict(kind):
+        inner = tuple(_with_defaults(each, fill) for each in typing.get_args(kind))
+        if NoneType in inner:
+            return inner[0] | None
+        return typing.get_origin(kind)[inner] if inner else kind
+    fields, empties = {}, {}
+    for name, hint in typing.get_type_hints(kind).items():
+        fields[name] = _with_defaults(hint, fill)
+        if NoneType in typing.get_args(hint):
+            fields[name] = Annotated[fields[name], Field(default=None)]
+        else:
+            empties[name] = typing.get_origin(hint) or hint
+
+    def filled(value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        return value | {name: empty() for name, empty in empties.items() if value.get(name) is None}
+
+    copy = cast(Any, typing_extensions.TypedDict)(kind.__name__, fields)
+    copy.__pydantic_config__ = {"extra": "allow" if fill else "ignore"}
+    return Annotated[copy, BeforeValidator(filled)] if fill else copy

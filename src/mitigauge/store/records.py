@@ -1,5 +1,6 @@
 """Turns records into the table of runs, refusing any record that is not whole."""
 
+import functools
 import json
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ import polars as pl
 
 from mitigauge.node.job.metrics import LARGEST, SMALLEST, as_seconds, asked_as
 from mitigauge.node.schema import Measurement, Platform, Record, State, Values
-from mitigauge.parsing import parse
+from mitigauge.store.documents import parse
 from mitigauge.store.study import (
     COLUMNS,
     DIRECTIONS,
@@ -18,9 +19,6 @@ from mitigauge.store.study import (
     NO_BREAK_SPACE,
     SHORTEST_SECONDS,
 )
-
-#: What a record has for a node whose state it does not give.
-_NO_STATE = parse(State, {}, fill=True)
 
 _STATUSES = ("ok", "failed", "skipped", "wrong_state")
 _NAMES = ("kernel", "configuration", "benchmark", "node", "boot")
@@ -153,7 +151,13 @@ def nodes_of(measurement: Measurement) -> list[str]:
 def state_of(record: Record, node: str) -> State | None:
     """As the job found the node."""
     seen = record["nodes"].get(node)
-    return seen["before"] if seen and seen["before"] != _NO_STATE else None
+    return seen["before"] if seen and seen["before"] != _no_state() else None
+
+
+@functools.cache
+def _no_state() -> State:
+    """Return what a record has for a node whose state it does not give."""
+    return parse(State, {}, fill=True)
 
 
 def describe_state(state: Platform | None) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from mitigauge.audit.state.paste import is_prompt, loose, squash
+from mitigauge.audit.state.paste import NotAState, is_prompt, loose, squash
 from mitigauge.errors import InputError
 from mitigauge.node.state.lines import ALWAYS, CUT
 
@@ -178,10 +178,8 @@ def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
 
 
 def _foreign(which: str, line: str) -> InputError:
-    return InputError(
-        f"{which} is not as the kernel or lscpu writes it.\n"
-        f"  {' '.join(line.split())[-160:]!r}\n  {SAVE}"
-    )
+    quoted = repr(" ".join(line.split())[-160:])
+    return NotAState(f"{which} is not as the kernel or lscpu writes it.", quoted, cure=SAVE)
 
 
 def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
@@ -212,7 +210,7 @@ def require_no_lines(text: str) -> None:
 def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
     """Listings of several nodes, with no names between them, must have the same lines."""
     if missing := _NO_FOLDER.search(text):
-        raise InputError(f"a node has no vulnerability files.\n  {missing[0][-160:]!r}\n  {ONE}")
+        raise NotAState("a node has no vulnerability files.", repr(missing[0][-160:]), cure=ONE)
     by_program: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     for before, name, *_ in entries:
         if name:
@@ -220,8 +218,8 @@ def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
     for counts in by_program.values():
         listings = min(counts[name] for name in ALWAYS)
         if rare := [name for name, count in counts.items() if count < listings]:
-            raise InputError(
-                f"it holds {listings} nodes or boots, and not all have a {rare[0]} line.\n  {ONE}"
+            raise NotAState(
+                f"it holds {listings} nodes or boots, and not all have a {rare[0]} line.", cure=ONE
             )
 
 

@@ -46,6 +46,14 @@ _RUN_ON = re.compile(
 )
 
 
+class NotAState(InputError):
+    """The text gives no state. `found` says why, line by line, and `cure` says what to do."""
+
+    def __init__(self, *found: str, cure: str) -> None:
+        super().__init__("\n  ".join([*found, cure]))
+        self.found = found
+
+
 def loose(word: str) -> str:
     """A pattern for `word` that a line end may break anywhere."""
     return r"\s*".join(re.escape(letter) for letter in word if letter != " ")

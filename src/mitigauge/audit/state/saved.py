@@ -15,11 +15,11 @@ from mitigauge.audit.state.machine import (
     releases,
     untranslated,
 )
-from mitigauge.audit.state.paste import by_node, clean, loose, require_decoded
+from mitigauge.audit.state.paste import NotAState, by_node, clean, loose, require_decoded
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Cpu, State
 from mitigauge.node.state.live import arm_name, describe_cpu, make_state, revisions
-from mitigauge.parsing import Misshapen, parse
+from mitigauge.store.documents import Misshapen, parse
 from mitigauge.text import decode
 
 #: /proc/cpuinfo of a node with 1,000 CPUs is about 3 MiB.
@@ -38,10 +38,8 @@ _HINT = "Save it again with: mitigauge state --json"
 
 
 def _several(what: str, one: str, other: str) -> InputError:
-    return InputError(
-        f"it holds several nodes or boots, which disagree about {what}.\n"
-        f"  {one}\n  {other}\n  {ONE}"
-    )
+    found = f"it holds several nodes or boots, which disagree about {what}."
+    return NotAState(found, one, other, cure=ONE)
 
 
 def _vulnerabilities(text: str) -> dict[str, str]:
@@ -138,7 +136,9 @@ def _states(text: str, node: str) -> list[State]:
         states, rest = own_states(text)
         plain = _plain_state(rest)
     except InputError as error:
-        raise InputError(f"on {node}, {error}" if node else str(error)) from None
+        if not node:
+            raise
+        raise InputError(f"on {node}, {error}") from None
     return [*states, plain] if plain else states
 
 

@@ -3,9 +3,8 @@ import pytest
 from mitigauge.node.job.record import new_record
 from mitigauge.node.schema import Heading, Record, State
 from mitigauge.node.state import read_state
-from mitigauge.parsing import Misshapen, parse
 from mitigauge.plan.plan import Plan
-from mitigauge.store.documents import Planned
+from mitigauge.store.documents import Misshapen, Planned, parse
 
 
 def test_what_the_nodes_write_is_what_the_types_say():
