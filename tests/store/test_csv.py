@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mitigauge.errors import InputError
-from mitigauge.store.csv import header, reader
+from mitigauge.store.csv import cells
 from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.sources import read_file
 from mitigauge.store.study import complete
@@ -40,6 +40,10 @@ def read(tmp_path_factory):
 
 def rows(runs):
     return runs.select("configuration", "benchmark", "node", "boot", "seconds").rows()
+
+
+def in_bulk_only():
+    return patch.object(cells._Walk, "_cut_by_line", side_effect=AssertionError("not in bulk"))
 
 
 def each_line(change, text=CLEAN):
@@ -132,8 +136,17 @@ def test_a_bad_time_is_refused_with_its_line(read, time):
     ids=lambda value: str(value)[-24:],
 )
 def test_what_is_ambiguous_or_broken_is_refused(read, content, message):
-    with pytest.raises(InputError, match=message):
-        read(content)
+    for size in (1, 30, cells.BLOCK_BYTES):
+        with patch.object(cells, "BLOCK_BYTES", size), pytest.raises(InputError, match=message):
+            read(content)
+
+
+def test_a_note_slows_only_its_own_block(read, monkeypatch):
+    monkeypatch.setattr(cells, "BLOCK_BYTES", 200)
+    with patch.object(cells, "_is_comment", wraps=cells._is_comment) as asked:
+        runs = read(HEADER + FIRST * 100 + "# rebooted\n" + SECOND * 100)
+    assert rows(runs) == ROWS[:2] * 100 + ROWS[2:] * 100
+    assert 0 < asked.call_count < 20
 
 
 def test_a_no_break_space_is_a_space(read):
@@ -143,8 +156,8 @@ def test_a_no_break_space_is_a_space(read):
 
 @pytest.mark.parametrize("form", SAVED)
 def test_where_a_block_ends_changes_nothing(read, monkeypatch, form):
-    for size in range(84, 130, 3):
-        monkeypatch.setattr(header, "MAX_LINE_BYTES", size)
+    for size in range(1, 130, 11):
+        monkeypatch.setattr(cells, "BLOCK_BYTES", size)
         assert rows(read(SAVED[form])) == ROWS
 
 
@@ -155,12 +168,12 @@ def test_names_in_another_code_page_stay_distinct(read):
 
 @pytest.mark.parametrize("form", ["BOM", "Excel's Unicode text", "Windows code page", "CR", "cat"])
 def test_a_plain_table_is_read_in_bulk_in_any_encoding(read, form):
-    with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
+    with in_bulk_only():
         assert rows(read(SAVED[form])) == ROWS
 
 
 def test_a_code_page_that_shows_only_in_a_late_block(read, monkeypatch):
-    monkeypatch.setattr(header, "MAX_LINE_BYTES", 64)
+    monkeypatch.setattr(cells, "BLOCK_BYTES", 64)
     runs = read((HEADER + "a,cafe,n1,1,1\n" * 20 + "b,thé,n1,1,2\n").encode("cp1252"))
     assert runs["benchmark"].to_list() == ["cafe"] * 20 + ["thé"]
 
@@ -176,8 +189,8 @@ def test_written_runs_read_back_the_same_and_hold_no_formula(read, table):
     runs = complete(pl.DataFrame(table, schema=HEADER.strip().split(","), orient="row"))
     written = b"".join(csv_chunks(runs))
     assert read(written).equals(runs)
-    cells = [cell for row in csv.reader(io.StringIO(written.decode())) for cell in row]
-    assert not any(cell.startswith(("=", "+", "-", "@", "\t")) for cell in cells)
+    shown = [cell for row in csv.reader(io.StringIO(written.decode())) for cell in row]
+    assert not any(cell.startswith(("=", "+", "-", "@", "\t")) for cell in shown)
 
 
 @given(
@@ -217,14 +230,13 @@ CELLS = {
 @given(st.lists(st.tuples(*map(st.sampled_from, CELLS.values())), min_size=1), st.integers(70, 300))
 def test_reading_in_bulk_and_line_by_line_agree(read, table, size):
     text = "".join(",".join(row) + "\n" for row in [CELLS, *table])
-    with patch.object(header, "MAX_LINE_BYTES", size):
-        with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
-            in_bulk = read(text)
-        assert in_bulk.equals(read(text + "# a note, which only the closer reading passes\n"))
+    with patch.object(cells, "BLOCK_BYTES", size), in_bulk_only():
+        in_bulk = read(text)
+    assert in_bulk.equals(read(text + "# a note, which only the closer reading passes\n"))
 
 
 @pytest.mark.parametrize("size", range(60, 140, 7))
 def test_joined_files_with_one_header_are_read_in_bulk(read, monkeypatch, size):
-    monkeypatch.setattr(header, "MAX_LINE_BYTES", size)
-    with patch.object(reader, "tables", side_effect=AssertionError("not read in bulk")):
+    monkeypatch.setattr(cells, "BLOCK_BYTES", size)
+    with in_bulk_only():
         assert rows(read(CLEAN * 3)) == ROWS * 3

@@ -11,6 +11,7 @@ from mitigauge.node.job.metrics import split
 from mitigauge.report.content.gaps import find_gaps
 from mitigauge.report.view import View
 from mitigauge.stats.compare import compare_study
+from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.sources import load
 
 HEADER = "configuration,benchmark,node,boot,"
@@ -56,6 +57,19 @@ def test_a_latency_is_a_time_in_its_own_unit(table):
     row = only(table("Value,Unit,Better", *(lambda n, v=v: f"{v * n},us,Lower" for v in (2, 3))))
     assert row.slowdown == pytest.approx(0.5, abs=0.01)
     assert (row.value, row.unit) == (row.fastest_seconds, "us")
+
+
+def test_an_export_that_has_a_rates_inverse_under_seconds_is_read(table):
+    sides = (lambda n, v=v: f"{1 / (v * n)},{v * n},GB/s,higher" for v in (100, 80))
+    row = only(table("seconds,value,unit,better", *sides))
+    assert (row.slowdown, row.unit) == (pytest.approx(0.25, abs=0.01), "GB/s")
+
+
+@pytest.mark.parametrize(("unit", "seconds"), [("s", "2.0"), ("us", "")])
+def test_an_export_has_only_seconds_under_seconds(table, unit, seconds):
+    runs = load([table("value,unit,better", *[lambda _: f"2,{unit},lower"] * 2)]).runs
+    exported = csv.DictReader(b"".join(csv_chunks(runs)).decode().splitlines())
+    assert {(row["seconds"], row["value"]) for row in exported} == {(seconds, "2.0")}
 
 
 def test_a_rate_with_few_digits_widens_the_interval(table):
@@ -111,12 +125,14 @@ def test_a_campaigns_rate_is_shown_and_exported_in_its_unit(campaign, edit, miti
     assert find_gaps(View(study, compare_study(study))) == []
     (tmp_path / "all.csv").write_text(exported := mitigauge("export", folder).stdout)
     first = next(csv.DictReader(exported.splitlines()))
-    assert float(first["seconds"]) == 1 / float(first["value"])
+    assert (first["seconds"], float(first["value"])) == ("", study.runs["value"][0])
     told = [first[key] for key in ("benchmark", "unit", "better", "started", "bios_version")]
     assert told == ["hpl.gflops", "GFLOP/s", "higher", "2025-01-01T00:01:00Z", "2.19"]
     assert load([tmp_path / "all.csv"]).runs.equals(study.runs)
     found = json.loads(mitigauge("report", folder, "--json").stdout)
     (row,) = found["comparisons"]
+    assert (row["fastest_seconds"], row["baseline_fastest_seconds"]) == (None, None)
+    assert [timing["fastest_seconds"] for timing in found["timings"]] == [None, None]
     assert row["baseline_value"] / row["value"] == pytest.approx(1.5, abs=0.05)
     assert f"{row['value']:.1f} GFLOP/s" in (folder / "report.html").read_text()
 

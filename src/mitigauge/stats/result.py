@@ -243,7 +243,12 @@ class Result:
         return {Verdict.OK: 0, Verdict.SLOWER: 1, Verdict.INCONCLUSIVE: 3}[self.verdict]
 
     def as_json(self) -> dict[str, object]:
-        return {"format": FORMAT, "kind": "mitigauge-comparison", **to_json(self)}
+        """Return the document of `--json`, in which only a time in seconds has `*_seconds`."""
+        document = to_json(self)
+        for row in (*document["timings"], *document["comparisons"]):
+            if (row["unit"], row["better"]) != ("s", "lower"):
+                row |= {key: None for key in row if key.endswith("fastest_seconds")}
+        return {"format": FORMAT, "kind": "mitigauge-comparison", **document}
 
 
 def to_json(value: Any) -> Any:

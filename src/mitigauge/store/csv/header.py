@@ -31,14 +31,14 @@ _NAMES = {heading: name for name, heading in HEADINGS.items()}
 
 
 @dataclass(frozen=True)
-class Header:
+class CsvHeader:
     separator: str
     cells: list[str]
     #: Where each known column is.
     positions: dict[str, int]
 
 
-def parse_header(line: str, place: str) -> Header | None:
+def parse_header(line: str, place: str) -> CsvHeader | None:
     """None if the line is not a header."""
     if "seconds" not in (lower := line.lower()) and "value" not in lower:
         return None
@@ -56,7 +56,7 @@ def parse_header(line: str, place: str) -> Header | None:
                     raise InputError(
                         f"{place}: two columns are called {HEADINGS[name]}. Rename or remove one."
                     )
-            return Header(separator, cells, {n: i for i, n in enumerate(names) if n})
+            return CsvHeader(separator, cells, {n: i for i, n in enumerate(names) if n})
     return None
 
 
@@ -76,34 +76,25 @@ def _names(cells: list[str]) -> list[str | None]:
     return [_NAMES.get("_".join(re.findall(r"[^\W_]+|%", cell.lower()))) for cell in cells]
 
 
-def _first_lines(start: bytes) -> list[str]:
-    return start.decode(errors="ignore").split("\n")[:MAX_TITLE_LINES]
-
-
-def find_header(start: bytes, path: Path) -> tuple[Header, int] | None:
-    """The header in the start of a UTF-8 file, and how many lines come before it."""
-    for index, line in enumerate(_first_lines(start)):
-        if header := parse_header(line, f"{path}, line {index + 1}"):
-            return header, index
-    return None
-
-
-def no_header(start: bytes, path: Path) -> InputError:
-    """Names the line that comes nearest to being one."""
+def require_header(start: bytes, path: Path) -> None:
+    """Refuse a UTF-8 file with no header near its start, and name the line that comes nearest."""
+    lines = start.decode(errors="ignore").split("\n")[:MAX_TITLE_LINES]
+    if any(parse_header(line, f"{path}, line {n}") for n, line in enumerate(lines, 1)):
+        return
     if re.match(rb"[^\n]*(job_completion_time\||\|reframe \d)", start):
-        return InputError(
+        raise InputError(
             f"{path} is a perflog of ReFrame, which does not say where each run was made. Give "
             "ReFrame's run report instead: it writes one with --report-file FILE."
         )
     missing, number = min(
         (
             (_missing(_names(_cells(line, separator))), number)
-            for number, line in enumerate(_first_lines(start)[:50], 1)
+            for number, line in enumerate(lines[:50], 1)
             for separator in SEPARATORS
         ),
         key=lambda candidate: len(candidate[0]),
     )
-    return InputError(
+    raise InputError(
         f"{path}, line {number}: no column is called {' or '.join(missing)}. A CSV file needs a "
         f"header with configuration, benchmark and seconds in its first {MAX_TITLE_LINES:,} lines, "
         "and should have node and boot. A rate has value, unit and better in place of seconds."

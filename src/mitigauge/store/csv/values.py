@@ -58,7 +58,7 @@ def typed(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
         columns = _figures(cells, separator)
     else:
         columns = [_seconds(cells["seconds"], separator)] if "seconds" in cells.columns else []
-    for column in cells.drop(*FIGURE, "line", strict=False):
+    for column in cells.drop(*FIGURE, strict=False):
         kind = COLUMNS[column.name]
         if column.name in _NAMES:
             columns += _names(column)
