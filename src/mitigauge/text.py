@@ -1,4 +1,4 @@
-"""Other people's text: the one place where its bytes are decoded, and where it is made safe."""
+"""Decodes other people's text, and makes it safe to print. No other module decodes users' bytes."""
 
 import json
 import re
@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile(
 
 
 def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark; otherwise Windows-1252.
+    """Decode UTF-8 or UTF-16, with or without a byte order mark, and otherwise Windows-1252.
 
     Latin-1 takes any byte, so that names in other code pages at least stay distinct.
     """
@@ -22,6 +22,6 @@ def decode(data: bytes) -> str:
 
 
 def printable(text: object) -> str:
-    """Spells out what a terminal or a parser would act on. Line breaks stay."""
+    """Spell out the characters that a terminal or a parser would act on. Line breaks stay."""
     lines = str(text).replace("\r\n", "\n").replace("\t", " ")
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], lines)

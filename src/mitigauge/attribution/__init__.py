@@ -1,1 +1,7 @@
-"""Which mitigation costs what: the boots that tell them apart, and the share of each."""
+"""Finds which mitigation costs what.
+
+It has two ways in. During a campaign, `grouping.Grouping` chooses the boots that tell the
+mitigations apart. Afterwards, `shares.attribute` works out the share of each from a Study.
+
+It may import `stats`, `store`, `settings`, `node` and the modules at the top.
+"""

@@ -1,4 +1,4 @@
-"""Intervals for functions of several configurations' times, measured on the same nodes."""
+"""Gives intervals for sums and ratios of several configurations' times on the same nodes."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from mitigauge.stats.spread import (
 
 
 class _Error(NamedTuple):
-    """The covariance of the configurations' mean logs, by one source of noise."""
+    """This is the covariance of the configurations' mean logs, by one source of noise."""
 
     covariance: Array
     #: One number; or one a configuration, where their errors are independent.
@@ -42,7 +42,10 @@ class _Error(NamedTuple):
 
 
 class Contrasts:
-    """`logs` is node x configuration x round: each boot's fastest run, or NaN where there is none.
+    """This compares weighted sums of the configurations' times.
+
+    `logs` has the axes node, configuration and round. It holds the log of each boot's fastest run,
+    or NaN where there is none.
 
     Every node must have a boot of every configuration. A weight vector stands for the sum of the
     configurations' times with those weights.
@@ -80,7 +83,10 @@ class Contrasts:
         return float(above @ self.times / (below @ self.times))
 
     def relative_interval(self, weights: Array, unit: Array) -> Interval | None:
-        """Of a sum of times over one configuration's time, by the delta method."""
+        """Return the interval of a sum of times over one configuration's time.
+
+        It uses the delta method.
+        """
         value = self.ratio(weights, unit)
         slope = (weights - value * unit) * self.times / (unit @ self.times)
         if (error := self._error_of(slope)) is None:
@@ -88,7 +94,7 @@ class Contrasts:
         return value - error.half_width(slope), value + error.half_width(slope)
 
     def share_interval(self, part: Array, whole: Array) -> Interval | None:
-        """Fieller's, of one difference over another. None if that has no bounds."""
+        """Return the interval of a sum of times over one configuration's, by the delta method."""
         scale = self.times / self.times.mean()
         top, bottom = part * scale, whole * scale
         slope = top - self.ratio(part, whole) * bottom
@@ -119,7 +125,7 @@ class Contrasts:
 
 
 def _across(rows: Array) -> _Error | None:
-    """From the spread of nodes, or of rounds. What slows a whole row cancels."""
+    """Estimate the error from the spread of nodes, or of rounds. What slows a whole row cancels."""
     if len(rows) < 2:
         return None
     centred = rows - rows.mean(axis=1, keepdims=True)
@@ -127,7 +133,7 @@ def _across(rows: Array) -> _Error | None:
 
 
 def _with_shared(explained: Array, count: Array, unshared: _Error, weight: Array) -> _Error | None:
-    """Adds noise that a round's nodes share, taken as alike in every configuration.
+    """Add the noise that a round's nodes share, taken as alike in every configuration.
 
     `explained` is each configuration's sum of squares between rounds, and `count` its boots in
     each round. None where there is no sign of such noise.
@@ -143,7 +149,10 @@ def _with_shared(explained: Array, count: Array, unshared: _Error, weight: Array
 
 
 def _independent(squares: Array, dof: Array, weight: Array) -> _Error | None:
-    """A configuration that was booted only once borrows the others' spread."""
+    """Estimate each configuration's error from its own boots.
+
+    One that was booted only once borrows the others' spread.
+    """
     if dof.sum() <= 0:
         return None
     alone = dof <= 0

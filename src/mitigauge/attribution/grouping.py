@@ -1,4 +1,4 @@
-"""From the state that each switch gave to the parts of the total, with nothing counted twice."""
+"""Divides the total cost into parts, by the state that each switch gave, with no overlap."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -12,13 +12,13 @@ _MOST_IN_A_TITLE = 3
 
 class Grouping:
     def __init__(self, production: State, seen: Mapping[str, State]):
-        """`seen`: the state in each boot that has been tried so far."""
+        """Start from production's state, and the state `seen` in each boot tried so far."""
         self._production, self._readings = production, read(production)
         self._on = [name for name, reading in self._readings.items() if reading.is_on]
         self._effects = {b: effect(production, seen[b]) for b in switched_boots() if b in seen}
 
     def next_boot(self) -> str | None:
-        """The boot to try next; None when the parts are known."""
+        """Return the boot to try next, or None when the parts are known."""
         if ALL_OFF not in self._effects:
             return ALL_OFF
         movable = self._effects[ALL_OFF].off
@@ -47,12 +47,12 @@ class Grouping:
         )
 
     def _works(self, boot: str) -> bool:
-        """Whether the boot spares the work that it is named for."""
+        """Say whether the boot spares the work that it is named for."""
         found, name = self._effects[boot], boot.removeprefix(without(""))
         return not found.carried_on_by and bool({*families().get(name, [name])} & {*found.off})
 
     def _choose(self) -> tuple[list[str], dict[str, str | None]]:
-        """The boots that count in the sum; and the others, each with the one that holds it."""
+        """Return the boots that count in the sum, and the others with the one that holds each."""
         effects = {
             b: found for b, found in self._effects.items() if b != ALL_OFF and self._works(b)
         }

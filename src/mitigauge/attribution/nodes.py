@@ -1,4 +1,4 @@
-"""Which sites and nodes an attribution can run on."""
+"""Says which sites and nodes an attribution can run on."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def require_boots(site: Site, site_file: str | None) -> None:
 
 
 def why_not_attributable(production: State) -> str | None:
-    """Why nothing can be attributed on a node, or None."""
+    """Say why nothing can be attributed on a node, or return None."""
     if production["architecture"] not in (None, "x86_64"):
         return f"It is {production['architecture']}, and the switches known are those of x86-64."
     if not any(reading.is_on for reading in switches.read(production).values()):
@@ -44,7 +44,10 @@ def why_not_attributable(production: State) -> str | None:
 
 
 def unlike_nodes(states: Mapping[str, State], admitted: Mapping[str, State]) -> dict[str, str]:
-    """The nodes unlike those already admitted, or else unlike the commonest kind, and how."""
+    """Return the nodes that differ from those already admitted, and say how each differs.
+
+    While none is admitted, the commonest kind of node is the standard.
+    """
     kinds = {node: switches.kind_of(state) for node, state in {**states, **admitted}.items()}
     tally = Counter(frozenset(kinds[node].items()) for node in sorted(admitted or states))
     usual = dict(tally.most_common(1)[0][0]) if tally else {}

@@ -1,4 +1,4 @@
-"""Each mitigation's share of what all of them cost. docs/results.md gives the method."""
+"""Works out each mitigation's share of what all of them cost. docs/results.md gives the method."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ def excludes_zero(interval: Interval | None) -> bool:
 
 
 def attribute(study: Study) -> Attribution | None:
-    """None unless a source is the folder of an attribution."""
+    """Break each benchmark's cost down, or return None if no source is an attribution's folder."""
     plans = [plan for plan in study.plans if plan["attribute"]]
     if not plans:
         return None
@@ -109,7 +109,10 @@ def _boots_of(findings: Findings) -> tuple[dict[str, str], Part, tuple[Part, ...
 
 
 def _own_runs(study: Study, campaigns: list[str], names: list[str]) -> pl.DataFrame:
-    """Another source's `production` was not held to the same state."""
+    """Return the runs of these campaigns alone.
+
+    Another source's `production` was not held to the same state.
+    """
     boots = {
         measurement["boot"]
         for record in study.records
@@ -122,7 +125,10 @@ def _own_runs(study: Study, campaigns: list[str], names: list[str]) -> pl.DataFr
 
 
 def _usable(runs: pl.DataFrame, ends: list[str]) -> tuple[pl.DataFrame, list[str]]:
-    """The runs of nodes that have every configuration, of benchmarks that can be broken down."""
+    """Return the runs that can be broken down, and a warning for each benchmark that cannot.
+
+    A node counts only if it has every configuration.
+    """
     configurations = pl.col("configuration").n_unique()
     whole = runs.filter(
         configurations.over("benchmark", "node") == configurations.over("benchmark")
@@ -142,7 +148,10 @@ def _usable(runs: pl.DataFrame, ends: list[str]) -> tuple[pl.DataFrame, list[str
 
 
 def _totals(runs: pl.DataFrame, ends: list[str]) -> dict[str, Comparison]:
-    """The verdict's own figure. Every state was verified, so none is kept apart."""
+    """Return each benchmark's total cost, as `compare` gives it.
+
+    Every state was verified, so no runs are kept apart by their state.
+    """
     blanks = dict.fromkeys(("cpu", "release", "mitigations", "microcode"), pl.lit(""))
     both = runs.filter(pl.col("configuration").is_in(ends)).with_columns(**blanks)
     return {row.benchmark: row for row in compare(both, ends[1], tolerance=0).comparisons}

@@ -18,7 +18,7 @@ class MitigationReading:
 
 
 def read(state: State) -> dict[str, MitigationReading]:
-    """In the catalogue's order, and then whatever else the kernel lists."""
+    """Return what a state says of each mitigation in the catalogue, and then of any others."""
     lines, known = state["vulnerabilities"], catalogue().mitigation
     found = {name: _known(name, each, state) for name, each in known.items()}
     for line, text in lines.items():
@@ -52,7 +52,7 @@ def _known(name: str, mitigation: Mitigation, state: State) -> MitigationReading
 
 
 def kind_of(state: State) -> dict[str, str]:
-    """Nodes that agree in this have the same switches, at the same price."""
+    """Return the facts in which nodes must agree to have the same switches at the same price."""
     cpu = state["cpu"]
     return {
         "the CPU": f"{cpu['name']} ({cpu['signature']})",
@@ -65,7 +65,7 @@ def kind_of(state: State) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Effect:
-    """How a boot differs from production."""
+    """This says how a boot differs from production."""
 
     off: tuple[str, ...]
     #: What is at work in another way than in production, or only now, and what its line says.
@@ -110,7 +110,7 @@ def effect(production: State, state: State) -> Effect:
 
 
 def changed_from(production: State, state: State) -> Changed:
-    """What every node must show in this boot in place of what it shows in production."""
+    """Return what every node must show in this boot in place of what it shows in production."""
     old, new = production["vulnerabilities"], state["vulnerabilities"]
     lines = {
         name: text for name, text in new.items() if lasting(text) != lasting(old.get(name, ""))

@@ -1,4 +1,4 @@
-"""What an audit compares: a node's type, and the facts that nodes of one type must share."""
+"""Picks from a state the node's type, and the facts that nodes of one type must share."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ _ADDRESS = re.compile(
 
 
 class NodeKind(NamedTuple):
-    """A node's type. Each part but the first is "" where the node does not show it."""
+    """This is a node's type. Each part but the first is "" where the node does not show it."""
 
     #: The site file's [node_type.NAME] for the node, if any.
     name: str

@@ -76,7 +76,10 @@ class Fleet:
         self.unread = {node: why for node, why in self.unread.items() if node not in self.states}
 
     def of(self, nodes: list[str], reason: str) -> "Fleet":
-        """Just these nodes. `reason` is for those that are nowhere in the text."""
+        """Return the fleet of just these nodes.
+
+        Those that gave no text are unread, for `reason`.
+        """
         states = {node: self.states[node] for node in nodes if node in self.states}
         unread = {node: self.unread.get(node, reason) for node in nodes if node not in states}
         return replace(self, states=states, unread=unread)
@@ -136,7 +139,7 @@ def _nodes(name: str) -> list[str]:
 
 
 def _sections(text: str) -> list[tuple[str, str]]:
-    """Pairs of a list of nodes and some of their text, from headings and from prefixes."""
+    """Split the text by its headings and prefixes into pairs of a node list and its text."""
     above, *rest = HEADING.split(text)
     step = HEADING.groups + 1
     headed = [

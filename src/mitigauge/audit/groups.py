@@ -84,7 +84,7 @@ class Audit:
 
 
 class _Alike(NamedTuple):
-    """What the nodes of one group have in common."""
+    """This holds what the nodes of one group have in common."""
 
     kind: NodeKind
     facts: tuple[tuple[str, str], ...]
@@ -241,7 +241,10 @@ def _reasons(fleet: Fleet) -> list[Unread]:
 
 
 def _split_signatures(groups: list[Group]) -> Iterator[str]:
-    """Models of one signature mostly share their microcode, so a difference is worth a look."""
+    """Yield a note where CPU models of one signature have different microcode.
+
+    They mostly share it, so the difference is worth a look.
+    """
     revisions: dict[str, dict[str, set[str]]] = {}
     for state in (group.state for group in groups if not group.differences):
         if (signature := state["cpu"]["signature"]) and state["microcode"]:

@@ -23,7 +23,7 @@ _MOST_JOBS_AT_ONCE = 128
 
 
 def read_live(site: Site, nodes: list[str] | None, via: str, seconds: float, fanout: int) -> Fleet:
-    """Without `nodes`, all that Slurm knows."""
+    """Read the state of these nodes, or of all that Slurm knows if `nodes` is None."""
     known: dict[str, Node] = {}
     if via != "ssh" or nodes is None:
         try:
@@ -41,7 +41,7 @@ def read_live(site: Site, nodes: list[str] | None, via: str, seconds: float, fan
 
 
 def _through_ssh(nodes: list[str], seconds: float, fanout: int) -> Fleet:
-    """clush brings the site's own clush.conf, with its ssh options and gateways."""
+    """Ask the nodes through clush, which brings the ssh options and gateways of clush.conf."""
     with tempfile.NamedTemporaryFile("w") as hosts:
         print(*nodes, sep="\n", file=hosts, flush=True)
         options = ["--nostdin", "--color=never", f"--hostfile={hosts.name}", f"--fanout={fanout}"]
@@ -76,7 +76,10 @@ def _through_slurm(site: Site, nodes: list[str], known: dict[str, Node], seconds
 
 
 def _no_job(site: Site, node: Node | None) -> str:
-    """A job must not wake a node, wait for one, or meet the guard of a campaign's boot."""
+    """Say why no job may be sent to a node, or return "".
+
+    A job must not wake a node, wait for one, or meet the guard of a campaign's boot.
+    """
     if node is None:
         return "it does not know the node"
     if node.is_in_test_boot:

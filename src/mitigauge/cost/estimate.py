@@ -96,7 +96,9 @@ def _cost(
 
 
 def _by(hours: pl.DataFrame, key: str) -> Iterator[tuple[str, _Sums]]:
-    """Benchmarks of one boot err together, so the ends of their intervals are added as they are.
+    """Sum the node-hours and their extra cost for each value of `key`, the largest cost first.
+
+    Benchmarks of one boot err together, so the ends of their intervals are added as they are.
 
     That is exact if they are fully correlated, and too wide otherwise.
     """
@@ -123,7 +125,7 @@ def _scaled(sums: _Sums, factor: float) -> Amount:
 
 
 def _price(hours: pl.DataFrame, site: Site, factor: float) -> Amount | None:
-    """None unless every node type that has a slowdown has a price."""
+    """Return the cost in money, or None unless every node type that has a slowdown has a price."""
     prices = {name: t.price for name, t in site.node_type.items() if t.price is not None}
     price = pl.col("node_type").replace_strict(
         prices, default=site.cost.price, return_dtype=pl.Float64
@@ -135,7 +137,10 @@ def _price(hours: pl.DataFrame, site: Site, factor: float) -> Amount | None:
 
 
 def _at_risk(near: pl.DataFrame, table: pl.DataFrame) -> tuple[AtRisk, ...]:
-    """A job on several node types goes at the pace of the slowest."""
+    """Count, by account, the jobs that would pass their time limit.
+
+    A job on several node types goes at the pace of the slowest.
+    """
     passes = {
         name: pl.col("seconds") * (1 + pl.coalesce(end, "slowdown")) > pl.col("limit")
         for name, end in (("jobs", "slowdown"), ("fewest", "low"), ("most", "high"))

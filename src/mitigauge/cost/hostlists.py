@@ -26,7 +26,10 @@ class BadHostList(ValueError):
 
 
 def ranges(lists: pl.Series) -> pl.DataFrame:
-    """`list` (its index), `low` and `high`. Raises ValueError, with the list, for a bad one."""
+    """Return the lists as ranges of numbers, or raise BadHostList.
+
+    The columns are `list` (its index), `low` and `high`.
+    """
     frame = pl.DataFrame({"text": lists}).with_row_index("list")
     odd = lists.filter(~lists.str.contains(rf"^{_PART}(?:,{_PART})*$"))
     if len(odd):
@@ -57,7 +60,7 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
 
 
 def _numbered(spans: pl.LazyFrame) -> pl.LazyFrame:
-    """From ends that are text. c[8-12] gives two ranges, one for each number of digits."""
+    """Turn ends that are text into numbers. c[8-12] gives a range for each number of digits."""
     ends = pl.col("low"), pl.col("high")
     fewest, most = (end.str.len_bytes().clip(0, _DIGITS) for end in ends)
     low, high = (end.cast(pl.Int64, strict=False).fill_null(0) % 10**_DIGITS for end in ends)
@@ -114,7 +117,7 @@ def described(found: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
 
 
 def count_among(found: pl.DataFrame, members: Numbers) -> Numbers:
-    """For each range, how many of the members it holds."""
+    """Count the members that each range holds."""
     return np.searchsorted(members, found["high"], "right") - np.searchsorted(members, found["low"])
 
 
@@ -123,7 +126,7 @@ def sizes(found: pl.DataFrame) -> Numbers:
 
 
 def merged(found: pl.DataFrame) -> pl.DataFrame:
-    """The same nodes, in ranges that do not overlap."""
+    """Return the same nodes, in ranges that do not overlap."""
     is_new = pl.col("low") > pl.col("high").cum_max().shift(1, fill_value=-1)
     runs = found.sort("low").group_by(run=is_new.cum_sum())
     return runs.agg(pl.col("low").min(), pl.col("high").max()).drop("run")

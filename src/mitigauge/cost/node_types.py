@@ -16,7 +16,7 @@ from mitigauge.settings.values import expand_nodes, fold_nodes
 
 
 class NodeSize(NamedTuple):
-    """What jobs can have of one node. None is unknown, and memory is in MiB."""
+    """This says what jobs can have of one node. None is unknown, and memory is in MiB."""
 
     cpus: int | None = None
     memory: int | None = None
@@ -85,13 +85,19 @@ def _make(row: dict[str, str]) -> str:
 
 
 class NodeTypes:
-    """A node is of the type that lists it, else of its job's partition's, else of Slurm's.
+    """This gives each node its type.
+
+    That is the type that lists it, else that of its job's partition, else the one that Slurm
+    suggests.
 
     The work is done once for each place: a list of nodes in a partition.
     """
 
     def __init__(self, site: Site, ranges: pl.DataFrame, needs: Iterable[str], ask: AskNodes):
-        """`ranges` has place, partition, low and high. `needs` names the resources of the jobs."""
+        """Find the types of the nodes in `ranges`, which has place, partition, low and high.
+
+        `needs` names the resources that the jobs used.
+        """
         self._written = site.node_type
         self._of_partition = {p: n for n, t in self._written.items() for p in t.partitions}
         #: The site's tables, and one for each type that only Slurm knows.
@@ -180,13 +186,13 @@ class NodeTypes:
 
     @property
     def counts(self) -> Counter[str]:
-        """The number of nodes of each type."""
+        """Return the number of nodes of each type."""
         seen = {name: int(hostlists.sizes(each).sum()) for name, each in self._members.items()}
         return Counter({name: table.count or seen[name] for name, table in self.tables.items()})
 
     @property
     def counted(self) -> list[str]:
-        """The types whose number of nodes is known only from the jobs."""
+        """Return the types whose number of nodes is known only from the jobs."""
         unsaid = (name for name, t in self._written.items() if t.partitions and not t.count)
         return [name for name in unsaid if name not in self._told]
 

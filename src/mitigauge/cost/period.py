@@ -27,7 +27,7 @@ _THIN = 0.75
 
 @dataclass(frozen=True)
 class Period:
-    """The spans of time that count, in order."""
+    """This holds the spans of time that count, in order."""
 
     spans: tuple[Span, ...]
 

@@ -1,4 +1,7 @@
-"""What a cost is made of. Unless a name says otherwise, figures are for the period of the jobs."""
+"""Defines what a cost is made of.
+
+Figures are for the jobs' period, unless a name says otherwise.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,7 +13,7 @@ HOURS_A_YEAR = 365.25 * 24
 
 
 class Reason(StrEnum):
-    """Why some work has no slowdown."""
+    """This says why some work has no slowdown."""
 
     NO_NODE_TYPE = "no_node_type"
     NO_WORKLOAD = "no_workload"
@@ -55,7 +58,7 @@ class OfNodeType(Hours):
 
 @dataclass(frozen=True)
 class Amount:
-    """The extra node-hours in another unit."""
+    """This gives the extra node-hours in another unit."""
 
     value: float
     interval: Interval | None
@@ -85,7 +88,7 @@ class JobAtRisk:
 
 @dataclass(frozen=True)
 class AtRisk:
-    """An account's jobs that finished, and would now pass their time limit."""
+    """This counts an account's jobs that finished, and would now pass their time limit."""
 
     account: str
     jobs: int
@@ -98,7 +101,7 @@ class AtRisk:
 
 @dataclass(frozen=True)
 class ConfigurationCost(Hours):
-    """Of one configuration. Each list has the largest first."""
+    """This holds the cost of one configuration. Each list has the largest first."""
 
     kernel: str
     configuration: str

@@ -83,7 +83,10 @@ def require_known_sizes(
 
 
 def _is_doubtful(key: str) -> pl.Expr:
-    """Unknown CPUs are no doubt, since such a node counts whole while it is in use."""
+    """Say whether a job held more of a resource than its node is known to have.
+
+    Unknown CPUs are no doubt, since such a node counts whole while it is in use.
+    """
     size = pl.col(key) if key == "cpus" else pl.col(key).fill_null(0)
     # sacct rounds memory to three digits, unless it is given --noconvert.
     return pl.col(f"most_{key}") > size * 1.01
@@ -127,7 +130,9 @@ def node_seconds(jobs: pl.DataFrame, claimed: Floats, ranges: pl.DataFrame) -> F
 
 
 def _on_one_node(start: Floats, end: Floats, counted: Floats, claimed: Floats) -> Floats:
-    """While the claims add up to more than the node, each is cut in the same proportion.
+    """Return the seconds of one node that each job got.
+
+    While the claims add up to more than the node, each is cut in the same proportion.
 
     sacct does not say when a job was suspended, so such a job gets the time that the others leave.
     """

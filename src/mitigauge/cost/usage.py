@@ -25,7 +25,7 @@ _NEAR = ("line", "account", "benchmark", "node_type", "seconds", "limit")
 
 
 class Accounting(NamedTuple):
-    """Where the jobs and the nodes come from."""
+    """This says where the jobs and the nodes come from."""
 
     file: IO[bytes]
     #: The file's name, for messages.
@@ -206,7 +206,7 @@ def _matches(values: pl.Series, pattern: str) -> pl.Expr:
 
 
 def _job_name(jobs: pl.DataFrame) -> pl.Expr:
-    """Up to its first number, so that run_1 and run_2 are one kind of work."""
+    """Cut a job's name at its first number, so that run_1 and run_2 are one kind of work."""
     if "JobName" not in jobs.columns:
         return pl.lit("")
     stem = pl.col("JobName").str.extract(r"(?s)^(.[^0-9]{0,40})").fill_null("")

@@ -1,4 +1,4 @@
-"""What each kind of event costs in each configuration, from a campaign's micro-benchmarks."""
+"""Works out from a campaign's micro-benchmarks what each kind of event costs in a configuration."""
 
 import json
 import math
@@ -34,7 +34,7 @@ _NOT_PASSED_ON = (Kind.NOT_AFTER_CORRECTION, Kind.UNEQUAL_RUNS, Kind.EMULATED)
 
 @dataclass(frozen=True)
 class EventCost:
-    """Of one event of a benchmark: a call, a pass, a fault or a switch."""
+    """This is the cost of one event of a benchmark: a call, a pass, a fault or a switch."""
 
     baseline_seconds: float
     slowdown: float
@@ -64,7 +64,7 @@ class Calibration:
 
     @property
     def walks(self) -> list[tuple[int, str]]:
-        """The working sets that were measured, in pages, smallest first and without the empty."""
+        """Return the pages and benchmark of each working set but the empty, smallest first."""
         sizes = ((pages_walked(name), name) for name in self.costs)
         return sorted((pages, name) for pages, name in sizes if pages)
 
@@ -75,7 +75,7 @@ def pages_walked(benchmark: str) -> int | None:
 
 
 def calibrate(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
-    """One for each configuration and CPU model. No other benchmark's time plays any part."""
+    """Return a calibration for each configuration and CPU model, from micro-benchmarks alone."""
     names = [name for name in runs["benchmark"].unique() if _is_used(name)]
     used = runs.filter(pl.col("benchmark").is_in(names))
     kinds = used.partition_by("cpu", "emulated", as_dict=True)

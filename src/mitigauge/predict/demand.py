@@ -15,7 +15,7 @@ _MOST_COUNTING = 0.75
 
 @dataclass(frozen=True)
 class Demand:
-    """What a process tree did, with its times as they would be in the baseline, uncounted."""
+    """This holds what a process tree did, with its times as in the baseline, uncounted."""
 
     seconds: float
     user_seconds: float
@@ -31,7 +31,7 @@ class Demand:
 
     @property
     def busy_seconds(self) -> float:
-        """Added time is spread over the busy CPUs, and waiting is not slowed at all."""
+        """Return the time over which a cost is spread: CPU time, or elapsed time if longer."""
         return max(self.seconds, self.user_seconds + self.system_seconds)
 
     @property
@@ -45,7 +45,7 @@ class Demand:
 
 @dataclass(frozen=True)
 class Demands:
-    """Each has one Demand a rank."""
+    """This holds each rank's likely Demand, and its shortest and longest."""
 
     likely: list[Demand]
     #: With counting at twice its cost in the trial, and at none.
@@ -96,7 +96,10 @@ def _timed_by(profile: Profile, timing: Profile) -> list[RankUsage]:
 
 
 def _demand(rank: RankUsage, times: float) -> Demand:
-    """With `times` the trial's cost of counting taken out. Counting is the kernel's work."""
+    """Return a rank's demand, less `times` the estimated cost of counting.
+
+    Counting is the kernel's work, so it comes out of the system time.
+    """
     cpu = rank["user_seconds"] + rank["system_seconds"]
     busy = max(rank["seconds"], cpu)
     counting = min(times * rank["counting_seconds"], _MOST_COUNTING * busy)

@@ -1,4 +1,4 @@
-"""From a profile and a campaign's runs to a slowdown for each configuration."""
+"""Predicts an application's slowdown in each configuration, from its profile and a campaign."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -34,7 +34,7 @@ _MOST_FACTOR = 20.0
 
 
 def missing(demand: Demand, known: Calibration) -> list[str]:
-    """The checks that this application needs and the campaign lacks."""
+    """Name the checks that this application needs and the campaign lacks."""
     busy, costs = demand.busy_seconds, known.costs
     lacking = {
         "syscall_files": "syscall_files" not in costs and demand.system_seconds > _MATTERS * busy,
@@ -130,7 +130,7 @@ def cpus_of(profile: Profile) -> set[str]:
 
 
 def for_its_cpu(profile: Profile, known: list[Calibration]) -> list[Calibration]:
-    """Those of the profile's own CPU model, or all if the campaign never saw it."""
+    """Return the calibrations of the profile's CPU model, or all if the campaign never saw it."""
     cpus = cpus_of(profile)
     return [each for each in known if each.cpu in cpus] or known
 
@@ -156,7 +156,7 @@ def other_cpu(profile: Profile, known: Calibration) -> Iterator[PredictionNote]:
 def in_baseline(
     profile: Profile, demands: Demands, known: Calibration, others: list[Calibration]
 ) -> tuple[Demands, list[PredictionNote]]:
-    """The times as the baseline would give them, if the profile's boot has a known cost."""
+    """Return the times as the baseline would give them, if the profile's boot has a known cost."""
     boots = {_boot(state) for state in profile["states"]}
     if boots <= known.baseline_boots or not any(b.mitigations for b in known.baseline_boots):
         return demands, []
@@ -188,7 +188,7 @@ def _named(boots: set[BootState] | frozenset[BootState]) -> str:
 
 
 def _undoing(demands: Demands, own: Calibration) -> float | None:
-    """The factor on the times for which the model gives back the profile's own. By bisection."""
+    """Find by bisection the factor that takes a configuration's cost out of these times."""
     demand = demands.likely[estimate(demands, own, Assumptions()).rank]
 
     def excess(factor: float) -> float:
@@ -204,7 +204,10 @@ def _undoing(demands: Demands, own: Calibration) -> float | None:
 
 
 def _rescaled(demands: Demands, factor: float) -> Demands:
-    """The factor is itself a prediction, so the interval allows for half to twice its effect."""
+    """Multiply the times by a factor.
+
+    That is itself a prediction, so the interval allows for half to twice its effect.
+    """
     less, more = sorted((factor**2, factor**0.5))
     return replace(
         demands,

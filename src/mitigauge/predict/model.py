@@ -28,7 +28,7 @@ _TOGETHER = 0.95
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What no count can tell. The defaults give the estimate."""
+    """This holds what no count can tell. The defaults give the estimate."""
 
     #: With time for n memory accesses between two entries, it touches n ** locality pages.
     locality: float = 1 / 2
@@ -63,7 +63,7 @@ def seconds_of(weights: Weights, known: Calibration) -> float:
 
 
 def error_of(weights: Weights, known: Calibration, side: int) -> float | None:
-    """How far the boots' spread could move the sum down (side 0) or up (1).
+    """Return how far the boots' spread could move the sum down (side 0) or up (1).
 
     The errors are added, not their squares, as benchmarks that share a boot err together.
     """
@@ -85,7 +85,7 @@ def total(*parts: Weights) -> Weights:
 
 
 def working_set(demand: Demand, known: Calibration, assumed: Assumptions) -> float:
-    """The pages touched between two entries to the kernel."""
+    """Return the pages touched between two entries to the kernel."""
     if assumed.pages is not None:
         return assumed.pages
     if not (known.walks and demand.entries):
@@ -98,7 +98,7 @@ def working_set(demand: Demand, known: Calibration, assumed: Assumptions) -> flo
 
 
 def call_length(demand: Demand, known: Calibration) -> float:
-    """The kernel's work in the mean call, as a multiple of that in syscall_files."""
+    """Return the kernel's work in the mean call, as a multiple of that in syscall_files."""
     work = sum(_beyond_calls(known, "syscall_files", 1).values())
     if work <= 0 or not demand.syscalls:
         return 0.0
@@ -117,7 +117,7 @@ def _kernel_work(demand: Demand, known: Calibration, growth: float) -> Weights:
 
 
 def _reach(passes: list[tuple[int, float]], gap: float) -> float:
-    """How many pages the benchmark's walk, which does nothing else, covers in this time."""
+    """Return how many pages the benchmark's walk, which does nothing else, covers in this time."""
     for (fewer, short), (more, long) in pairwise([(0, 0.0), *passes]):
         if short <= gap < long:
             return fewer + (more - fewer) * (gap - short) / (long - short)
@@ -125,7 +125,10 @@ def _reach(passes: list[tuple[int, float]], gap: float) -> float:
 
 
 def _refill(known: Calibration, pages: float, compute: Weights) -> Weights:
-    """What a pass adds beyond its call and beyond a slower CPU, between the measured sizes."""
+    """Return the cost of refilling the TLB with these pages, interpolated between measured sizes.
+
+    It is what a pass adds beyond its system call and beyond a slower CPU.
+    """
     empty = "working_set_4k_0mib" if "working_set_4k_0mib" in known.costs else "syscall"
     below: tuple[int, Weights] = (0, {})
     for size, name in known.walks:
@@ -183,7 +186,10 @@ def estimate(demands: Demands, known: Calibration, assumed: Assumptions) -> JobS
     longest, mean = max(lengths), fmean(each)
 
     def of_job(rank: int, slowdown: float) -> float:
-        """Ranks that end together are taken to wait for each other. An early one has time spare."""
+        """Return the job's slowdown from one rank's.
+
+        Ranks that end together are taken to wait for each other. An early one has time spare.
+        """
         share = lengths[rank] / longest
         return slowdown if share > _TOGETHER else share * (1 + slowdown) - 1
 
@@ -215,7 +221,7 @@ def estimate(demands: Demands, known: Calibration, assumed: Assumptions) -> JobS
 def _ends(
     demands: Demands, rank: int, known: Calibration, assumed: Assumptions, side: int
 ) -> list[float]:
-    """One end of the boots' interval, under every mix of the assumptions' extremes."""
+    """Return one end of the boots' interval, under every mix of the assumptions' extremes."""
     ends = []
     for times, locality, growth, likeness, switches in product(
         (demands.shortest, demands.likely, demands.longest),

@@ -1,4 +1,4 @@
-"""What a prediction yields. Slowdowns are fractions of the baseline's time."""
+"""Defines what a prediction yields. Slowdowns are fractions of the baseline's time."""
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -7,7 +7,7 @@ FORMAT = 1
 
 
 class NoteKind(StrEnum):
-    """Every kind of warning. docs/results.md gives the trigger of each."""
+    """These are the kinds of warning. docs/results.md gives the trigger of each."""
 
     EMULATED = "emulated"
     RESTS_ON_COMPUTE = "rests_on_compute"

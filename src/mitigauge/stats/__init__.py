@@ -1,1 +1,17 @@
-"""Pure statistics: boots in, verdicts out. It reads no files and names no commands."""
+"""Turns runs into verdicts. It reads no files.
+
+The way in is `compare.compare_study`, or `compare.compare` for a bare table of runs, and result.py
+defines what they return. The runs pass through these modules in order:
+
+    boots      each boot's fastest run, in cells of like runs
+    matching   which cell is compared with which
+    table      the numbers, from pairing, estimate or trials, and verdicts
+    earned     whether each comparison is `ok`
+    caveats    the warnings
+
+To add a reason to withhold `ok`, name it in `result.Lack`, and require it in `earned.lacks` with
+the evidence that `earned.gather` collects. Word it in report/content/lacks.py and docs/results.md.
+A reason that only a campaign's records or journal can show is a `GapKind` in store/gaps.py.
+
+It may import `store`, `node` and the modules at the top.
+"""

@@ -37,7 +37,10 @@ SECONDS = Unit()
 
 
 def units_of(runs: pl.DataFrame) -> dict[str, Unit]:
-    """By benchmark; one in plain seconds may be absent. Refuses a benchmark that has two."""
+    """Return each benchmark's unit, and refuse one that has two.
+
+    A benchmark in plain seconds may be absent.
+    """
     if runs.select((pl.col("better") == "").all()).item():
         return {}
     names = "benchmark", "unit", "better", "configuration"
@@ -58,7 +61,7 @@ def units_of(runs: pl.DataFrame) -> dict[str, Unit]:
 
 @dataclass(frozen=True)
 class Cell:
-    """The runs of one benchmark and configuration that agree in every field of identity."""
+    """This sums up the runs of one benchmark and configuration with one work, CPU and state."""
 
     cell: int
     benchmark: str
@@ -99,7 +102,7 @@ class Boots:
     _keys: pl.DataFrame
 
     def runs_of(self, boots: pl.DataFrame, *more: str) -> pl.DataFrame:
-        """Some rows of the frame, each spread into its runs (`run_seconds`) in measured order."""
+        """Return the runs of some rows of `frame`, as `run_seconds`, in the order measured."""
         keys = [name for name in self._keys.columns if name != "cell"]
         return (
             self._runs.lazy()
@@ -194,7 +197,7 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def _day(started: pl.Expr) -> pl.Expr:
-    """Days since 1970, or null. A time with no zone counts as UTC."""
+    """Return the days since 1970, or null. A time with no zone counts as UTC."""
     text = started.str.replace(" ", "T", literal=True)
     text = text.str.replace(r"(T\d\d:\d\d)($|[Z+-])", "${1}:00${2}")
     bare = (text.str.head(19) + pl.lit("T00:00:00").str.slice(text.str.len_bytes() - 10)).str

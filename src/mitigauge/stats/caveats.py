@@ -169,7 +169,7 @@ def _drift(match: Match, row: ComparisonRow) -> Iterator[Caveat]:
 
 
 def _span(days: float) -> str:
-    """Coarse, so that one footnote serves every row of a table."""
+    """Word a number of days coarsely, so that one footnote serves every row of a table."""
     return f"{days:,.0f} days" if days >= 1.5 else "a day" if days >= DRIFT_DAYS else "under a day"
 
 
@@ -224,7 +224,10 @@ def _verdict(row: ComparisonRow) -> Iterator[Caveat]:
 
 
 def plans_disagree(runs: pl.DataFrame, tolerance: float | None, baseline: Baseline) -> list[Caveat]:
-    """Of the tolerance only where none was asked for, and of a baseline that not all plans have."""
+    """Warn where the sources were planned with different baselines or tolerances.
+
+    A tolerance that the user gave settles that part.
+    """
     found = []
     stated = [each for each in distinct(runs, "plan_tolerance") if each is not None]
     if tolerance is None and len(stated) > 1:

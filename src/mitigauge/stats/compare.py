@@ -1,4 +1,4 @@
-"""From runs to a verdict. docs/results.md gives the method."""
+"""Compares a study's configurations and gives the verdict. docs/results.md gives the method."""
 
 import math
 from dataclasses import replace
@@ -76,7 +76,9 @@ def compare(
     tolerance: float | None = None,
     looks: int | None = None,
 ) -> Result:
-    """What is not given is as the campaign planned, else the usual baseline, 2% and one look.
+    """Compare each configuration's runs with the baseline's.
+
+    What is not given is as the campaign planned, or else the usual baseline, 2% and one look.
 
     `looks` is the most rounds of a campaign that may stop after any of them.
     """

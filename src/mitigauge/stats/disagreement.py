@@ -30,7 +30,7 @@ _MAD_SCALE, _MAD_EFFICIENCY = 1.4826, 0.37
 def find_odd_nodes(
     effects: pl.DataFrame, boot: Spread, repeated: Array
 ) -> tuple[pl.DataFrame, Array]:
-    """Adds to the nodes' effects, and says which comparisons' nodes disagree.
+    """Mark the odd nodes among the effects, and say which comparisons' nodes disagree.
 
     The new columns are `odd`, `distance`, and each effect's own `error` with its `dof`. `boot` is
     the variance of one boot, which counts where `repeated`.
@@ -97,8 +97,10 @@ def slower_nodes(effects: pl.DataFrame, limits: Array) -> pl.Series:
 
 
 def _stands_out(totals: dict[str, Array], dof: Array, tail: Array) -> pl.Expr:
-    """Against the spread of the other nodes, or, since two odd nodes hide each other there,
-    against the median deviation."""
+    """Say whether a node is far from the others, by their spread or by the median deviation.
+
+    The second is needed because two odd nodes hide each other in the first.
+    """
     own = pl.col("deviation") ** 2 * pl.col("peers") / (pl.col("peers") - 1).clip(lower_bound=1)
     others = (per_row(totals["squares"]) - own).clip(lower_bound=0) / per_row(dof - 1)
     alone = own > per_row(critical(dof - 1, tail) ** 2) * others
@@ -116,7 +118,7 @@ class RoundNoise(NamedTuple):
 
 
 def round_noise(boots: pl.DataFrame, boot: Spread) -> RoundNoise:
-    """What the rounds say of the error.
+    """Estimate the error from the spread between rounds.
 
     Nodes measured at the same time share noise, such as load on a file server. More nodes do not
     average that out; only more rounds do.

@@ -25,7 +25,7 @@ _NAMED = 10
 
 @dataclass(frozen=True)
 class ComparisonEvidence:
-    """What is known of one comparison."""
+    """This holds what is known of one comparison."""
 
     row: ComparisonRow
     #: Whether three quarters of the nodes that were meant to run both sides did.
@@ -71,7 +71,9 @@ def verdict(found: Sequence[Lack]) -> Verdict:
 
 
 def overall(found: Sequence[Lack], is_confirmed_slower: bool) -> Verdict:
-    """`found` holds what any comparison lacks, and COMPLETE or SAME_WORK where one is missing.
+    """Return the verdict on the whole.
+
+    `found` holds what any comparison lacks, and COMPLETE or SAME_WORK where one is missing.
 
     Among many rows one may read slower by chance, so only one that survives Holm's method counts.
     """
@@ -165,7 +167,7 @@ def _with_too_few_nodes(
 def _unchanged_nodes(
     boots: Boots, pairs: Sequence[tuple[Match, ComparisonRow]]
 ) -> dict[int, list[str]]:
-    """By comparison, name the nodes that showed one state on both sides, as after a failed flash.
+    """Name each comparison's nodes that showed one state on both sides, as after a failed flash.
 
     The list is empty where that is true of all the nodes.
     """

@@ -27,7 +27,7 @@ _DIGITS = 3
 
 @dataclass(frozen=True)
 class Estimates:
-    """Each array has one entry a comparison."""
+    """This holds the effects and their errors. Each array has one entry for each comparison."""
 
     effect: Array
     #: NaN without control nodes.
@@ -107,7 +107,7 @@ def estimate(
 
 
 def _sample(nodes: pl.DataFrame, name: str, size: int) -> tuple[Array, Sample]:
-    """The mean of a column over each comparison's nodes, and their spread about it."""
+    """Return the mean of a column over each comparison's nodes, and their spread about it."""
     column = pl.col(name)
     totals = nodes.group_by("comparison").agg(
         mean=column.mean(), variance=column.var(), count=column.count()
@@ -118,7 +118,7 @@ def _sample(nodes: pl.DataFrame, name: str, size: int) -> tuple[Array, Sample]:
 
 
 def _boots(effects: pl.DataFrame, side: str, size: int) -> Sample:
-    """The spread of one side's boots, each about its own node's mean."""
+    """Return the spread of one side's boots, each about its own node's mean."""
     boots = pl.col(f"boots_{side}")
     parts = effects.select(
         "comparison",
@@ -132,7 +132,10 @@ def _boots(effects: pl.DataFrame, side: str, size: int) -> Sample:
 def relative_steps(
     boots: pl.DataFrame, fastest_a: Array, fastest_b: Array, is_rate: Array
 ) -> tuple[Array, Array]:
-    """The last digit's worth as a fraction of each side's time; 0 for finely written times."""
+    """Return the worth of the last digit as a fraction of each side's time.
+
+    It is 0 for times that were written with enough digits.
+    """
     written = pl.col("seconds")
     if is_rate.any():  # The digits that were written are the rate's.
         power = np.where(is_rate, -1.0, 1.0)
@@ -155,6 +158,10 @@ def relative_steps(
 
 
 def rounding_margin(steps: tuple[Array, Array], variance: Array) -> Array:
-    """Rounding averages out only when times vary by about a step. Else allow half a step a side."""
+    """Return what to add to each side of an interval for rounded times.
+
+    Rounding averages out only when times vary by about a step. Otherwise each side may be wrong by
+    half a step.
+    """
     hidden = np.sqrt(variance) < np.maximum(*steps) / 3
     return np.where(hidden, -np.log1p(-steps[0] / 2) - np.log1p(-steps[1] / 2), 0)

@@ -75,7 +75,10 @@ def split_work(cell: Cell) -> tuple[str, str]:
 
 
 def differences(cells: Sequence[Cell], names: Sequence[str]) -> list[str]:
-    """Those of the named fields that vary. `work` is opened, to name the size that differs."""
+    """Name the fields in which the cells differ.
+
+    `work` is opened, to name the size that differs.
+    """
     if len(cells) < 2:
         return []
     described = [_fields(cell, names) for cell in cells]
@@ -84,12 +87,12 @@ def differences(cells: Sequence[Cell], names: Sequence[str]) -> list[str]:
 
 
 def describe(cell: Cell, differing: Sequence[str]) -> list[str]:
-    """Such as ["microcode=0x3c"]."""
+    """Return a cell's values of these fields, such as ["microcode=0x3c"]."""
     return [f"{name}={_value(cell, name)}" for name in differing]
 
 
 def contrast(cells: Sequence[Cell], differing: Sequence[str]) -> str:
-    """Such as "microcode (0x2e against 0x3c)"."""
+    """Say how the cells differ, as in "microcode (0x2e against 0x3c)"."""
     parts = []
     for name in differing:
         values = list(dict.fromkeys(_value(cell, name) for cell in cells))
@@ -108,8 +111,10 @@ def _fields(cell: Cell, names: Sequence[str]) -> dict[str, str]:
         value = getattr(cell, name)
         if name in ("work", "software", "process"):
             fields |= _opened(name, value)
+        elif isinstance(value, bool):
+            fields[name] = "yes" if value else "no"
         else:
-            fields[name] = ("no", "yes")[value] if isinstance(value, bool) else value
+            fields[name] = value
     return fields
 
 

@@ -67,7 +67,10 @@ def _usual(names: list[str]) -> str | None:
 
 
 def _lone_kernel(cells: Sequence[Cell], name: str) -> str | None:
-    """A baseline that is alone on its kernel can only be meant for the other kernels."""
+    """Return the baseline's kernel if it has no other configuration, or else None.
+
+    Such a baseline can only be meant for the other kernels.
+    """
     kernels = {cell.kernel for cell in cells if cell.configuration == name}
     others = {cell.kernel for cell in cells if cell.configuration not in (name, f"{name}_copy")}
     return kernels.pop() if len(kernels) == 1 and not kernels & others else None
@@ -138,7 +141,7 @@ def _with_software_apart(cells: list[Cell]) -> list[Cell]:
 
 
 class _Benchmark:
-    """The cells of one benchmark."""
+    """This matches the cells of one benchmark."""
 
     def __init__(self, cells: list[Cell], baseline: Baseline) -> None:
         self._baseline = baseline

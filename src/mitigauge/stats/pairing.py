@@ -53,7 +53,7 @@ def pair(boots: Boots, matches: Sequence[Match]) -> Pairing:
 
 
 def _node_key() -> pl.Expr:
-    """NODE as one number, which takes far less memory to group and join by."""
+    """Return NODE as one number, which takes far less memory to group and join by."""
     node = pl.col("node").cast(pl.Categorical).to_physical()
     return (pl.col("comparison").cast(pl.Int64) * 2 + pl.col("control")) * 2**32 + node
 
@@ -73,8 +73,11 @@ def _members(matches: Sequence[Match]) -> pl.DataFrame:
 
 
 def _even_out(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
-    """A boot with more runs has a lower minimum. Where one side usually has more runs a boot, take
-    the minimum to be expected from as few as the other has, which no order of rows can change."""
+    """Correct for a side that has more runs in each boot, and so a lower minimum.
+
+    Its boots get the minimum to be expected from as few runs as the other side has. No order of
+    rows can change that.
+    """
     if sides["runs"].min() == sides["runs"].max():
         return sides.with_columns(evened=False)
     usual = (
@@ -89,11 +92,11 @@ def _even_out(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
         return sides.with_columns(evened=False)
     # The chance that a run is drawn, given that none of the faster ones was.
     chance = (pl.col("drawn") / (pl.col("runs") - pl.int_range(pl.len()))).clip(upper_bound=1)
-    is_fastest = chance * (1 - chance).cum_prod().shift(1, fill_value=1)
+    chance_of_fastest = chance * (1 - chance).cum_prod().shift(1, fill_value=1)
     expected = (
         boots.runs_of(longer.select(*BOOT, "runs", "drawn"))
         .group_by(BOOT)
-        .agg(expected=(pl.col("run_seconds").sort().log() * is_fastest).sum())
+        .agg(expected=(pl.col("run_seconds").sort().log() * chance_of_fastest).sum())
     )
     return (
         sides.join(expected, on=BOOT, how="left", maintain_order="left")
@@ -117,7 +120,7 @@ def _by_node(sides: pl.DataFrame) -> pl.DataFrame:
 
 
 def _choose_nodes(nodes: pl.DataFrame) -> pl.DataFrame:
-    """Pairs the nodes seen on both sides, unless they are a stray one or two among many."""
+    """Pair the nodes seen on both sides, unless they are a stray one or two among many."""
     on_a, on_b, subject = pl.col("boots_a") > 0, pl.col("boots_b") > 0, ~pl.col("control")
     shared, count_a, count_b = (
         (subject & seen).sum().over("comparison") for seen in (on_a & on_b, on_a, on_b)
@@ -128,7 +131,10 @@ def _choose_nodes(nodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def fastest_of_n(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
-    """One row a comparison: fastest_a, fastest_b, runs (N) and runs_dropped."""
+    """Find each side's fastest run, from the same number of runs on the same nodes.
+
+    There is one row for each comparison: fastest_a, fastest_b, runs (N) and runs_dropped.
+    """
     sides = sides.filter(~pl.col("control"))
     in_full = pl.col("paired") & (pl.col("node_runs") == pl.col("quota"))
     taken = [sides.filter(in_full).select(*_SIDE, "seconds", "runs", taken="runs")]
@@ -150,10 +156,12 @@ def fastest_of_n(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
 
 
 def _first_runs(sides: pl.DataFrame, boots: Boots) -> pl.DataFrame:
-    """Takes each node's earliest boots until its quota is full. Unpaired, the nodes of a side
-    share one quota, the other side's total."""
+    """Take each node's earliest boots until its quota of runs is full.
+
+    Where the sides are unpaired, the nodes of a side share one quota: the smaller side's total.
+    """
     runs, paired, is_baseline = pl.col("runs"), pl.col("paired"), pl.col("is_baseline")
-    totals = ((runs * side).sum().over("comparison") for side in (is_baseline, ~is_baseline))
+    totals = (runs.filter(side).sum().over("comparison") for side in (is_baseline, ~is_baseline))
     quota = pl.when(paired).then("quota").otherwise(pl.min_horizontal(totals))
     earlier = runs.cum_sum().over(*_SIDE, pl.when(paired).then("node")) - runs
     # By length first, so that boot 10 follows boot 9.

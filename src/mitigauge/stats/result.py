@@ -1,4 +1,4 @@
-"""What a comparison yields. Slowdowns are fractions of the baseline's time: 0.5 is 50% longer."""
+"""Defines what a comparison yields. A slowdown of 0.5 is 50% longer than the baseline's time."""
 
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
@@ -18,7 +18,7 @@ class Verdict(StrEnum):
 
 
 class Design(StrEnum):
-    """Where the error of a slowdown comes from."""
+    """This says where the error of a slowdown comes from."""
 
     #: The same nodes on both sides, some booted more than once: the spread between boots.
     REPEATED_BOOTS = "repeated_boots"
@@ -33,7 +33,7 @@ class Design(StrEnum):
 
 
 class Lack(StrEnum):
-    """What can keep a result from being ok. earned.py has the rules."""
+    """These can keep a result from being ok. earned.py has the rules."""
 
     #: Of the whole result.
     COMPLETE = "complete"
@@ -53,7 +53,7 @@ class Lack(StrEnum):
 
 
 class Kind(StrEnum):
-    """Every kind of warning. docs/results.md gives the cause and the effect of each."""
+    """These are the kinds of warning. docs/results.md gives the cause and the effect of each."""
 
     EMULATED = "emulated"
     ONE_BOOT = "one_boot"
@@ -87,7 +87,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Caveat:
-    """A warning. Its text is whole sentences: what was found and what to do."""
+    """This is a warning. Its text says in whole sentences what was found and what to do."""
 
     kind: Kind
     text: str
@@ -101,7 +101,7 @@ class OddNode:
 
 @dataclass(frozen=True)
 class LeftOutGroup:
-    """Benchmarks that cannot apply to a configuration here, for one reason. They have no row."""
+    """These benchmarks cannot apply to a configuration here, for one reason. They have no row."""
 
     kernel: str
     configuration: str
@@ -112,7 +112,7 @@ class LeftOutGroup:
 
 @dataclass(frozen=True)
 class Timing:
-    """All the runs of one benchmark in one configuration, the baseline's included."""
+    """This sums up all the runs of one benchmark in one configuration, the baseline's included."""
 
     benchmark: str
     kernel: str
@@ -137,7 +137,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One configuration against the baseline, on one benchmark."""
+    """This sets one configuration against the baseline, on one benchmark."""
 
     benchmark: str
     kernel: str
@@ -211,7 +211,7 @@ class Comparison:
 
     @property
     def is_settled(self) -> bool:
-        """Whether the row has a verdict that stands after the corrections."""
+        """Say whether the row has a verdict that stands after the corrections."""
         return self.verdict is Verdict.OK or self.confirmed
 
 
@@ -252,7 +252,7 @@ class Result:
 
 
 def to_json(value: Any) -> Any:
-    """Leaves out the fields marked compare=False, which only the report needs."""
+    """Return plain JSON values. Fields marked compare=False are for the report, and left out."""
     if is_dataclass(value):
         return {f.name: to_json(getattr(value, f.name)) for f in fields(value) if f.compare}
     if isinstance(value, tuple):

@@ -21,7 +21,7 @@ _POINTS = 200
 
 
 def decided(result: Result, configurations: int) -> set[str]:
-    """Those with a verdict that stands, in each of the plan's configurations."""
+    """Return the benchmarks whose verdict stands in each of the plan's configurations."""
     measured, compared = defaultdict(set), defaultdict(set)
     for timing in result.timings:
         measured[timing.benchmark].add((timing.kernel, timing.configuration))
@@ -39,7 +39,7 @@ def decided(result: Result, configurations: int) -> set[str]:
 
 @cache
 def level(looks: int) -> float:
-    """The one-sided level at each look that makes the error of all the looks together TAIL."""
+    """Return the one-sided level at each look that makes the error of all the looks TAIL."""
     if looks <= FIRST_LOOK:
         return TAIL
     if looks > _MOST_LOOKS:
@@ -52,8 +52,11 @@ def level(looks: int) -> float:
 
 
 def _crossing(bound: float, looks: int) -> float:
-    """The chance that a sum of standard normal rounds is above bound * sqrt(rounds) at some look,
-    by carrying the density of the sums still below from each look to the next."""
+    """Return the chance that a sum of standard normal rounds passes the bound at some look.
+
+    The bound grows with the root of the rounds. The density of the sums that are still below it is
+    carried from each look to the next.
+    """
     sums, chances, variance, crossed = np.zeros(1), np.ones(1), FIRST_LOOK, 0.0
     for look in range(FIRST_LOOK, looks + 1):
         edges = np.linspace(-5, bound, _POINTS + 1) * look**0.5

@@ -1,4 +1,4 @@
-"""Student's t, for many estimates at once. NaN stands for "the data cannot tell"."""
+"""Applies Student's t to many estimates at once. NaN stands for "the data cannot tell"."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ NO_VARIANCE = 1e-22
 
 
 class Spread(NamedTuple):
-    """The variance of an estimate, and its degrees of freedom."""
+    """This holds the variance of an estimate, and its degrees of freedom."""
 
     variance: Array
     dof: Array
@@ -36,7 +36,10 @@ class Spread(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A sum of squares and its degrees of freedom. The estimate has `weight` times its variance."""
+    """This holds a sum of squares and its degrees of freedom.
+
+    The estimate's variance is `weight` times the sample's.
+    """
 
     squares: Array
     dof: Array
@@ -52,8 +55,11 @@ def pooled_variance(one: Sample, other: Sample) -> Array:
 
 
 def difference(one: Sample, other: Sample) -> Spread:
-    """Pools the two variances. With samples of unequal size that can mislead, so there Welch's
-    interval is taken if it is wider."""
+    """Return the spread of the difference of two estimates, from their pooled variance.
+
+    With samples of unequal size that can mislead, so there Welch's interval is taken if it is
+    wider.
+    """
     variance = pooled_variance(one, other) * (one.weight + other.weight)
     first, second = (sample.squares / sample.dof * sample.weight for sample in (one, other))
     dof = (first + second) ** 2 / (first**2 / one.dof + second**2 / other.dof)
@@ -62,7 +68,7 @@ def difference(one: Sample, other: Sample) -> Spread:
 
 
 def arrays(frame: pl.DataFrame, count: int) -> dict[str, Array]:
-    """The columns of a frame with at most one row a comparison, each as one float a comparison."""
+    """Turn a frame with at most one row for each comparison into arrays, with NaN for gaps."""
     columns = {}
     for column in frame.drop("comparison"):
         columns[column.name] = np.full(count, np.nan)
@@ -71,5 +77,5 @@ def arrays(frame: pl.DataFrame, count: int) -> dict[str, Array]:
 
 
 def per_row(values: Array) -> pl.Expr:
-    """One value a comparison, as a column of a frame with many rows a comparison."""
+    """Turn one value for each comparison into a column, for a frame with many rows of each."""
     return pl.lit(pl.Series(values, nan_to_null=True)).gather(pl.col("comparison"))

@@ -54,7 +54,7 @@ class ShortRuns(NamedTuple):
 
 
 def short_runs(boots: Boots) -> dict[int, ShortRuns]:
-    """By the number of the cell."""
+    """Find the runs that are far shorter than their node's others, by the number of their cell."""
     shares = {c.cell: _SHORTEST_PROVED_SHARE if c.work else _SHORTEST_SHARE for c in boots.cells}
     suspects = {c.cell for c in boots.cells if c.fastest < shares[c.cell] * c.slowest}
     if not suspects:
@@ -88,7 +88,7 @@ def short_runs(boots: Boots) -> dict[int, ShortRuns]:
 
 @dataclass(frozen=True)
 class ComparisonRow:
-    """The numbers of one comparison. `a` is the baseline and `b` the configuration."""
+    """This holds the numbers of one comparison. `a` is the baseline and `b` the configuration."""
 
     is_copy: bool
     fastest_a: float
@@ -246,7 +246,7 @@ def _findings(estimates: Estimates) -> dict[str, Array]:
 
 def _counts(pairing: Pairing) -> pl.DataFrame:
     used, control = pl.col("used"), pl.col("control")
-    boots_a, boots_b = (pl.col(name) * (used & ~control) for name in ("boots_a", "boots_b"))
+    boots_a, boots_b = (pl.when(used & ~control).then(f"boots_{s}").otherwise(0) for s in "ab")
     counts = pairing.nodes.select(
         "comparison",
         nodes_a=boots_a > 0,
@@ -268,7 +268,10 @@ def _counts(pairing: Pairing) -> pl.DataFrame:
 
 
 def _shared_boots(boots: pl.DataFrame, size: int) -> Array:
-    """Where one real boot is on both sides. Labels such as "1" recur and prove nothing."""
+    """Say of each comparison whether one Linux boot id is on both sides.
+
+    Labels such as "1" recur and prove nothing.
+    """
     real = boots.filter(~pl.col("control") & (pl.col("boot").str.len_bytes() >= 32))
     twice = real.group_by("comparison", "node", "boot").len().filter(pl.col("len") > 1)
     shared = np.zeros(size, bool)
@@ -295,7 +298,7 @@ def _dots(pairing: Pairing) -> pl.DataFrame:
 
 
 def _split(frame: pl.DataFrame, size: int) -> list[pl.DataFrame]:
-    """Slices, which copy nothing, of a frame that is in the order of the comparisons."""
+    """Slice a frame that is in the order of the comparisons into one for each, copying nothing."""
     edges = np.searchsorted(frame["comparison"].to_numpy(), np.arange(size + 1)).tolist()
     frame = frame.drop("comparison")
     return [frame.slice(edges[n], edges[n + 1] - edges[n]) for n in range(size)]

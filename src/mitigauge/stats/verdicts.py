@@ -32,14 +32,14 @@ LARGEST_LOG = 700
 
 
 class Shift(NamedTuple):
-    """What the typical run's change adds to the fastest run's, in logs, with its 95% reach."""
+    """This is what the typical run's change adds to the fastest's, in logs, and its 95% reach."""
 
     size: Array
     reach: Array
 
 
 def shifts(paired: pl.DataFrame, boots: Boots, repeated: Array) -> list[Shift]:
-    """One for each of SUMMARIES, or none where every boot has a single run."""
+    """Return a Shift for each of SUMMARIES, or none where every boot has a single run."""
     if "mean" not in paired.columns:
         return []
     mean = _shift(paired, "mean", repeated)
@@ -74,7 +74,7 @@ def _shift(boots: pl.DataFrame, name: str, repeated: Array) -> Shift:
 
 
 def _side(nodes: pl.DataFrame, size: int) -> tuple[Array, Sample, Sample]:
-    """The mean gap, its spread between a node's boots, and its spread between the nodes."""
+    """Return one side's mean gap from the fastest run, and its spread between boots and nodes."""
     boots = pl.col("boots")
     totals = nodes.group_by("comparison").agg(
         gap=pl.mean("gap"),
@@ -91,7 +91,7 @@ def _side(nodes: pl.DataFrame, size: int) -> tuple[Array, Sample, Sample]:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Each array has one entry a comparison. NaN and False stand where there is no interval."""
+    """This has one entry for each comparison. NaN and False stand where there is no interval."""
 
     low: Array
     high: Array
@@ -145,7 +145,7 @@ def decide(
 def _with_typical_runs(
     effect: Array, reach: Array, typical: list[Shift], limit: float
 ) -> tuple[Array, Array, Array]:
-    """The interval, stretched over the typical run's where that plainly says otherwise."""
+    """Return the interval, stretched over the typical run's where that plainly says otherwise."""
     low, high = effect - reach, effect + reach
     slower, ok, moved = low > limit, high < limit, np.full((2, len(effect)), np.nan)
     for number, shift in enumerate(typical):
@@ -166,7 +166,7 @@ def _with_typical_runs(
 
 
 def holm(p_values: Array, family: Array, level: float) -> Array:
-    """Which of the family's tests Holm's step-down method rejects. NaN is no test."""
+    """Say which of the family's tests Holm's step-down method rejects. NaN is no test."""
     members = np.flatnonzero(family & ~np.isnan(p_values))
     members = members[np.argsort(p_values[members])]
     passed = p_values[members] * np.arange(len(members), 0, -1) <= level
@@ -176,8 +176,11 @@ def holm(p_values: Array, family: Array, level: float) -> Array:
 
 
 def _boots_needed(estimates: Estimates, gap: Array, boots: Array, wanted: Array) -> Array:
-    """The effect and the spread so far are only estimates, so the chance of a verdict is averaged
-    over what they may truly be."""
+    """Estimate how many more boots of each node would decide each wanted comparison.
+
+    The effect and the spread so far are only estimates, so the chance of a verdict is averaged over
+    what they may truly be.
+    """
     rows = np.flatnonzero(wanted)
     variance, dof = (each[rows] for each in estimates.spread)
     # One degree of freedom less, since a few boots of real noise tend to understate its spread.

@@ -26,7 +26,11 @@ MAX_RECORDS = 2_000_000
 
 
 def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
-    """Skips copies of the records in `seen`, which is by id, and adds the others to it."""
+    """Read a campaign's folder into a Study.
+
+    `seen` holds the records read so far, by id. Copies of those are skipped, and the others are
+    added to it.
+    """
     plan_path, records_folder = folder / "campaign.json", folder / "records"
     if not plan_path.exists() and not records_folder.is_dir():
         raise InputError(
@@ -45,7 +49,8 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
                 table.add(record)
                 seen[record["id"]] = record
                 records.append(record)
-                uncollected += is_in_work
+                if is_in_work:
+                    uncollected += 1
         except ValueError as error:
             problems.append(Problem(Path(path), f"not used: {error}"))
     events = _events(folder / "journal.jsonl", problems)
@@ -76,7 +81,10 @@ def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:
 
 
 def _record_paths(home: Path, work: Path | None) -> Iterator[tuple[str, bool]]:
-    """A running campaign moves records from `work` to `home`, so `work` is listed first."""
+    """Yield each record's path, and whether it is still in the work folder.
+
+    A running campaign moves records from `work` to `home`, so `work` is listed first.
+    """
     waiting = set(_record_names(work)) if work else set()
     collected = set(_record_names(home))
     for name in sorted(waiting | collected):
@@ -123,7 +131,10 @@ def _events(path: Path, problems: list[Problem]) -> tuple[Event, ...]:
 
 
 def _work_records(folder: Path, campaign: str) -> Path | None:
-    """The folder where the nodes wrote, if the campaign's copy of its site file names one."""
+    """Return the folder in the site's `paths.work` where the nodes wrote, if there is one.
+
+    Records wait there if their campaign died.
+    """
     try:
         site = tomllib.loads(decode(read_bytes(folder / "site.toml")))
         found = Path(os.path.expanduser(site["paths"]["work"]), campaign, "records")

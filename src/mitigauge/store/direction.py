@@ -1,4 +1,4 @@
-"""Whether more of a performance variable is better: by its reference, or else by its unit."""
+"""Says whether more of a performance variable is better, by its unit and its reference."""
 
 import math
 import re
@@ -23,7 +23,7 @@ def by_unit(unit: str) -> str | None:
 
 
 def by_reference(value: float | None, lower: float | None, upper: float | None) -> str | None:
-    """A reference with a bound on one side only says which side is bad."""
+    """Return "higher" or "lower" for a reference with one bound, which marks the bad side."""
     has_lower, has_upper = (b is not None and math.isfinite(b) for b in (lower, upper))
     if not value or has_lower == has_upper:
         return None
@@ -31,6 +31,6 @@ def by_reference(value: float | None, lower: float | None, upper: float | None) 
 
 
 def direction(unit: str, *reference: float | None) -> str | None:
-    """None if neither tells, or if they disagree."""
+    """Return "higher" or "lower", or None if unit and reference are silent or disagree."""
     said = {by_unit(unit), by_reference(*reference)} - {None}
     return said.pop() if len(said) == 1 else None

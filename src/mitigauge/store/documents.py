@@ -36,7 +36,7 @@ class PlannedConfiguration(TypedDict):
 
 
 class LeftOut(TypedDict):
-    """A benchmark that a configuration cannot affect here, so that the plan does not have it."""
+    """This names a benchmark that the plan omits, because a configuration cannot affect it here."""
 
     configuration: str
     kernel: str
@@ -45,7 +45,7 @@ class LeftOut(TypedDict):
 
 
 class Planned(TypedDict):
-    """As much of campaign.json as the analysis reads."""
+    """This is as much of campaign.json as the analysis reads."""
 
     id: str
     created: str
@@ -72,7 +72,7 @@ class Planned(TypedDict):
 
 
 class Event(TypedDict):
-    """A line of the journal. Most kinds have only some of the details."""
+    """This is a line of the journal. Most kinds have only some of the details."""
 
     time: str
     event: str
@@ -100,7 +100,7 @@ def read_planned(path: Path) -> Planned:
 
 
 def read_journal(path: Path) -> tuple[list[Event], list[int]]:
-    """The events, and the numbers of the lines that are cut short or are no event."""
+    """Return the events, and the numbers of the lines that are cut short or are no event."""
     events, bad = [], []
     for number, line in enumerate(read_bytes(path).splitlines() if path.is_file() else [], 1):
         try:
@@ -170,7 +170,7 @@ def parsed(data: bytes) -> object:
 
 
 def _parsed_leniently(data: bytes) -> object:
-    """Also takes a BOM and UTF-16, and spells out bytes that a node could not decode."""
+    """Parse JSON that has a BOM, is in UTF-16, or holds bytes that a node could not decode."""
     try:
         text = json.dumps(json.loads(decode(data)), ensure_ascii=False)
         return json.loads(re.sub("[\ud800-\udfff]", lambda c: f"\\\\u{ord(c[0]):x}", text))

@@ -1,4 +1,4 @@
-"""What an attribution found out about its nodes' switches. It is kept in campaign.json."""
+"""Defines what an attribution found out about its nodes' switches, as campaign.json keeps it."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -8,7 +8,7 @@ class _Stored(BaseModel):
 
 
 class Part(_Stored):
-    """What one boot switches off: a mitigation, or several that move together."""
+    """This is what one boot switches off: a mitigation, or several that move together."""
 
     configuration: str
     title: str

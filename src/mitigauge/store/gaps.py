@@ -21,7 +21,7 @@ _UNPROVED = "unproved"
 
 
 class GapKind(StrEnum):
-    """What keeps a campaign from passing. An export has no records, so it names these."""
+    """These keep a campaign from passing. An export has no records, so it names them."""
 
     FAILED = "failed"
     UNREADABLE = "unreadable"
@@ -34,7 +34,7 @@ class GapKind(StrEnum):
 
 
 class LeftOutCell(NamedTuple):
-    """A benchmark that the plan left out of a configuration, or that its jobs skipped."""
+    """This is a benchmark that the plan left out of a configuration, or that its jobs skipped."""
 
     kernel: str
     configuration: str
@@ -70,7 +70,7 @@ def exported_gaps(study: Study) -> set[GapKind]:
 
 
 def is_unproved(study: Study) -> bool:
-    """Whether some runs are another tool's, read from its own file or from an export of that."""
+    """Say whether some runs are another tool's, from its own file or from an export of that."""
     return study.imported or _UNPROVED in _exported_words(study)
 
 
@@ -117,7 +117,7 @@ def _absent_nodes(study: Study) -> list[str]:
 
 
 def failures(records: Sequence[Record]) -> list[str]:
-    """One sentence for each such job."""
+    """Return a sentence on each job that failed, unless a good job has taken its place."""
     failed = [record for record in records if record["status"] in ("failed", "wrong_state")]
     if not failed:
         return []
@@ -220,7 +220,7 @@ def with_left_out(study: Study) -> Study:
 
 
 def _untried(study: Study) -> list[CellName]:
-    """What a plan has and no record speaks of, not even as skipped or failed."""
+    """List what a plan has and no record speaks of, not even as skipped or failed."""
     if not study.plans:
         return []
     names = study.runs.lazy().select("kernel", "configuration", "benchmark")

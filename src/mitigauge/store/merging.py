@@ -22,7 +22,7 @@ _IS_REAL = pl.col("boot").str.contains(BOOT_ID)
 
 
 class Precision(NamedTuple):
-    """The most that a source's numbers have. It was saved with one or the other fixed."""
+    """This holds the most digits and decimals in a source. It was saved with one of them fixed."""
 
     digits: int
     decimals: int
@@ -38,7 +38,7 @@ def precision(runs: pl.DataFrame) -> Precision:
 
 
 class Originals:
-    """The boots of the sources so far."""
+    """This remembers the boots of the sources so far."""
 
     def __init__(self) -> None:
         self._boots: list[pl.DataFrame] = []
@@ -71,7 +71,7 @@ def _boots(runs: pl.DataFrame) -> pl.DataFrame:
 def _copies(
     own: pl.DataFrame, earlier: pl.DataFrame, keys: tuple[str, ...], written: Precision
 ) -> pl.DataFrame:
-    """The groups of a benchmark that two sources have, if they all agree but for rounding."""
+    """Return the groups of a benchmark that two sources have, if all agree but for rounding."""
     totals = pl.sum("runs"), pl.min("low"), pl.max("high"), pl.sum("total")
     both = (
         own.lazy()
@@ -94,7 +94,10 @@ def _copies(
 
 
 def merge_runs(frames: list[pl.DataFrame], is_file: list[bool]) -> tuple[pl.DataFrame, list[str]]:
-    """The runs, and notes on rounded copies. Boot "1" of one file is not boot "1" of the next."""
+    """Return the joined runs, and notes on rounded copies.
+
+    Boot "1" of one file is not boot "1" of the next.
+    """
     frames, notes = _without_copies(frames, is_file)
     boot, rounds, trials = pl.col("boot"), 0, 0
     for number, frame in enumerate(frames):
@@ -148,6 +151,6 @@ def _without_copies(
 
 
 def _details_lost(runs: pl.DataFrame, is_file: bool, written: Precision) -> tuple[int, ...]:
-    """Of two copies, the one that knows more is kept."""
+    """Rank a source by what it has lost, so that of two copies the one that knows more is kept."""
     unnamed = runs.head(1).select((pl.col("node", "boot") == UNNAMED).any()).row(0)
     return (is_file, sum(unnamed), -written.digits) if is_file else ()

@@ -33,7 +33,7 @@ _OWN_TO_A_BOOT = dict.fromkeys(("hostname", "boot_id", "cmdline"))
 
 
 class RunTable:
-    """Gathers the counted runs of many records."""
+    """This gathers the counted runs of many records."""
 
     def __init__(self) -> None:
         self._measurements: list[tuple[object, ...]] = []
@@ -44,7 +44,7 @@ class RunTable:
         self._last_states: dict[str, tuple[dict[str, object], int]] = {}
 
     def add(self, record: Record) -> None:
-        """Adds all of the record's runs, or raises ValueError and adds none."""
+        """Add all of the record's runs, or raise ValueError and add none."""
         for fields, runs in list(self._counted(record)):
             self._measurements.append(fields)
             self._counts.append(len(runs))
@@ -94,7 +94,10 @@ class RunTable:
             yield fields, each["runs"]
 
     def _identity(self, record: Record, nodes: list[str]) -> tuple[str, ...]:
-        """The columns from `cpu` to `state_id`; each value, where the nodes differ."""
+        """Return the columns from `cpu` to `state_id`.
+
+        Where the nodes differ, each lists all values.
+        """
         each = [
             (*describe_state(s), s["bios"]["version"] or "", self._state_id(record, s))
             if (s := state_of(record, node))
@@ -124,20 +127,24 @@ class RunTable:
 
 
 def _is_disturbed(measurement: Measurement) -> bool:
-    """Records of the first release say it only in a warning. Turns are all disturbed alike."""
+    """Say whether other processes disturbed a measurement.
+
+    Stored records without the key `disturbed` say it only in a warning. Trials that took turns were
+    all disturbed alike, so there the warning does not count.
+    """
     is_warned = any(text.startswith("Other processes, ") for text in measurement["warnings"])
     return measurement["disturbed"] or (is_warned and "trial" not in measurement["runs"][0])
 
 
 def counted(record: Record) -> list[Measurement]:
-    """The measurements whose runs count."""
+    """Return the measurements whose runs count."""
     if record["status"] == "wrong_state":
         return []
     return [each for each in record["measurements"] if each["status"] == "ok"]
 
 
 def by_asked_name(records: Iterable[Record], benchmarks: set[str]) -> dict[str, bool]:
-    """For each name of a plan that has runs: whether all that it measures is among these."""
+    """Say of each planned benchmark with runs whether all its metrics are among `benchmarks`."""
     found: dict[str, bool] = {}
     for each in (measurement for record in records for measurement in counted(record)):
         found[asked_as(each)] = found.get(asked_as(each), True) and each["benchmark"] in benchmarks
@@ -149,7 +156,7 @@ def nodes_of(measurement: Measurement) -> list[str]:
 
 
 def state_of(record: Record, node: str) -> State | None:
-    """As the job found the node."""
+    """Return the state in which the job found a node, or None if the record does not give it."""
     seen = record["nodes"].get(node)
     return seen["before"] if seen and seen["before"] != _no_state() else None
 
@@ -161,7 +168,7 @@ def _no_state() -> State:
 
 
 def describe_state(state: Platform | None) -> tuple[str, ...]:
-    """Its CPU, kernel release, mitigations and microcode, as the columns of runs have them."""
+    """Return a state's CPU, kernel release, mitigations and microcode, as the runs have them."""
     if not state:
         return "", "", "", ""
     name, signature = state["cpu"]["name"] or "", state["cpu"]["signature"]

@@ -43,7 +43,7 @@ _LEAD = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
 
 
 def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
-    """Each path is a campaign folder or a file, or LABEL=either to rename its configuration."""
+    """Read campaign folders and files into one Study. LABEL=PATH renames a configuration."""
     sources = dict.fromkeys(split_label(os.fspath(path)) for path in paths)
     studies: list[Study] = []
     own_boots: list[bool] = []
@@ -71,7 +71,10 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Parsed JSON has no cycles, and searching it for them costs more than parsing it."""
+    """Pause the garbage collector.
+
+    Parsed JSON has no cycles, and searching it for them costs more than parsing it.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -99,7 +102,7 @@ def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
 
 
 def split_label(source: str) -> tuple[str | None, Path]:
-    """A path that exists is never split, whatever it holds."""
+    """Split LABEL=PATH into its two parts. A path that exists is never split, whatever it holds."""
     if os.path.exists(source):
         return None, Path(source)
     label, _, path = source.partition("=")

@@ -1,4 +1,4 @@
-"""Everything read from some sources, and the table of runs that the analysis works on."""
+"""Defines the Study, which holds all that was read from some sources, and its table of runs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +72,7 @@ BOOT_ID = r"^[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}$"
 
 
 def complete(runs: pl.DataFrame) -> pl.DataFrame:
-    """Adds the missing columns, as constants that take no memory, and puts all in order."""
+    """Add the missing columns, as constants that take no memory, and put all in order."""
     blanks: dict[Any, object] = {pl.String: "", pl.Boolean: False}
     labels = {"node": UNNAMED, "boot": UNNAMED}
     return runs.with_columns(
@@ -97,25 +97,25 @@ def label_of(kernel: str, configuration: str) -> str:
 
 
 def distinct(runs: pl.DataFrame, name: str) -> list[Any]:
-    """The values of a column, quickly when there is only one."""
+    """Return the values of a column, quickly when there is only one."""
     return (runs if varies(runs, name) else runs.head(1))[name].unique().sort().to_list()
 
 
 def planned_baseline(runs: pl.DataFrame) -> str | None:
-    """The baseline that the plans name, unless they name different ones."""
+    """Return the baseline that the plans name, unless they name different ones."""
     names = [name for name in distinct(runs, "plan_baseline") if name]
     return names[0] if len(names) == 1 else None
 
 
 def planned_tolerance(runs: pl.DataFrame) -> float:
-    """The strictest tolerance of any plan."""
+    """Return the strictest tolerance of any plan."""
     stated = [value for value in distinct(runs, "plan_tolerance") if value is not None]
     return float(min(stated, default=DEFAULT_TOLERANCE))
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A file that could not be used: truncated, foreign or of a newer format."""
+    """This names a file that could not be used: truncated, foreign or of a newer format."""
 
     path: Path
     reason: str

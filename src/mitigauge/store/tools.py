@@ -34,7 +34,7 @@ _COPY = re.compile(r" %[.$](part|nid|repeat_no)=\S*")
 
 
 class _Run(NamedTuple):
-    """Some of the columns of Study.runs."""
+    """This holds some of the columns of Study.runs."""
 
     benchmark: str
     seconds: float
@@ -69,7 +69,7 @@ def _metric(benchmark: str, value: float, unit: str, better: str) -> _Run:
 
 
 def read_results(data: bytes, path: Path) -> Study:
-    """The configuration is named after the file."""
+    """Return a Study of another tool's JSON. Its configuration is named after the file."""
     try:
         found = _read(parsed(data))
     except ValueError as error:
@@ -143,6 +143,7 @@ class _HyperfineFile(BaseModel):
 
 
 def _read_hyperfine(document: object) -> _Results:
+    """Read the output of --export-json. Its times are seconds, whatever --time-unit says."""
     commands, found = _HyperfineFile.model_validate(document).results, _Results()
     names = Counter(each.command for each in commands)
     for each in commands:
@@ -188,6 +189,10 @@ class _PyperfFile(BaseModel):
 
 
 def _read_pyperf(document: object) -> _Results:
+    """Read pyperf's runs.
+
+    Each has its benchmark's and its file's metadata, unless it has its own.
+    """
     file, found = _PyperfFile.model_validate(document), _Results()
     for benchmark in file.benchmarks:
         for run in benchmark.runs:
@@ -208,7 +213,10 @@ def _read_pyperf(document: object) -> _Results:
 
 
 def _pyperf_boot(said: _PyperfMetadata) -> str:
-    """The same in every file. To the minute, since the time of a boot moves with the clock."""
+    """Make a boot id that is the same in every file of one boot.
+
+    It uses the boot's time only to the minute, since that moves with the clock.
+    """
     minute = said.boot_time[: len("2026-06-01 08:00")]
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, ascii([said.hostname, minute]))) if minute else "1"
 
@@ -258,6 +266,7 @@ class _ReframeFile(BaseModel):
 
 
 def _read_reframe(document: object) -> _Results:
+    """Read a run report. Only performance variables count, since `time_run` includes the queue."""
     cases = [
         case for attempt in _ReframeFile.model_validate(document).runs for case in attempt.testcases
     ]

@@ -1,1 +1,1 @@
-"""Reading the state of a node from text that was saved or pasted from it."""
+"""Reads the state of one node from text that was saved or pasted. saved.py is the way in."""

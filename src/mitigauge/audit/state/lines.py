@@ -150,7 +150,7 @@ def _entries(text: str) -> Iterator[_Entry]:
 
 
 def _asked_for(before: str, count: int) -> list[str]:
-    """The files that the command just above named, if it printed one line for each."""
+    """Return the files that the command just above named, if it printed one line for each."""
     command = re.split(r"\b(?:cat|grep|head|tail|more|less) ", before.rstrip())
     words = command[-1].replace("\n", "") if command[1:] else command[0].rpartition("\n")[2]
     if "|" in words:
@@ -168,7 +168,7 @@ def _asked_for(before: str, count: int) -> list[str]:
 
 
 def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
-    """Lines printed with no names are known by the command above them, or by their wording."""
+    """Name the lines that were printed with no names, by the command above or by their wording."""
     by_wording = [next((n for n, words in _ONLY_IN if re.match(words, e.value)), "") for e in run]
     asked = _asked_for(run[0].before, len(run))
     fits = asked and all(
@@ -183,7 +183,7 @@ def _foreign(which: str, line: str) -> InputError:
 
 
 def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
-    """A line that was passed over could be the one that shows a mitigation on, or off."""
+    """Refuse text with a line that was not read, since that could show a mitigation on or off."""
     starts = {entry.start for entry in entries}
     for found in _MENTION.finditer(text):
         if found.end() in starts or text.startswith("No such file", found.end()):
@@ -208,7 +208,7 @@ def require_no_lines(text: str) -> None:
 
 
 def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
-    """Listings of several nodes, with no names between them, must have the same lines."""
+    """Refuse listings of several unnamed nodes, unless they all have the same lines."""
     if missing := _NO_FOLDER.search(text):
         raise NotAState("a node has no vulnerability files.", repr(missing[0][-160:]), cure=ONE)
     by_program: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
@@ -224,7 +224,10 @@ def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
 
 
 def vulnerability_lines(text: str) -> list[tuple[str, str]]:
-    """Each line's sysfs name and value: all of them, or an error. A name may come twice."""
+    """Return each line's sysfs name and value, or raise if any is unreadable.
+
+    A name may come twice.
+    """
     entries = list(_entries(text))
     found = [(entry.name, entry.value) for entry in entries if entry.name]
     runs: list[list[_Entry]] = []
@@ -243,7 +246,10 @@ def vulnerability_lines(text: str) -> list[tuple[str, str]]:
 
 @cache
 def _wordings() -> tuple[dict[str, str], list[str]]:
-    """Each clause by its letters without spaces, with its colons and as lscpu prints it."""
+    """Return the known clauses by their letters without spaces, and those keys in order.
+
+    Each clause has a key with its colons, and one as lscpu prints it.
+    """
     path = os.path.join(os.path.dirname(__file__), "wordings.txt")
     with open(path, encoding="utf-8") as file:
         lines = [line.strip() for line in file if line.strip() and not line.startswith("#")]
@@ -267,7 +273,7 @@ def _begins_known(clause: str) -> bool:
 
 
 def _clauses(text: str) -> list[str]:
-    """The clauses, with the separators between them."""
+    """Return the clauses, with the separators between them."""
     return re.split(r"([,;])", _LSCPU_OPENING.sub("Mitigation:", text))
 
 
@@ -276,7 +282,7 @@ def _indent(line: str) -> int:
 
 
 def _fits(text: str, line: str) -> bool:
-    """Whether the known wordings say that `line` goes on from `text`."""
+    """Say whether the known wordings say that `line` goes on from `text`."""
     left = _clauses(text)[-1]
     right, *more = re.split(r"[,;]", line)
     whole = not right.strip() or _is_known(left + right) or squash(left + right) == "Mitigation"
@@ -301,7 +307,7 @@ def _spelled(clause: str, last: bool) -> str:
 
 
 def respell(text: str) -> str:
-    """With the kernel's own spaces and colons, and marked if it ends inside a known clause."""
+    """Return the value that begins at `column` of `first`, and how many more lines it takes."""
     parts = _clauses(text)
     return "".join(
         part + " " if part in (",", ";") else _spelled(part, place == len(parts) - 1)
@@ -310,7 +316,7 @@ def respell(text: str) -> str:
 
 
 def read_value(first: str, column: int, following: list[str], width: int) -> tuple[str, int]:
-    """The value that begins at `column` of line `first`, and how many more lines it takes.
+    """Return the value that begins at `column` of line `first`, and how many more lines it takes.
 
     `width` is that of the longest line in the text.
     """

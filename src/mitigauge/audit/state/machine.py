@@ -62,8 +62,11 @@ _ARGUMENTS = re.compile(r"(?!/sys/|.*:\s|.*\s:)[\w.,:=/@+\"() -]+$")
 
 
 def _mend(lines: list[str]) -> list[str]:
-    """The words of a wrapped list. Only those that matter need be right, so a break is closed
-    where that makes one of them, or where it would cut one out of a longer flag."""
+    """Return the words of a wrapped list of flags.
+
+    Only the flags that matter need be right. So a break is closed where that makes one of them, or
+    where it would cut one out of a longer flag.
+    """
     text = re.sub(r"\n(?=_)|(?<=_)\n", "", "\n".join(line.strip() for line in lines))
     words = []
     for group in re.split(r"[ \t]+", text):
@@ -77,7 +80,10 @@ def _mend(lines: list[str]) -> list[str]:
 
 
 def flag_lists(text: str) -> Iterator[list[str]]:
-    """Each x86 list of flags. One that was cut short before the place of pti comes as empty."""
+    """Yield each x86 list of flags.
+
+    One that was cut short before the place of pti comes as empty.
+    """
     for found in _FLAG_LIST.finditer(text):
         lines, cut = [found.group(1)], bool(re.search(r"\.\.\.|[>$]\s*$", found.group(1)))
         more = _MORE_FLAGS.match(text, found.end())
@@ -112,7 +118,7 @@ def cpu_fields(text: str) -> list[tuple[str, str]]:
 
 
 def untranslated(text: str) -> dict[str, str]:
-    """The fields that their values give away, in whatever language the labels are."""
+    """Return the fields that can be told by their values, in whatever language the labels are."""
     patterns = {
         "architecture": r"(x86_64|i[3-6]86|aarch64|ppc64le|s390x|riscv64)",
         "vendor_id": r"(GenuineIntel|AuthenticAMD|HygonGenuine)",

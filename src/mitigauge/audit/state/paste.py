@@ -55,7 +55,7 @@ class NotAState(InputError):
 
 
 def loose(word: str) -> str:
-    """A pattern for `word` that a line end may break anywhere."""
+    """Return a pattern for `word` that a line end may break anywhere."""
     return r"\s*".join(re.escape(letter) for letter in word if letter != " ")
 
 
@@ -86,7 +86,10 @@ def clean(text: str) -> str:
 
 
 def by_node(text: str) -> dict[str, str]:
-    """What no name claims is under "". A node that did not answer has no text."""
+    """Split the output of a parallel shell into each node's own text.
+
+    Text that belongs to no node is under "". A node that did not answer has no text.
+    """
     nodes: dict[str, list[str]] = {"": []} | {name: [] for name in _NO_ANSWER.findall(text)}
     text = HEADING.sub(lambda found: "\0" + "".join(found.groups("")), _NO_ANSWER.sub("", text))
     lines = [(line, _PREFIX.match(line)) for line in text.split("\n")]

@@ -64,7 +64,11 @@ def _flags(lists: list[list[str]], meltdown: str) -> list[str]:
 
 
 def _microcodes(fields: list[tuple[str, str]]) -> list[str]:
-    """Two revisions on two CPUs are one node's fault; two on the same CPU are two boots."""
+    """Return the microcode revisions.
+
+    Two on different CPUs are a fault of the node. Two on the same CPU come from two boots, and are
+    refused.
+    """
     by_cpu: dict[str, list[str]] = {}
     cpu = None
     for key, value in fields:
@@ -126,7 +130,10 @@ def _plain_state(text: str) -> State | None:
 
 
 def one_state(text: str) -> State | None:
-    """From the clean text of one node. Raises InputError, with a reason that follows a colon."""
+    """Return the state in the clean text of one node, or None if it shows none.
+
+    The text of an InputError is written to follow a colon.
+    """
     states = _states(text, "")
     return _agreed([(f"state {n}", s) for n, s in enumerate(states, 1)]) if states else None
 
@@ -167,7 +174,7 @@ def _agreed(states: list[tuple[str, State]]) -> State:
 
 
 def parse_state(text: str, source: str = "the text") -> State:
-    """The same keys as a live state, null or empty where the text cannot tell."""
+    """Return a state with the keys of a live one, null or empty where the text cannot tell."""
     try:
         text = clean(text)
         require_decoded(text)
@@ -219,7 +226,7 @@ def lscpu_as_lines(text: str) -> str:
 
 
 def _checked_again(document: dict[str, object], wrapped: bool) -> State:
-    """Draws the conclusions again, so that an edited file cannot pass for what it is not."""
+    """Work a saved state's conclusions out again, and refuse it if it says otherwise."""
     try:
         saved = parse(State, {"mitigations_on": [], **document})
     except Misshapen as error:
@@ -256,7 +263,7 @@ def _objects(text: str) -> tuple[list[dict[str, object]], str]:
 
 
 def own_states(text: str) -> tuple[list[State], str]:
-    """The states that `mitigauge state --json` wrote, and the text round them."""
+    """Return the states that `mitigauge state --json` wrote, and the text round them."""
     # Wrapping puts line ends where JSON allows none.
     for wrapped in (False, True):
         try:

@@ -1,1 +1,1 @@
-"""Slurm's accounting, as sacct prints it."""
+"""Asks sacct for the jobs, and reads its text. `rows.open_rows` is the way in."""

@@ -1,4 +1,4 @@
-"""The columns that a cost needs, and the sacct command that prints them."""
+"""Names the columns that a cost needs, and runs the sacct command that prints them."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ _WAIT_SECONDS = 3600
 
 
 def _arguments(more: Iterable[str], start: str, end: str) -> list[str]:
-    """Without these options, sacct gives a small and plausible part of the jobs."""
+    """Return sacct's options. Without them, it gives a small and plausible part of the jobs."""
     columns = {name.lower(): name for name in (*more, *NEEDED, *OPTIONAL)}
     order = dict.fromkeys(name.lower() for name in (*NEEDED, *OPTIONAL, *more))
     names = sorted((columns[name] for name in order), key=lambda name: name == "JobName")

@@ -30,7 +30,7 @@ _ROUNDING_SECONDS = 2
 
 
 def heading(rows: Rows, name: str) -> str | None:
-    """The file's heading for a column."""
+    """Return the file's heading for a column."""
     spellings = (name, *(NEEDED | OPTIONAL)[name])
     return next((each for each in spellings if each in rows.header.places), None)
 
@@ -78,14 +78,14 @@ def _refusal(rows: Rows, bad: pl.DataFrame, name: str, expected: str) -> InputEr
 
 
 def _limits(text: pl.Series) -> pl.Series:
-    """There are few distinct ones."""
+    """Return the time limits in seconds, reading each of the few distinct ones once."""
     return text.replace_strict(
         few := text.unique(), _seconds(few, 60), default=None, return_dtype=pl.Int64
     )
 
 
 def _seconds(text: pl.Series, raw_unit: int) -> pl.Series:
-    """From [D-]HH:MM:SS or MM:SS. Null for a word, such as UNLIMITED."""
+    """Read [D-]HH:MM:SS or MM:SS as seconds. A word, such as UNLIMITED, gives null."""
     if text.name.endswith("Raw"):
         return text.cast(pl.UInt32, strict=False).cast(pl.Int64) * raw_unit
     clock = pl.col(text.name).str
@@ -96,7 +96,7 @@ def _seconds(text: pl.Series, raw_unit: int) -> pl.Series:
 
 
 def _count(text: pl.Series) -> pl.Series:
-    """Without --noconvert, sacct writes 2048 nodes as 2K."""
+    """Read a number of nodes or CPUs. Without --noconvert, sacct writes 2048 as 2K."""
     whole = text.cast(pl.UInt32, strict=False).cast(pl.Float64)
     if not whole.has_nulls():
         return whole

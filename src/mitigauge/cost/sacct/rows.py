@@ -76,19 +76,22 @@ class SacctHeader:
 
     @cached_property
     def readings(self) -> list[re.Pattern[bytes]]:
-        """A whole row. With several columns of free text, the first or the last takes the most."""
+        """Return the patterns for a whole row.
+
+        With several columns of free text, one gives the most to the first, and one to the last.
+        """
         return [self._pattern(self.names, free) for free in (b".*", b".*?")[: len(self.free)]]
 
     @cached_property
     def opening(self) -> re.Pattern[bytes] | None:
-        """How a row starts, if that tells it from a further line of free text."""
+        """Return the header and its line's number. A banner or a prompt may stand above it."""
         fixed = self.names[: min(self.free, default=0)]
         shaped = [place for place, name in enumerate(fixed) if name in _SHAPES]
         return self._pattern([*fixed[: shaped[0] + 1], ""], b"") if shaped else None
 
 
 def find_header(head: bytes, source: str, more: Sequence[str]) -> tuple[SacctHeader, int]:
-    """The header, and the number of its line. A banner or a prompt may stand above it."""
+    """Return the header, and the number of its line. A banner or a prompt may stand above it."""
     for number, line in enumerate(head.split(b"\n", _MOST_LINES_ABOVE)[:-1], 1):
         delimiter = re.match(rb" *\w+ *([|;,\t\x1f!^~@#])", line)
         names = (
@@ -119,7 +122,7 @@ def _places(names: list[str], source: str, more: Sequence[str]) -> dict[str, int
 
 @dataclass(frozen=True)
 class Rows:
-    """An open file of jobs. `more` names the columns that the site's workloads match on."""
+    """This is an open file of jobs. `more` names the columns that the site's workloads match on."""
 
     source: str
     more: Sequence[str]
@@ -131,7 +134,10 @@ class Rows:
         return InputError(f"{self.source}, line {line:,}: {what} {advice(self.more)}")
 
     def map(self, function: Callable[[pl.DataFrame], T]) -> Iterator[T]:
-        """Of each table, in order. It has `line` and the header's places, and rows in no order."""
+        """Yield the function's result for each block's table, in order.
+
+        A table has `line` and the wanted columns. Its rows are in no order.
+        """
         left, first = b"", self._first_line
         pending: deque[Future[T]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -196,7 +202,7 @@ def _whole_lines(block: bytes, file: IO[bytes], source: str) -> Iterator[bytes]:
 
 
 class _Block:
-    """The lines of one block."""
+    """This holds the lines of one block."""
 
     def __init__(self, rows: Rows, text: bytes, first: int, is_last: bool) -> None:
         self.rows, self.header, self.text, self.first = rows, rows.header, text, first
@@ -218,7 +224,7 @@ class _Block:
         last = int(full[-1]) if len(full) else 0
         if self.count - last > 100 * _MOST_ROW_LINES:
             raise self._misshapen(last + 1)
-        return last + (len(full) > 0 and not self.header.ends_free)
+        return last + 1 if len(full) and not self.header.ends_free else last
 
     def _line(self, number: int, end: int | None = None) -> bytes:
         return self.text[self.starts[number] : self.starts[end or number + 1] - 1]
@@ -258,7 +264,7 @@ class _Block:
         )
 
     def _row_at(self, odd: int, done: int) -> tuple[int, int, Sequence[bytes]]:
-        """The first line, the end and the cells of the row that holds an odd line."""
+        """Return the first line, the end and the cells of the row that holds an odd line."""
         start, ends_free = odd, self.header.ends_free
         if ends_free and self._is_more_text(odd):
             start = next((n for n in range(odd - 1, done - 1, -1) if self.is_whole[n]), odd)
@@ -271,7 +277,10 @@ class _Block:
         raise self._misshapen(odd)
 
     def _is_more_text(self, number: int) -> bool:
-        """Or else the line starts a row, which must not vanish into the name of another."""
+        """Say whether a line continues some free text.
+
+        If it starts a row, it must not vanish into the name of another.
+        """
         opening, is_short = self.header.opening, self.cells[number] < len(self.header.names)
         if opening and not opening.match(self._line(number)):
             return True

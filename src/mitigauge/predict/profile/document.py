@@ -46,7 +46,10 @@ class Profile(TypedDict):
 def profile_of(
     command: list[str], parts: list[RankProfile], launcher: RankProfile | None = None
 ) -> Profile:
-    """`launcher` is the part of the srun or mpirun that started them, whose work is left out."""
+    """Join the ranks' parts into a profile.
+
+    `launcher` is the part of the srun or mpirun that started them, whose work is left out.
+    """
     everyone = parts or list(filter(None, [launcher]))
     unseen = _unseen(parts)
     seen = [] if unseen else parts
@@ -91,7 +94,7 @@ def _usage(part: RankProfile) -> RankUsage:
 
 
 def _unseen(parts: list[RankProfile]) -> str | None:
-    """Why the parts are not the whole of the work."""
+    """Say why the parts are not the whole of the work, or return None."""
     if not parts:
         return (
             "no rank left a count. If the ranks did run, give --output a folder that all the "
@@ -149,7 +152,7 @@ def _bad_value(profile: Profile) -> str | None:
 
 
 def unfinished(path: str) -> str | None:
-    """What to say when a launch newer than this file never joined its ranks' parts."""
+    """Return a warning if a launch newer than this file never joined its ranks' parts."""
     saved = os.path.getmtime(path) if os.path.exists(path) else 0
     for folder in sorted(glob.glob(glob.escape(path) + ".ranks-*")):
         if (names := part_names(folder)) and os.path.getmtime(folder) > saved:

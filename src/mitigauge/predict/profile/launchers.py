@@ -29,7 +29,10 @@ class AgentLaunch:
 
 
 def with_agent(command: list[str], folder: str) -> AgentLaunch | None:
-    """None for a launcher that cannot be told to, whose own processes are then what is counted."""
+    """Return the launcher's command with a profiler before each rank's program.
+
+    It is None for a launcher that cannot be told so. Its own processes are then counted.
+    """
     agent = ["/bin/sh", os.path.join(folder, "agent.sh")]
     if not shutil.which(command[0]):
         return None
@@ -46,7 +49,7 @@ def with_agent(command: list[str], folder: str) -> AgentLaunch | None:
 
 
 def srun_program(command: list[str], usage: str) -> int:
-    """Where srun's options end. Its own --help tells which of them take a value."""
+    """Return the position of srun's program. Its own --help tells which options take a value."""
     options = re.findall(r"^ +(?:-(\w),? +)?(--[\w-]+)(=?)", usage, re.MULTILINE)
     letters = {letter for letter, _, value in options if letter and value}
     takes_value = {name: bool(value) for _, name, value in options}
@@ -76,7 +79,10 @@ def srun_program(command: list[str], usage: str) -> int:
 
 @contextmanager
 def installed(folder: str, launch: AgentLaunch, options: Options) -> Iterator[None]:
-    """The nodes may have none of the login node's packages, so the agent is copied for them."""
+    """Copy the profiler to a shared folder for as long as the launch runs.
+
+    The nodes may have none of the login node's packages.
+    """
     package, target = Path(mitigauge.__file__).parent, Path(folder)
     source = package / "node" / "profile"
     target.mkdir()

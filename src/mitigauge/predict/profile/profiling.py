@@ -15,7 +15,10 @@ _LONE_RANKS = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
 def parts_prefix(output: str | None) -> str:
-    """Ranks meet beside the output, or else in the working folder."""
+    """Return the start of the name of the folder where the ranks leave their parts.
+
+    It is beside the output, or else in the working folder.
+    """
     if output and (os.path.isfile(output) or not os.path.exists(output)):
         return os.path.abspath(output) + ".ranks-"
     return os.path.abspath("mitigauge-profile.ranks-")
@@ -24,7 +27,10 @@ def parts_prefix(output: str | None) -> str:
 def profile(
     command: list[str], options: Options, output: str | None, alone: bool
 ) -> tuple[Profile | None, int]:
-    """The profile and the exit code. Of several ranks, only the last to end has the profile."""
+    """Return the profile and the exit code.
+
+    Of several ranks, only the last to end has the profile.
+    """
     place = None if alone else parts.place_in(os.environ)
     if place and place.ranks > 1:
         return _as_rank(command, options, parts_prefix(output) + (place.launch or "mpi"), place)

@@ -1,1 +1,1 @@
-"""Runs as CSV: reading a file as people save it, and writing one."""
+"""Reads and writes runs as CSV. A file goes from reader.py through cells.py to values.py."""

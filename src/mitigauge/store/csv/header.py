@@ -1,4 +1,4 @@
-"""The CSV columns, and how a header line is recognised."""
+"""Names the CSV columns, and recognises a header line."""
 
 import csv
 import re
@@ -39,7 +39,7 @@ class CsvHeader:
 
 
 def parse_header(line: str, place: str) -> CsvHeader | None:
-    """None if the line is not a header."""
+    """Return the header on this line, or None if the line is not one."""
     if "seconds" not in (lower := line.lower()) and "value" not in lower:
         return None
     for separator in SEPARATORS:

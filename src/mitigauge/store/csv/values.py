@@ -32,7 +32,7 @@ class BadCell(Exception):
 
 
 def tidy(cells: pl.DataFrame) -> pl.DataFrame:
-    """Takes off padding and the apostrophe before a formula, and spells text one way."""
+    """Take off padding and the apostrophe before a formula, and spell text one way."""
     text = pl.col(pl.String).str.replace_all(_INVISIBLE, "").str.strip_chars()
     text = text.str.replace_all(NO_BREAK_SPACE, " ")
     text = text.str.replace(f"^'({FORMULA})", "$1").str.normalize("NFC")
@@ -41,7 +41,10 @@ def tidy(cells: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_tidy(column: pl.Series, tidied: pl.Expr) -> bool:
-    """Much quicker to ask than to tidy, since names repeat and numbers need only parse."""
+    """Say whether a column needs no tidying.
+
+    Asking is much quicker, since names repeat and numbers need only parse.
+    """
     if COLUMNS[column.name] is pl.Float64:
         return column.cast(pl.Float64, strict=False).null_count() == column.null_count()
     spellings = _spellings(column).to_frame()
@@ -53,7 +56,7 @@ def _spellings(column: pl.Series) -> pl.Series:
 
 
 def typed(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
-    """Raises BadCell for the first cell of a column that cannot be read."""
+    """Give each column its type, or raise BadCell for the first cell that cannot be read."""
     if {"value", "unit", "better"}.intersection(cells.columns):
         columns = _figures(cells, separator)
     else:
@@ -91,7 +94,7 @@ def _names(column: pl.Series) -> list[pl.Series]:
 
 
 def _refuse_two_spellings(column: pl.Series) -> None:
-    """PTI and pti, or boots 1 and 1.0, may be one thing or two."""
+    """Refuse names such as PTI and pti, or boots 1 and 1.0, which may be one thing or two."""
     names = _spellings(column).sort()
     folded = names.str.normalize("NFKC").str.to_lowercase().str.replace(r"\.0?$", "")
     if (doubled := folded.is_duplicated()).any():
@@ -113,8 +116,10 @@ def _flags(column: pl.Series) -> pl.Series:
 
 
 def _extras(column: pl.Series) -> pl.Series:
-    """Numbers that no slowdown rests on. A person's own column may share the name, so what is not
-    a number counts as not given."""
+    """Read numbers that no slowdown rests on.
+
+    A person's own column may share the name, so what is not a number counts as not given.
+    """
     numbers = column.cast(pl.Float64, strict=False)
     if numbers.null_count() > column.null_count():
         numbers = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -128,7 +133,7 @@ def _extras(column: pl.Series) -> pl.Series:
 
 
 def plain_numbers(column: pl.Series, separator: str) -> pl.Series | None:
-    """None if they may be written otherwise than with a plain decimal point."""
+    """Return the numbers, or None if they may be written otherwise than with a decimal point."""
     numbers = column.cast(pl.Float64, strict=False)
     return None if numbers.null_count() > column.null_count() or separator == ";" else numbers
 
@@ -139,7 +144,10 @@ def _numbers(column: pl.Series, separator: str) -> pl.Series:
 
 
 def _figures(cells: pl.DataFrame, separator: str) -> list[pl.Series]:
-    """The columns of FIGURE. A person's own `value` beside `seconds` has no `better`."""
+    """Read seconds, value, unit and better.
+
+    A `value` beside `seconds` with no `better` is a person's own column, and is ignored.
+    """
     nothing = pl.repeat(None, cells.height, dtype=pl.String, eager=True)
     given = (cells.get_column(name, default=nothing).alias(name) for name in FIGURE)
     seconds, value, unit, better = (column.replace("", None) for column in given)
@@ -201,8 +209,7 @@ def _seconds(column: pl.Series, separator: str, is_needed: pl.Series | bool = Tr
 
 
 def _local_numbers(column: pl.Series, separator: str) -> pl.Series:
-    """Reads decimal commas and thousands marks. 1,234 could be either, so the rest of the column
-    must tell which."""
+    """Read decimal commas and thousands marks. The rest of the column must tell what 1,234 is."""
     text = column.str.normalize("NFKC").str.strip_prefix("'").str.replace(r"\s*s$", "")
     spaced = text.str.contains(_GROUPED % (r"[\s'’]", "[.,]"))
     text = text.str.replace_all(r"[\s'’]", "").zip_with(spaced.fill_null(False), text)

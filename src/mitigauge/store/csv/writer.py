@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 100_000
 
 
 def csv_chunks(runs: pl.DataFrame) -> Iterator[bytes]:
-    """UTF-8 with one header, a piece at a time."""
+    """Yield the file in UTF-8, a piece at a time."""
     text = pl.col(pl.String).str.replace(f"^({FORMULA})", "'$1").replace("", None)
     # Spreadsheets would translate true and false.
     flags = pl.col(pl.Boolean).replace_strict({True: "yes", False: "no"}, return_dtype=pl.String)
