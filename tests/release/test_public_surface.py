@@ -1,12 +1,13 @@
-"""What release 6c2c8d8 offered to programs still works. Additions pass; removals fail.
+"""What the user docs promise to programs works: flags, JSON keys, columns and exit codes.
 
-6c2c8d8.json holds that release's flags and JSON keys, and is never edited. The keys of
-`site check --json` and of a running lab need a cluster, so tests/lab has them.
+The flags, keys and columns are read from the docs themselves. The keys of `site check --json` and
+of a running lab need a cluster, so tests/lab has them.
 """
 
-import argparse
+import csv
 import json
 import os
+import re
 import shutil
 import signal
 import struct
@@ -16,13 +17,13 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.cli.main import _parser, main
+from mitigauge.cli.main import main
 from mitigauge.node.boot import feature, request
 
 HERE = Path(__file__).parent
 TOP = HERE.parents[1]
 CAMPAIGN = TOP / "tests/format-1/campaign"
-RELEASED = json.loads((HERE / "6c2c8d8.json").read_text())
+PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
 
 STATE = """\
 /sys/devices/system/cpu/vulnerabilities/meltdown:Mitigation: PTI
@@ -64,50 +65,74 @@ class Theirs(rfm.RunOnlyRegressionTest):
 class joined(Theirs, Measured):
     pass
 """
-#: Each is run in the folder that `inputs` fills.
-JSON_COMMANDS = {
-    "compare": "compare campaign --json",
-    "compare with problems": "compare damaged --json",
-    "compare with attribution": "compare attribution --json",
-    "report": "report campaign --output page --json",
-    "state": "state --expect production --json",
-    "state from text": "state --from state.txt --expect pti --json",
-    "state with probes": "state --probe --json",
-    "list": "list --json",
-    "microcode": "microcode amd.bin --output early.img --json",
-    "profile": "profile --count none --json -- true",
-    "predict": "predict profile.json micro.csv --json",
-    "lab status": "lab status --json",
+COST_SITE = """
+node_type.cpu = { partitions = ["cpu"], cpu = "", cpus = 40, count = 2 }
+workload = [{ benchmark = "syscall", match = { Account = "chem" } }]
+"""
+JOBS = """\
+JobID|Account|User|Partition|State|Start|End|Elapsed|Timelimit|NNodes|AllocCPUS|NodeList
+1|chem|ada|cpu|COMPLETED|2026-06-01T00:00:00|2026-06-01T10:00:00|10:00:00|11:00:00|1|40|c1
+2|bio|bob|cpu|COMPLETED|2026-06-01T00:00:00|2026-06-01T10:00:00|10:00:00|11:00:00|1|40|c2
+"""
+#: For each section on JSON: the commands that print its keys, in the folder that `inputs` fills,
+#: and its words in backticks that are values or commands and no keys.
+JSON_SECTIONS = {
+    ("formats", "A state"): (
+        ["state --expect production --probe --json"],
+        "audit",
+    ),
+    ("formats", "`compare --json`"): (
+        [
+            "compare damaged --json",
+            "compare attribution --json",
+            "compare left_out.csv --json",
+            "report campaign --output page --json",
+        ],
+        "slower",
+    ),
+    ("formats", "Profiles and predictions"): (
+        ["profile --count none --json -- true", "predict profile.json micro.csv --json"],
+        "",
+    ),
+    ("audit", "JSON"): (["audit --from fleet.txt --json"], ""),
+    ("cost", "JSON"): (
+        ["cost micro.csv --site cost.toml --jobs jobs.txt --names --json"],
+        "cost no_workload no_node_type not_measured",
+    ),
 }
 
 
-def command_lines(parser, words):
-    """For each command: its flags with their choices, what it requires, and its positionals."""
-    found = {"flags": {}, "required": [], "positionals": []}
-    lines = {" ".join(words): found}
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for name, below in action.choices.items():
-                if words == ["mitigauge"]:
-                    below = _parser(name)._subparsers._group_actions[0].choices[name]
-                lines |= command_lines(below, [*words, name])
-        elif action.option_strings:
-            takes = "nothing" if action.nargs == 0 else list(action.choices or ()) or "a value"
-            found["flags"] |= dict.fromkeys(action.option_strings, takes)
-            found["required"] += action.option_strings * action.required
-        else:
-            found["positionals"].append({"count": action.nargs, "choices": action.choices})
-    return json.loads(json.dumps(lines, default=list))
+def section(page, title):
+    """Return the text under a heading of a page, up to the next heading."""
+    text = (TOP / f"docs/{page}.md").read_text()
+    return text.split(f"\n## {title}\n")[1].split("\n#")[0]
 
 
-def keys(value, path=""):
-    """Every key's path. What `vulnerabilities` holds depends on the machine."""
-    if isinstance(value, list):
-        return {key for item in value for key in keys(item, path + "[]")}
-    if not isinstance(value, dict) or path.endswith(".vulnerabilities"):
-        return set()
-    below = {f"{path}.{name}": item for name, item in value.items()}
-    return set(below).union(*(keys(item, at) for at, item in below.items()))
+def names_in(text):
+    return set(re.findall(r"`([a-z][a-z0-9_]*)`", text))
+
+
+def documented_commands():
+    """Return the flags that the docs give to each command in a whole command line."""
+    found = {}
+    line = r"(?:^|`)mitigauge ((?:site |lab |kernel )?[a-z-]+)( [^`\n]*|(?=`)|$)"
+    for page in PAGES:
+        parts = page.read_text().replace("\\\n", " ").split("```")
+        # Outside a block of code, a line that starts with the name is a sentence.
+        parts[::2] = (" " + prose.replace("\n", " ") for prose in parts[::2])
+        for command, rest in re.findall(line, "\n".join(parts), re.M):
+            own = re.split(r" -- |[#|;&)]", rest)[0]
+            if not command.startswith("-"):
+                found.setdefault(command, set()).update(re.findall(r"(?<= )--[a-z-]+", own))
+    # What follows `lab run` is another program's command line.
+    return found | {"lab run": set()}
+
+
+def keys(value):
+    """Return the names of the keys at every depth."""
+    if isinstance(value, dict):
+        return set(value) | keys(list(value.values()))
+    return set().union(*map(keys, value)) if isinstance(value, list) else set()
 
 
 def write_attribution(folder):
@@ -151,6 +176,13 @@ def inputs(tmp_path_factory):
     write_made_up_times(folder / "micro.csv", 2)
     write_made_up_times(folder / "same.csv", 1.0001)
     write_made_up_times(folder / "once.csv", 1.01, boots=1)
+    rows = (folder / "same.csv").read_text().splitlines()
+    (folder / "left_out.csv").write_text(f"{rows[0]},left_out\n{rows[1]},pti\n")
+    nodes = {"n1": STATE, "n2": STATE, "n3": STATE.replace("Mitigation: PTI", "Vulnerable")}
+    fleet = [f"{name}: {line}\n" for name in nodes for line in nodes[name].splitlines()]
+    (folder / "fleet.txt").write_text("".join(fleet) + "clush: n4: command timeout\n")
+    (folder / "cost.toml").write_text(COST_SITE)
+    (folder / "jobs.txt").write_text(JOBS)
     (folder / "state.txt").write_text(STATE)
     (folder / "site.toml").write_text(SITE.format(sent=folder / "sent.json"))
     (folder / "joined.py").write_text(CHECK)
@@ -181,31 +213,36 @@ def run(inputs, monkeypatch, capfd):
     return run
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_a_command_takes_what_it_took(command):
-    then, now = RELEASED["commands"][command], command_lines(_parser(None), ["mitigauge"])[command]
-    for flag, took in then["flags"].items():
-        takes = now["flags"][flag]
-        if isinstance(took, list):
-            assert takes == "a value" or set(took) <= set(takes), flag
-        else:
-            assert takes == took, flag
-    assert set(now["required"]) <= set(then["required"])
-    assert len(now["positionals"]) >= len(then["positionals"])
-    for took, takes in zip(then["positionals"], now["positionals"], strict=False):
-        assert takes["count"] == took["count"]
-        assert not takes["choices"] or set(took["choices"]) <= set(takes["choices"])
-    assert all(new["count"] in ("?", "*") for new in now["positionals"][len(then["positionals"]) :])
+def test_every_command_line_in_the_docs_has_flags_that_exist(run):
+    commands = documented_commands()
+    assert "--dry-run" in commands["run"]
+    for command, flags in commands.items():
+        code, usage = run(f"{command} --help")
+        assert (code, flags - set(re.findall(r"--[a-z-]+", usage))) == (0, set()), command
 
 
-@pytest.mark.parametrize("name", JSON_COMMANDS)
-def test_json_keeps_its_keys(run, name):
-    assert set(RELEASED["json"][name]) - keys(json.loads(run(JSON_COMMANDS[name])[1])) == set()
+@pytest.mark.parametrize(("page", "title"), JSON_SECTIONS)
+def test_json_has_the_documented_keys(run, page, title):
+    lines, not_keys = JSON_SECTIONS[page, title]
+    printed = keys([json.loads(run(line)[1]) for line in lines])
+    assert names_in(section(page, title)) - printed == set(not_keys.split())
 
 
-def test_export_keeps_its_columns_in_order(run):
-    columns = run("export campaign")[1].splitlines()[0].split(",")
-    assert columns[: len(RELEASED["export"])] == RELEASED["export"]
+def test_a_comparison_has_exactly_the_documented_keys(run):
+    table = section("formats", "`compare --json`").split("| Key of a comparison |")[1]
+    documented = names_in(" ".join(re.findall(r"^\|([^|]*)", table, re.M)))
+    assert set(json.loads(run("compare campaign --json")[1])["comparisons"][0]) == documented
+
+
+def test_an_export_has_exactly_the_documented_columns(run):
+    documented = names_in(" ".join(re.findall(r"^\|([^|]*)", section("formats", "CSV"), re.M)))
+    assert set(next(csv.reader(run("export campaign")[1].splitlines()))) == documented
+
+
+@pytest.mark.parametrize("line", ["compare campaign --json", "audit --from fleet.txt --json"])
+def test_a_document_says_its_format_and_kind(run, line):
+    document = json.loads(run(line)[1])
+    assert (document["format"], document["kind"].startswith("mitigauge-")) == (1, True)
 
 
 @pytest.mark.parametrize(

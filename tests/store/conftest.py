@@ -4,6 +4,11 @@ import uuid
 
 import pytest
 
+from mitigauge.stats.compare import compare_study
+from mitigauge.store.sources import load
+
+HEADER = "configuration,benchmark,node,boot,seconds"
+
 
 def _state(node, configuration):
     return {
@@ -85,3 +90,16 @@ def edit():
         path.write_text(json.dumps(document))
 
     return change
+
+
+@pytest.fixture
+def judged(tmp_path):
+    """Compare files of rows, each of which becomes a CSV file."""
+
+    def judge(*files, header=HEADER):
+        for number, rows in enumerate(files):
+            lines = [header, *(",".join(map(str, row)) for row in rows)]
+            (tmp_path / f"{number}.csv").write_text("\n".join(lines))
+        return compare_study(load(tmp_path / f"{number}.csv" for number in range(len(files))))
+
+    return judge

@@ -3,7 +3,9 @@
 import io
 import json
 import re
+import runpy
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,6 +14,10 @@ from hypothesis import strategies as st
 from mitigauge.audit.state.saved import LIMIT_MIB, load_state, parse_state
 from mitigauge.errors import InputError
 from mitigauge.node.state.verify import verify
+
+# The made-up nodes are shared with the tests of the live reader.
+MADE_UP = runpy.run_path(str(Path(__file__).parents[1] / "state/conftest.py"))
+node, nodes = MADE_UP["node"], MADE_UP["nodes"]
 
 FOLDER = "/sys/devices/system/cpu/vulnerabilities"
 FORMS = {
