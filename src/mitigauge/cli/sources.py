@@ -8,14 +8,14 @@ from dataclasses import replace
 import polars as pl
 
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.store.gaps import GapKind, exported_gaps, failures
+from mitigauge.store.gaps import Gap, exported_gaps, failures
 from mitigauge.store.sources import load
 from mitigauge.store.study import Study
 
 _FAILURES_SHOWN = 20
 _EXPORTED = {
-    GapKind.FAILED: "had jobs that failed. Its folder says which.",
-    GapKind.UNREADABLE: "had files that could not be read. Its folder says which.",
+    Gap.FAILED: "had jobs that failed. Its folder says which.",
+    Gap.UNREADABLE: "had files that could not be read. Its folder says which.",
 }
 
 
@@ -61,6 +61,6 @@ def warn_of_gaps(study: Study, is_quiet: bool = False) -> int:
         print(f"mitigauge: {note}", file=sys.stderr)
     for line in () if is_quiet else lines:
         print(f"mitigauge: warning: {line}", file=sys.stderr)
-    if GapKind.UNREADABLE in exported or any(problem.affects_runs for problem in study.problems):
+    if Gap.UNREADABLE in exported or any(problem.affects_runs for problem in study.problems):
         return InputError.exit_code
-    return MeasurementError.exit_code if failed or GapKind.FAILED in exported else 0
+    return MeasurementError.exit_code if failed or Gap.FAILED in exported else 0

@@ -11,7 +11,7 @@ from mitigauge.cost.result import (
     HOURS_A_YEAR,
     Amount,
     AtRisk,
-    ConfigurationCost,
+    Cost,
     CostNote,
     Costs,
     JobAtRisk,
@@ -68,16 +68,14 @@ def _local(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def _cost(
-    usage: AccountedUsage, site: Site, rows: Sequence[Comparison], period: float
-) -> ConfigurationCost:
+def _cost(usage: AccountedUsage, site: Site, rows: Sequence[Comparison], period: float) -> Cost:
     found = slowdowns.find(rows, site, usage.types)
     table = slowdowns.table(found)
     hours = usage.hours.join(table, on=_CELL, how="left", maintain_order="left")
     used = set(hours.select(_CELL).iter_rows())
     total, lacking, extra, _ = sums = _total(hours)
     nodes = usage.types.counts.total()
-    return ConfigurationCost(
+    return Cost(
         *sums,
         kernel=rows[0].kernel,
         configuration=rows[0].configuration,

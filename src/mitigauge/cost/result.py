@@ -100,7 +100,7 @@ class AtRisk:
 
 
 @dataclass(frozen=True)
-class ConfigurationCost(Hours):
+class Cost(Hours):
     """This holds the cost of one configuration. Each list has the largest first."""
 
     kernel: str
@@ -133,7 +133,7 @@ class Costs:
     #: The site file's remark on where the jobs come from.
     note: str
     emulated: bool
-    costs: tuple[ConfigurationCost, ...]
+    costs: tuple[Cost, ...]
     warnings: tuple[CostNote, ...]
 
     @property

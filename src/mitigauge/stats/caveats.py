@@ -9,7 +9,7 @@ from mitigauge.stats.matching import NAME_SOURCES, Baseline, Match
 from mitigauge.stats.pairing import DRIFT_DAYS
 from mitigauge.stats.result import Caveat, Kind, Result
 from mitigauge.stats.table import ComparisonRow
-from mitigauge.store.gaps import GapKind, Gaps, exported_gaps
+from mitigauge.store.gaps import Gap, Gaps, exported_gaps
 from mitigauge.store.study import Study, distinct, label_of
 
 _MORE_BOOTS = "mitigauge run --boots 5"
@@ -288,13 +288,13 @@ def gaps_in_words(study: Study, gaps: Gaps, result: Result) -> Iterator[Caveat]:
             f"Over a quarter of the planned nodes did not run both sides: {some(absent, 10)}. The "
             "change may be why. Finish the campaign with mitigauge run --resume.",
         )
-    if exported_gaps(study) & {GapKind.UNTRIED, GapKind.NODES}:
+    if exported_gaps(study) & {Gap.UNTRIED, Gap.NODES}:
         yield Caveat(
             Kind.NOT_MEASURED,
             "The source of an export lacked some of its measurements. To see which, give that "
             "source to mitigauge compare.",
         )
-    if GapKind.UNRESTORED in gaps.kinds:
+    if Gap.UNRESTORED in gaps.kinds:
         yield Caveat(
             Kind.NOT_RESTORED,
             "Not every node is verified back in production. Run: mitigauge restore",

@@ -20,7 +20,7 @@ _JOB = ("campaign", "kernel", "configuration", "round", "check", "group")
 _UNPROVED = "unproved"
 
 
-class GapKind(StrEnum):
+class Gap(StrEnum):
     """These keep a campaign from passing. An export has no records, so it names them."""
 
     FAILED = "failed"
@@ -49,7 +49,7 @@ class LeftOutCell(NamedTuple):
 class Gaps(NamedTuple):
     """This holds the kinds of gap that a study has, and the details that its warnings name."""
 
-    kinds: set[GapKind]
+    kinds: set[Gap]
     untried: list[CellName]
     absent_nodes: list[str]
     left_out: list[LeftOutCell]
@@ -64,9 +64,9 @@ def _exported_words(study: Study) -> list[str]:
     return " ".join(distinct(study.runs, "campaign_gaps")).lower().split()
 
 
-def exported_gaps(study: Study) -> set[GapKind]:
+def exported_gaps(study: Study) -> set[Gap]:
     words = _exported_words(study)
-    return {gap for gap in GapKind if gap in words}
+    return {gap for gap in Gap if gap in words}
 
 
 def is_unproved(study: Study) -> bool:
@@ -78,20 +78,20 @@ def gaps_of(study: Study) -> Gaps:
     """Return all that keeps a study from passing and that its runs alone cannot show."""
     lacking, absent, excused = _untried(study), _absent_nodes(study), _left_out(study)
     found = {
-        GapKind.FAILED: bool(failures(study.records)),
-        GapKind.UNREADABLE: any(problem.affects_runs for problem in study.problems),
-        GapKind.UNTRIED: bool(study.lost or lacking or any(cell.is_needed for cell in excused)),
-        GapKind.NODES: bool(absent),
-        GapKind.UNRESTORED: not is_all_back(study.events),
+        Gap.FAILED: bool(failures(study.records)),
+        Gap.UNREADABLE: any(problem.affects_runs for problem in study.problems),
+        Gap.UNTRIED: bool(study.lost or lacking or any(cell.is_needed for cell in excused)),
+        Gap.NODES: bool(absent),
+        Gap.UNRESTORED: not is_all_back(study.events),
     }
-    kinds = {kind for kind in GapKind if found[kind]} | exported_gaps(study)
+    kinds = {kind for kind in Gap if found[kind]} | exported_gaps(study)
     return Gaps(kinds, lacking, absent, excused)
 
 
 def with_gaps(study: Study) -> pl.DataFrame:
     """Return the runs, each saying what the study lacks."""
     found = gaps_of(study).kinds
-    words = [gap.value for gap in GapKind if gap in found]
+    words = [gap.value for gap in Gap if gap in found]
     if is_unproved(study):
         words.append(_UNPROVED)
     return study.runs.with_columns(campaign_gaps=pl.lit(" ".join(words)))

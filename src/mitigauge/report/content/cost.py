@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mitigauge.cost.result import Amount, ConfigurationCost, Costs, Hours, Reason, Unmatched
+from mitigauge.cost.result import Amount, Cost, Costs, Hours, Reason, Unmatched
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
 from mitigauge.stats.result import Interval
@@ -30,12 +30,12 @@ def _amount(amount: Amount | None, say: Callable[[float], str] = number) -> str:
     return f"{say(amount.value)}\n({_ends(amount.interval, say)})" if amount else ""
 
 
-def label(costs: Costs, cost: ConfigurationCost) -> str:
+def label(costs: Costs, cost: Cost) -> str:
     several_kernels = len({each.kernel for each in costs.costs}) > 1
     return f"{cost.kernel}/{cost.configuration}" if several_kernels else cost.configuration
 
 
-def ranked(costs: Costs) -> list[ConfigurationCost]:
+def ranked(costs: Costs) -> list[Cost]:
     return sorted(costs.costs, key=lambda cost: (not cost.matched, -cost.extra_node_hours))
 
 
@@ -43,7 +43,7 @@ def _mark(costs: Costs) -> str:
     return " (emulated timings)" if costs.emulated else ""
 
 
-def sentence(costs: Costs, cost: ConfigurationCost) -> str:
+def sentence(costs: Costs, cost: Cost) -> str:
     name = label(costs, cost)
     is_flash = (costs.baseline, name) == ("before", "after")
     subject = "the update" if is_flash else f"moving from {costs.baseline} to {name}"
@@ -89,7 +89,7 @@ def total_table(costs: Costs) -> Table:
     )
 
 
-def _total_row(costs: Costs, cost: ConfigurationCost) -> Row:
+def _total_row(costs: Costs, cost: Cost) -> Row:
     left_out = _share(cost.unmatched_node_hours / cost.node_hours) if cost.unmatched else "none"
     if not cost.matched:
         return Row((label(costs, cost), "unknown", "unknown", "", "", "", "", left_out))
@@ -117,9 +117,7 @@ def _rest(items: Sequence[object], noun: str) -> list[str]:
     return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."] * (rest > 0)
 
 
-def _hours_table(
-    costs: Costs, cost: ConfigurationCost, noun: str, parts: Sequence[tuple[str, Hours]]
-) -> Table:
+def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str, Hours]]) -> Table:
     def row(name: str, part: Hours) -> Row:
         extra = ("unknown", "", "")
         if part.matched:
@@ -136,7 +134,7 @@ def _hours_table(
     )
 
 
-def breakdowns(costs: Costs, cost: ConfigurationCost) -> list[Table]:
+def breakdowns(costs: Costs, cost: Cost) -> list[Table]:
     """By account first."""
     return [
         _hours_table(costs, cost, "account", [(p.account, p) for p in cost.by_account]),
@@ -145,7 +143,7 @@ def breakdowns(costs: Costs, cost: ConfigurationCost) -> list[Table]:
     ]
 
 
-def risk_table(costs: Costs, cost: ConfigurationCost) -> Table:
+def risk_table(costs: Costs, cost: Cost) -> Table:
     accounts = cost.at_risk or ()
     return make_table(
         f"{label(costs, cost)}: jobs that finished, and would pass their time limit{_mark(costs)}",
@@ -176,7 +174,7 @@ def _described(work: Unmatched) -> tuple[str, str]:
     return f"account {work.account}{named}", "No [[workload]] table"
 
 
-def unmatched_table(costs: Costs, cost: ConfigurationCost) -> Table:
+def unmatched_table(costs: Costs, cost: Cost) -> Table:
     alike = cost.extra_if_unmatched_alike
     return make_table(
         f"{label(costs, cost)}: work that is left out, because its slowdown is unknown",
@@ -222,7 +220,7 @@ class CostSection:
     hints: list[str]
 
 
-def tables(costs: Costs, cost: ConfigurationCost) -> list[Table]:
+def tables(costs: Costs, cost: Cost) -> list[Table]:
     by_account, *others = breakdowns(costs, cost)
     found = [by_account, risk_table(costs, cost), unmatched_table(costs, cost), *others]
     return found if cost.matched else found[2:3]
