@@ -1,11 +1,10 @@
 """Takes the counting out of a profile's times, or refuses where that cannot be done."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import RankUsage
-from mitigauge.predict.model import Demand
 from mitigauge.predict.profile.document import Profile
 
 #: The largest share of a run under strace that is taken out, rather than asking for true times.
@@ -15,8 +14,38 @@ _MOST_COUNTING = 0.75
 
 
 @dataclass(frozen=True)
+class Demand:
+    """This holds what a process tree did, with its times as in the baseline, uncounted."""
+
+    seconds: float
+    user_seconds: float
+    system_seconds: float
+    syscalls: float
+    page_faults: float
+    context_switches: float
+    resident_bytes: float
+
+    @property
+    def entries(self) -> float:
+        return self.syscalls + self.page_faults
+
+    @property
+    def busy_seconds(self) -> float:
+        """Return the time over which a cost is spread: CPU time, or elapsed time if longer."""
+        return max(self.seconds, self.user_seconds + self.system_seconds)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.busy_seconds > 1.2 * self.seconds
+
+    def scaled(self, factor: float) -> "Demand":
+        times = ("seconds", "user_seconds", "system_seconds")
+        return replace(self, **{name: getattr(self, name) * factor for name in times})
+
+
+@dataclass(frozen=True)
 class Demands:
-    """Each has one Demand a rank."""
+    """This holds each rank's likely Demand, and its shortest and longest."""
 
     likely: list[Demand]
     #: With counting at twice its cost in the trial, and at none.
@@ -67,7 +96,10 @@ def _timed_by(profile: Profile, timing: Profile) -> list[RankUsage]:
 
 
 def _demand(rank: RankUsage, times: float) -> Demand:
-    """With `times` the trial's cost of counting taken out. Counting is the kernel's work."""
+    """Return a rank's demand, less `times` the estimated cost of counting.
+
+    Counting is the kernel's work, so it comes out of the system time.
+    """
     cpu = rank["user_seconds"] + rank["system_seconds"]
     busy = max(rank["seconds"], cpu)
     counting = min(times * rank["counting_seconds"], _MOST_COUNTING * busy)

@@ -1,4 +1,4 @@
-"""What an attribution found out about its nodes' switches. It is kept in campaign.json."""
+"""Defines what an attribution found out about its nodes' switches, as campaign.json keeps it."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -8,7 +8,7 @@ class _Stored(BaseModel):
 
 
 class Part(_Stored):
-    """What one boot switches off: a mitigation, or several that move together."""
+    """This is what one boot switches off: a mitigation, or several that move together."""
 
     configuration: str
     title: str
@@ -22,7 +22,7 @@ class Part(_Stored):
     within: str | None = None
 
 
-class Note(_Stored):
+class AttributionNote(_Stored):
     #: docs/results.md lists them.
     kind: str
     mitigations: tuple[str, ...]
@@ -35,4 +35,4 @@ class Findings(_Stored):
     total: Part
     #: Each counted part, followed by those within it.
     parts: tuple[Part, ...]
-    notes: tuple[Note, ...]
+    notes: tuple[AttributionNote, ...]

@@ -1,16 +1,23 @@
-"""Finds the vulnerability lines in text from grep, tail, cat or lscpu, and names each."""
+"""Finds the vulnerability lines in text from grep, tail, cat or lscpu, and names each.
 
+Each line is put together again as the kernel wrote it. A wrapped paste does not show whether a
+break took the place of a space, nor whether the next line belongs to this one. The kernel's known
+wordings, in wordings.txt, settle both; the layout decides for the rest.
+"""
+
+import os
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from mitigauge.audit.state.paste import NotAState, is_prompt, loose, squash
 from mitigauge.errors import InputError
-from mitigauge.node.state.lines import ALWAYS
-from mitigauge.state.paste import loose, squash
-from mitigauge.state.value import read_value
+from mitigauge.node.state.lines import ALWAYS, CUT
 
 SAVE = (
     "Save the output of this on the node: "
@@ -70,6 +77,12 @@ _ONLY_IN = (
     ("indirect_target_selection", r".*(Stuffing RSB|Aligned branch)"),
     ("spectre_v2", r".*([Rr]etpoline|[,;] (IBPB|STIBP|IBRS_FW|RSB|PBRSB)|eIBRS|CSV2)"),
 )
+
+_OPENINGS = ("", "Mitigation: ", "Vulnerable: ", "Unknown: ", "KVM: ", "KVM: Mitigation: ")
+_TAINT = " - vulnerable module loaded"
+_REMARK = re.compile(r"\s(<-|<=|#|//|←|\|).*|\",?\s*$")
+_NEW_ENTRY = re.compile(r"\W*(/sys|==>|Vulnerabilit|NUMA|CPU|\w[a-z0-9_ ()\t]*:|\w+:\s*$)")
+_LSCPU_OPENING = re.compile("^" + loose("Mitigation") + r"\s*;")
 
 
 class _Entry(NamedTuple):
@@ -137,7 +150,7 @@ def _entries(text: str) -> Iterator[_Entry]:
 
 
 def _asked_for(before: str, count: int) -> list[str]:
-    """The files that the command just above named, if it printed one line for each."""
+    """Return the files that the command just above named, if it printed one line for each."""
     command = re.split(r"\b(?:cat|grep|head|tail|more|less) ", before.rstrip())
     words = command[-1].replace("\n", "") if command[1:] else command[0].rpartition("\n")[2]
     if "|" in words:
@@ -155,7 +168,7 @@ def _asked_for(before: str, count: int) -> list[str]:
 
 
 def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
-    """Lines printed with no names are known by the command above them, or by their wording."""
+    """Name the lines that were printed with no names, by the command above or by their wording."""
     by_wording = [next((n for n, words in _ONLY_IN if re.match(words, e.value)), "") for e in run]
     asked = _asked_for(run[0].before, len(run))
     fits = asked and all(
@@ -165,14 +178,12 @@ def _name_bare(run: list[_Entry]) -> Iterator[tuple[str, str]]:
 
 
 def _foreign(which: str, line: str) -> InputError:
-    return InputError(
-        f"{which} is not as the kernel or lscpu writes it.\n"
-        f"  {' '.join(line.split())[-160:]!r}\n  {SAVE}"
-    )
+    quoted = repr(" ".join(line.split())[-160:])
+    return NotAState(f"{which} is not as the kernel or lscpu writes it.", quoted, cure=SAVE)
 
 
 def _require_whole(text: str, entries: list[_Entry], names: set[str]) -> None:
-    """A line that was passed over could be the one that shows a mitigation on, or off."""
+    """Refuse text with a line that was not read, since that could show a mitigation on or off."""
     starts = {entry.start for entry in entries}
     for found in _MENTION.finditer(text):
         if found.end() in starts or text.startswith("No such file", found.end()):
@@ -197,9 +208,9 @@ def require_no_lines(text: str) -> None:
 
 
 def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
-    """Listings of several nodes, with no names between them, must have the same lines."""
+    """Refuse listings of several unnamed nodes, unless they all have the same lines."""
     if missing := _NO_FOLDER.search(text):
-        raise InputError(f"a node has no vulnerability files.\n  {missing[0][-160:]!r}\n  {ONE}")
+        raise NotAState("a node has no vulnerability files.", repr(missing[0][-160:]), cure=ONE)
     by_program: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     for before, name, *_ in entries:
         if name:
@@ -207,13 +218,16 @@ def _require_one_kernel(text: str, entries: list[_Entry]) -> None:
     for counts in by_program.values():
         listings = min(counts[name] for name in ALWAYS)
         if rare := [name for name, count in counts.items() if count < listings]:
-            raise InputError(
-                f"it holds {listings} nodes or boots, and not all have a {rare[0]} line.\n  {ONE}"
+            raise NotAState(
+                f"it holds {listings} nodes or boots, and not all have a {rare[0]} line.", cure=ONE
             )
 
 
 def vulnerability_lines(text: str) -> list[tuple[str, str]]:
-    """Each line's sysfs name and value: all of them, or an error. A name may come twice."""
+    """Return each line's sysfs name and value, or raise if any is unreadable.
+
+    A name may come twice.
+    """
     entries = list(_entries(text))
     found = [(entry.name, entry.value) for entry in entries if entry.name]
     runs: list[list[_Entry]] = []
@@ -228,3 +242,96 @@ def vulnerability_lines(text: str) -> list[tuple[str, str]]:
         _require_one_kernel(text, entries)
     _require_whole(text, entries, {name for name, _ in found})
     return found
+
+
+@cache
+def _wordings() -> tuple[dict[str, str], list[str]]:
+    """Return the known clauses by their letters without spaces, and those keys in order.
+
+    Each clause has a key with its colons, and one as lscpu prints it.
+    """
+    path = os.path.join(os.path.dirname(__file__), "wordings.txt")
+    with open(path, encoding="utf-8") as file:
+        lines = [line.strip() for line in file if line.strip() and not line.startswith("#")]
+    known = {}
+    for clause in "|".join(lines).split("|"):
+        for form in {squash(clause), squash(clause).replace(":", "")}:
+            known[form + squash(_TAINT)] = clause + _TAINT
+            known["Mitigation:" + form + squash(_TAINT)] = "Mitigation: " + clause + _TAINT
+            known.update((squash(opening) + form, opening + clause) for opening in _OPENINGS)
+    return known, sorted(known)
+
+
+def _is_known(clause: str) -> bool:
+    return squash(clause) in _wordings()[0]
+
+
+def _begins_known(clause: str) -> bool:
+    letters, keys = squash(clause), _wordings()[1]
+    place = bisect_left(keys, letters)
+    return place < len(keys) and keys[place].startswith(letters)
+
+
+def _clauses(text: str) -> list[str]:
+    """Return the clauses, with the separators between them."""
+    return re.split(r"([,;])", _LSCPU_OPENING.sub("Mitigation:", text))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _fits(text: str, line: str) -> bool:
+    """Say whether the known wordings say that `line` goes on from `text`."""
+    left = _clauses(text)[-1]
+    right, *more = re.split(r"[,;]", line)
+    whole = not right.strip() or _is_known(left + right) or squash(left + right) == "Mitigation"
+    return whole or (not more and _begins_known(left + right))
+
+
+def _looks_wrapped(text: str, previous: str, line: str, hanging: bool, width: int) -> bool:
+    left = _clauses(text)[-1]
+    if is_prompt(line) or (_NEW_ENTRY.match(line) and not hanging):
+        return False
+    if hanging or left.rstrip()[-1:] in ("", ":"):
+        return True
+    return not _is_known(left) and len(previous) + 1 + len(line.split()[0]) >= width
+
+
+def _spelled(clause: str, last: bool) -> str:
+    known = _wordings()[0].get(squash(clause))
+    if known:
+        return known
+    clause = " ".join(clause.split())
+    return clause + CUT if last and _begins_known(clause) else clause
+
+
+def respell(text: str) -> str:
+    """Return the value that begins at `column` of `first`, and how many more lines it takes."""
+    parts = _clauses(text)
+    return "".join(
+        part + " " if part in (",", ";") else _spelled(part, place == len(parts) - 1)
+        for place, part in enumerate(parts)
+    )
+
+
+def read_value(first: str, column: int, following: list[str], width: int) -> tuple[str, int]:
+    """Return the value that begins at `column` of line `first`, and how many more lines it takes.
+
+    `width` is that of the longest line in the text.
+    """
+    text, previous, taken = _REMARK.sub("", first[column:]), first, 0
+    for count, line in enumerate(following, 1):
+        if not line.strip():
+            continue
+        # lscpu lines the rest of a value up under its start.
+        hanging = _indent(line) >= max(_indent(first) + 8, column - 8) and column > _indent(first)
+        words = _REMARK.sub("", line.lstrip())
+        wrapped = count == taken + 1 and _looks_wrapped(text, previous, line, hanging, width)
+        if not words or not (_fits(text, words) or wrapped):
+            break
+        in_word = _indent(line) <= column if hanging else len(previous) == width and line[0] != " "
+        text += ("" if in_word else " ") + words
+        previous, taken = line, count
+    # A pager marks the place where it cut a line.
+    return respell(re.sub(r"[>$]$", CUT, text.strip())), taken

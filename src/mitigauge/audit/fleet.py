@@ -1,16 +1,37 @@
-"""Reads the output of a parallel shell: a state for each node, or why there is none."""
+"""Gives the shell command that prints a node's state, and reads what many nodes printed.
+
+The command only reads. It needs no root and no Python.
+"""
 
 import functools
 import re
+import shlex
 from dataclasses import dataclass, field, replace
 
-from mitigauge.audit.command import BEGIN, END
+from mitigauge.audit.state.paste import HEADING, OUTPUT, NotAState, clean
+from mitigauge.audit.state.saved import one_state
 from mitigauge.errors import InputError
 from mitigauge.node.schema import State
 from mitigauge.settings.values import expand_nodes
-from mitigauge.state.nodes import HEADING, OUTPUT
-from mitigauge.state.paste import clean
-from mitigauge.state.saved import one_state
+
+BEGIN, END = "mitigauge-begin", "mitigauge-end"
+_FILES = (
+    "/proc/sys/kernel/osrelease /proc/cmdline /sys/class/dmi/id/bios_vendor "
+    "/sys/class/dmi/id/bios_version /sys/class/dmi/id/bios_date "
+    "/sys/class/dmi/id/product_name /sys/class/dmi/id/board_name "
+    "/sys/devices/system/cpu/online /sys/devices/system/cpu/vulnerabilities"
+)
+#: Means the same to sh, csh and zsh. Nodes that are alike print the same, for clush -b to fold.
+ON_NODE = "; ".join(
+    [
+        f"echo {BEGIN}",
+        f"grep -rsH . {_FILES}",
+        'grep -E "^(vendor_id|cpu family|model|stepping|microcode|flags|CPU implementer|CPU part)"'
+        " /proc/cpuinfo | sort -u",
+        'env LC_ALL=C lscpu | grep -E "^(Architecture|Model name)"',
+        f"echo {END}",
+    ]
+)
 
 _NAME = r"[A-Za-z0-9][\w.,\[\]-]*"
 _PREFIXED = re.compile(rf"({_NAME}):(?: (.*)|$)")
@@ -29,6 +50,11 @@ _OWN_TO_A_NODE = re.compile(
     r"\s*:.*\n|(?<=^Linux )\S+(?= \d)",
     re.M,
 )
+
+
+def clush_line(nodes: str | None, seconds: float) -> str:
+    which = ["-w", nodes] if nodes else ["-a"]
+    return shlex.join(["clush", "-b", "-u", f"{seconds:g}", *which, ON_NODE]) + " > fleet.txt 2>&1"
 
 
 @dataclass
@@ -50,7 +76,10 @@ class Fleet:
         self.unread = {node: why for node, why in self.unread.items() if node not in self.states}
 
     def of(self, nodes: list[str], reason: str) -> "Fleet":
-        """Just these nodes. `reason` is for those that are nowhere in the text."""
+        """Return the fleet of just these nodes.
+
+        Those that gave no text are unread, for `reason`.
+        """
         states = {node: self.states[node] for node in nodes if node in self.states}
         unread = {node: self.unread.get(node, reason) for node in nodes if node not in states}
         return replace(self, states=states, unread=unread)
@@ -110,7 +139,7 @@ def _nodes(name: str) -> list[str]:
 
 
 def _sections(text: str) -> list[tuple[str, str]]:
-    """Pairs of a list of nodes and some of their text, from headings and from prefixes."""
+    """Split the text by its headings and prefixes into pairs of a node list and its text."""
     above, *rest = HEADING.split(text)
     step = HEADING.groups + 1
     headed = [
@@ -135,6 +164,8 @@ def _read(text: str) -> State | str:
         return "its output is cut short"
     try:
         state = one_state(clean(text.partition(BEGIN)[2].partition(END)[0] or text))
+    except NotAState as error:
+        return " ".join(error.found)
     except InputError as error:
-        return " ".join(line.strip() for line in str(error).split("\n")[:-1] or [str(error)])
+        return str(error)
     return state or text.strip().rpartition("\n")[2][:160]
