@@ -36,7 +36,9 @@ def as_dat(update):
 def listed_by_iucode_tool(*arguments):
     text = subprocess.check_output([IUCODE_TOOL, "--list-all", *arguments], text=True)
     rows = re.findall(r"sig (\w+), pf_mask (\w+), ([\d-]+), rev (\w+)", text)
-    return {(int(sig, 16), int(mask, 16), int(rev, 16), date) for sig, mask, date, rev in rows}
+    return {
+        ucode.Update(*(int(n, 16) for n in (sig, mask, rev)), date) for sig, mask, date, rev in rows
+    }
 
 
 def test_lists_and_writes_both_vendors(tmp_path, mitigauge, intel_update):
@@ -146,3 +148,15 @@ def test_the_vendors_real_files(tmp_path, mitigauge, debians_files):
     ours = {source.vendor: set(source.updates) for source in microcode.read(tmp_path / "all.img")}
     assert ours[ucode.INTEL] == listed_by_iucode_tool(intel)
     assert ours[ucode.INTEL] == listed_by_iucode_tool("-tr", tmp_path / "all.img")
+
+
+def test_linux_takes_amds_last_match_in_the_first_container_that_has_one():
+    def container(*revisions):
+        return amd_container(*((0x830F10, 0x8310, revision) for revision in revisions))
+
+    other = amd_container((0xA00F11, 0xA011, 0xA0011D5))
+    data = other + container(0x830107B, 0x830107A) + container(0x830107C) + container(0x830107F)
+    held = [each for each in ucode.updates(ucode.AMD, data) if each.signature == "23-49-0"]
+    assert ucode.choice(held, 0x8301055, 0) == 0x830107A
+    # Past the Entrysign cutoff, the first three are no match.
+    assert ucode.choice(held, 0x830107D, 0) == 0x830107F

@@ -1,5 +1,8 @@
 """What `site init` makes of the nodes' states and a vendor's file."""
 
+import subprocess
+import sys
+
 import pytest
 
 from mitigauge.errors import InputError
@@ -7,7 +10,7 @@ from mitigauge.images.microcode import Source
 from mitigauge.jobs.states import Readings
 from mitigauge.node.boot.ucode import AMD, INTEL, Update
 from mitigauge.node.state import make_state
-from mitigauge.setup import benchmarks, configurations, updates
+from mitigauge.setup import configurations, draft, updates
 from mitigauge.setup.options import InitOptions
 
 GENOA = Source(AMD, b"", tuple(Update(0xA10F11, 0, each, "") for each in (0xA101148, 0xA101158)))
@@ -21,7 +24,7 @@ def seen(source=RAPIDS, *revisions, platform=0, lines=("quiet",)):
     cpu = {"vendor": source.vendor, "signature": source.updates[0].signature}
     for number, (revision, line) in enumerate(zip(revisions, lines * 9, strict=False), 1):
         found.states[f"n{number}"] = make_state({}, [], [revision]) | {"cpu": cpu, "cmdline": line}
-        found.facts[f"n{number}"] = {"platform": platform, "has": []}
+        found.facts[f"n{number}"] = {"platform": platform, "has": [], "python": "/usr/bin/python3"}
     return found
 
 
@@ -72,15 +75,59 @@ def test_a_stray_weakened_node_is_never_taken_for_production(lines, told):
 
 def test_a_bare_cluster_gets_only_benchmarks_that_it_can_run(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    names, notes = benchmarks.choose(seen(RAPIDS, "0x1"), paper=False)
+    names, notes = draft.choose_benchmarks(seen(RAPIDS, "0x1"), paper=False)
     assert names == ["dd_local"]
     assert notes[-1] == "Left out netcat: the nodes have no netcat."
-    assert benchmarks.choose(seen(RAPIDS, "0x1"), True)[0] == ["dd_local", "dd_lustre", "mnist"]
+    assert draft.choose_benchmarks(seen(RAPIDS, "0x1"), True)[0] == [
+        "dd_local",
+        "dd_lustre",
+        "mnist",
+    ]
 
 
 def test_nodes_of_another_architecture_need_their_own_compiler():
     nodes = seen(RAPIDS, "0x1")
     nodes.states["n1"]["architecture"] = "riscv64"
-    assert benchmarks.choose(nodes, paper=False)[0] == ["dd_local"]
-    nodes.facts["n1"]["has"] = list(benchmarks.PROGRAMS)
-    assert "syscall" in benchmarks.choose(nodes, paper=False)[0]
+    assert draft.choose_benchmarks(nodes, paper=False)[0] == ["dd_local"]
+    nodes.facts["n1"]["has"] = list(draft.PROGRAMS)
+    assert "syscall" in draft.choose_benchmarks(nodes, paper=False)[0]
+
+
+def rome(*revisions):
+    return Source(AMD, b"a container", tuple(Update(0x830F10, 0, each, "") for each in revisions))
+
+
+def test_of_several_amd_files_the_first_with_a_match_decides():
+    files = [GENOA, rome(0x830107C, 0x830107A), rome(0x830107B)]
+    (row,) = updates.revisions(files, seen(files[1], "0x8301055"))
+    assert row.new == "0x830107a"
+    with pytest.raises(InputError, match=r"would take 0x830107a.* the file that holds 0x830107c"):
+        updates.revisions(files, seen(files[1], "0x830107a"))
+
+
+def test_the_python_is_one_that_every_node_has():
+    platform = "/usr/libexec/platform-python"
+    nodes = seen(RAPIDS, "0x1", "0x1")
+    assert (draft.common_python(Readings()), draft.common_python(nodes)) == (
+        None,
+        "/usr/bin/python3",
+    )
+    nodes.facts["n2"]["python"] = platform
+    with pytest.raises(InputError, match=f"no Python in common.*\n.*\n  n2: {platform}"):
+        draft.common_python(nodes)
+    nodes.facts["n1"]["has"] = [platform]
+    assert draft.common_python(nodes) == platform
+
+
+def test_the_first_job_passes_over_a_python_that_is_missing_or_too_old(tmp_path):
+    script = draft._FIND_PYTHON.read_text().replace(" /usr/", f" {tmp_path}/")
+    command = ["sh", "-c", script, "sh", "-c", "import sys; print(sys.executable)"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "Install python3" in done.stderr) == (1, True)
+    for name, target in [
+        ("bin/python3", "/bin/false"),
+        ("libexec/platform-python", sys.executable),
+    ]:
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).symlink_to(target)
+    assert subprocess.check_output(command, text=True) == f"{tmp_path}/libexec/platform-python\n"

@@ -74,7 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
         draft = draft_site(options, arguments.output, progress)
     if is_printed:
         print(draft.text, end="")
-        print(*map(printable, draft.notes), sep="\n", end="\n" * bool(draft.notes), file=sys.stderr)
+        for note in draft.notes:
+            print(printable(note), file=sys.stderr)
         return 0
     draft.path.parent.mkdir(parents=True, exist_ok=True)
     if draft.sources:
@@ -105,7 +106,7 @@ def _next_steps(draft: Draft, options: InitOptions) -> Iterator[str]:
         yield f"As root, install this folder as {site.boot.directory}, and give Slurm these lines:"
         yield f"  {command('site', 'bundle', '--output', 'bundle')}"
         yield f"  {command('site', 'slurm-config')}"
-    flags = ["--flash", "before"] * options.flash
+    flags = ["--flash", "before"] if options.flash else []
     if options.flash and len(nodes := site_nodes(site)) >= _FEWEST_FOR_CONTROLS:
         flags += ["--control", fold_nodes(nodes[len(nodes) // 2 :])]
     yield f"The run, which reboots the nodes, will be: {command('run', *flags)}"

@@ -28,7 +28,7 @@ class Source:
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
-    """Folders stand for their files, without the signatures and notes that vendors add."""
+    """Replace each folder by its files, without the signatures and notes that vendors add."""
     files = []
     for path in paths:
         inside = sorted(path.iterdir()) if path.is_dir() else [path]
@@ -72,7 +72,7 @@ def _by_vendor(data: bytes) -> dict[str, bytes]:
 
 
 def _from_dat(text: str) -> bytes:
-    """Intel's text form: C comments, and 32-bit words in hexadecimal. Empty if it is not that."""
+    """Decode Intel's text form, of C comments and hexadecimal words. Other text gives no bytes."""
     lines = re.sub(r"(?s)/\*.*?(\*/|\Z)", lambda found: "\n" * found[0].count("\n"), text)
     words: list[int] = []
     for number, line in enumerate(lines.splitlines(), 1):
@@ -87,7 +87,7 @@ def _from_dat(text: str) -> bytes:
 
 
 def early_image(sources: Sequence[Source]) -> bytes:
-    """An uncompressed cpio archive; the same sources always give the same bytes."""
+    """Return an uncompressed cpio archive. The same sources always give the same bytes."""
     image = bytearray()
     for number, (name, mode, content) in enumerate(_members(sources), 1):
         # Intel's CPUs want their data on a 16-byte boundary, and Linux may load it in place.

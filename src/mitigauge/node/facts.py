@@ -1,7 +1,8 @@
-"""What `site init` asks of a node, beside its state."""
+"""Gathers what `site init` needs to know of a node, beside its state."""
 
 import os
 import shutil
+import sys
 from typing import List
 
 from mitigauge.node.schema import TypedDict
@@ -14,6 +15,8 @@ class Facts(TypedDict):
     platform: int
     #: Those of the paths and programs asked for that the node has.
     has: List[str]
+    #: The Python that ran this.
+    python: str
 
 
 def gather(names: List[str]) -> Facts:
@@ -23,4 +26,4 @@ def gather(names: List[str]) -> Facts:
     except (OSError, ValueError):
         platform = 0
     has = [name for name in names if (os.path.isfile if "/" in name else shutil.which)(name)]
-    return {"platform": platform, "has": has}
+    return {"platform": platform, "has": has, "python": sys.executable}

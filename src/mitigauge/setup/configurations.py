@@ -1,4 +1,4 @@
-"""The configurations that answer a question, and production's arguments as the nodes show them."""
+"""Chooses the configurations for a question, and reads production's arguments from the nodes."""
 
 import re
 from pathlib import PurePosixPath
@@ -18,7 +18,7 @@ def shipped(options: InitOptions) -> list[str]:
     if options.paper:
         paper = {name: recipe for name, recipe in recipes().items() if recipe.paper}
         return [name for name, r in paper.items() if options.microcode or r.microcode != "new"]
-    return ["production", *["production_microcode"] * bool(options.microcode)]
+    return ["production", "production_microcode"] if options.microcode else ["production"]
 
 
 def of_arguments(options: InitOptions) -> dict[str, Recipe]:
@@ -37,7 +37,7 @@ def of_arguments(options: InitOptions) -> dict[str, Recipe]:
 
 
 def kernel_files(options: InitOptions) -> tuple[str, list[str], list[str]]:
-    """The release, and the places where its image and its initrd may be."""
+    """Return the release of --kernel, and the places where its image and its initrd may be."""
     if not (kernel := options.kernel):
         return "", [], []
     path = PurePosixPath(kernel)
@@ -90,7 +90,7 @@ def _on_every_node(paths: list[str], seen: Readings, hint: str) -> str:
 
 
 def production_arguments(seen: Readings, own: list[Recipe]) -> list[str]:
-    """Those that weaken production, and those that a configuration of `own` sets anew."""
+    """Return the nodes' arguments that weaken them, or that a configuration of `own` replaces."""
     names = {name_of(word) for recipe in own for word in recipe.arguments}
     kinds: dict[tuple[str, ...], list[str]] = {}
     for node, state in sorted(seen.states.items()):

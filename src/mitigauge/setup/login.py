@@ -1,4 +1,4 @@
-"""What the login node can tell: Slurm's settings, the mount table and the environment."""
+"""Reads what the login node knows: Slurm's settings, the mount table and the environment."""
 
 import getpass
 import os
@@ -53,7 +53,7 @@ def place(slurm: Slurm, options: InitOptions) -> Place:
 
 
 def boot_table(config: dict[str, str], options: InitOptions) -> dict[str, object]:
-    """The keys of [boot] that say how nodes are booted. A bundle in use keeps its settings."""
+    """Return the keys of [boot] that say how nodes boot. A bundle in use keeps its settings."""
     folder = _bundle_folder(config)
     method = options.method
     if not (method or folder):
@@ -61,7 +61,8 @@ def boot_table(config: dict[str, str], options: InitOptions) -> dict[str, object
     if options.sudo and method != "ssh":
         raise InputError("--sudo is for logging in to the nodes, so it needs --method ssh.")
     if method in ADAPTORS:
-        return {"method": "remote", "adaptor": method, "sudo": ["sudo", "-n"] * options.sudo}
+        sudo = ["sudo", "-n"] if options.sudo else []
+        return {"method": "remote", "adaptor": method, "sudo": sudo}
     table: dict[str, object] = {"method": method or "grub", "users": [getpass.getuser()]}
     for key, name, ours in (
         ("reboot_command", "RebootProgram", "reboot"),
@@ -80,14 +81,14 @@ def boot_table(config: dict[str, str], options: InitOptions) -> dict[str, object
 
 
 def boot_minutes(config: dict[str, str]) -> float:
-    """A Slurm that boots by the bundle gives up at its ResumeTimeout."""
+    """Return how long a boot may take. With the bundle, Slurm gives up at its ResumeTimeout."""
     usual, seconds = Limits().boot_minutes, re.match(r"\d+", setting(config, "ResumeTimeout"))
     is_ours = _bundle_folder(config) and "helpers" in setting(config, "NodeFeaturesPlugins")
     return max(1, int(seconds[0]) // 60) if seconds and is_ours else usual
 
 
 def _bundle_folder(config: dict[str, str]) -> str | None:
-    """Where the bundle is, if Slurm's settings name it."""
+    """Return the bundle's folder, if Slurm's settings name it."""
     for key, ours in (("RebootProgram", "reboot"), ("Prolog", "guard")):
         for path in map(Path, setting(config, key).split()):
             is_ours = str(path.parent) == Boot().directory or (path.parent / "boots.json").exists()
@@ -97,7 +98,7 @@ def _bundle_folder(config: dict[str, str]) -> str | None:
 
 
 def _installed(folder: str) -> dict[str, object]:
-    """Nothing where the login node has no copy of the bundle."""
+    """Return the installed bundle's keys of [boot], if the login node has a copy of it."""
     try:
         bundle = boots.load(folder)
     except (BootError, OSError):
@@ -137,7 +138,10 @@ def _partition(slurm: Slurm, wanted: str | None) -> tuple[str, list[str]]:
 def _reservation(
     slurm: Slurm, wanted: str | None, members: list[str], nodes: list[str]
 ) -> tuple[str | None, list[str]]:
-    """The one named, which need not exist yet; else this user's that holds `nodes`."""
+    """Return a reservation's name and nodes.
+
+    That is the one named, which need not exist yet, or else one of this user's that holds `nodes`.
+    """
     for name, row in slurm.show("reservation").items():
         held = [] if row["Nodes"] == "(null)" else expand_nodes(row["Nodes"])
         is_ours = getpass.getuser() in row.get("Users", "").split(",")
@@ -148,8 +152,9 @@ def _reservation(
 
 
 def lustre() -> str | None:
-    """A client's mount has a server in its source; a server's own targets do not."""
+    """Return a scratch folder on Lustre, if Lustre is mounted here."""
     for source, mount, kind in mounts():
+        # A client's mount has a server in its source; a server's own targets do not.
         if kind == "lustre" and ":/" in source:
             own = Path(mount, getpass.getuser())
             return str(own) if own.is_dir() else mount

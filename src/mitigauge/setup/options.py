@@ -1,4 +1,4 @@
-"""What `site init` was asked for."""
+"""Holds the options that `site init` was given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -20,11 +20,20 @@ _AMD_CUTOFFS = {
     )
     for word in family.split()
 }
+#: The first revision of each Zen 2 model that Linux trusts against Zenbleed, as in Linux 6.12's
+#: arch/x86/kernel/cpu/amd.c.
+_ZENBLEED_FIXES = {
+    "23-49": 0x830107B,
+    "23-96": 0x860010C,
+    "23-104": 0x8608107,
+    "23-113": 0x8701033,
+    "23-160": 0x8A00009,
+}
 FLASH_ONLY = "This update can be priced only by flashing: mitigauge site init --flash"
 
 
 class Corrupt(ValueError):
-    """Its text gives the place and the fault."""
+    """A microcode file is damaged. The text gives the place and the fault."""
 
 
 class Update(NamedTuple):
@@ -32,10 +41,12 @@ class Update(NamedTuple):
     platforms: int  # Intel's processor flags; 0 on AMD
     revision: int
     date: str
+    #: On AMD, the same for all patches of one container, and higher for a later container.
+    container: int = 0
 
     @property
     def signature(self) -> str:
-        """Family, model and stepping in decimal, as /proc/cpuinfo has them."""
+        """Return the family, model and stepping in decimal, as /proc/cpuinfo has them."""
         family, model = self.cpuid >> 8 & 15, self.cpuid >> 4 & 15
         if family >= 6:
             model += (self.cpuid >> 16 & 15) << 4
@@ -45,7 +56,7 @@ class Update(NamedTuple):
 
 
 def amd_loads(running: int, patch: int) -> bool:
-    """Whether Linux would try this patch: it skips one across the cutoff."""
+    """Say whether Linux would try an AMD patch. It skips one across the Entrysign cutoff."""
     cutoff = _AMD_CUTOFFS.get(running >> 8)
     return cutoff is None or (running <= cutoff) == (patch <= cutoff)
 
@@ -55,18 +66,31 @@ def amd_refusal(running: int, patch: int) -> str:
     return text.format(patch, running)
 
 
+def zenbleed_note(signature: str, revision: int) -> Optional[str]:
+    """Return a note if Linux works around Zenbleed on this CPU and revision, unseen."""
+    fixed = _ZENBLEED_FIXES.get(signature.rpartition("-")[0], 0)
+    if revision >= fixed:
+        return None
+    return (
+        "on CPU {} with microcode below {:#x}, Linux turns on a workaround for Zenbleed that no "
+        "file shows, so the old microcode's times may include its cost".format(signature, fixed)
+    )
+
+
 def choice(held: List[Update], running: int, platform: int) -> Optional[int]:
-    """The revision that Linux would take, of updates for one signature; `platform` may be 0."""
-    if any(update.platforms for update in held):
-        if platform:
-            held = [update for update in held if update.platforms & platform]
-        else:
-            # Platforms that differ in their microcode number it from bases far apart.
-            nearest = min(held, key=lambda update: abs(update.revision - running))
-            held = [update for update in held if update.platforms & nearest.platforms]
-    else:
+    """Return the revision that Linux would take of one signature's updates, given in file order.
+
+    `platform` is Intel's processor flag, or 0 if that is not known.
+    """
+    if not any(update.platforms for update in held):
+        # On AMD it takes the last match in the first container that has one, not the highest.
         held = [update for update in held if amd_loads(running, update.revision)]
-    return max((update.revision for update in held), default=None)
+        first = [update for update in held if update.container == held[0].container]
+        return first[-1].revision if first else None
+    if not platform:
+        # Platforms that differ in their microcode number it from bases far apart.
+        platform = min(held, key=lambda update: abs(update.revision - running)).platforms
+    return max((each.revision for each in held if each.platforms & platform), default=None)
 
 
 def updates(vendor: str, data: bytes) -> List[Update]:
@@ -133,7 +157,7 @@ def _amd_container(data: bytes, offset: int) -> Tuple[List[Update], int]:
         patch = _words(data, offset + 8, size)
         served = [cpuid for cpuid, key in cpus if key == patch[6] & 0xFFFF]
         _require(bool(served), offset, "is a patch for no CPU in the container's table")
-        found += [Update(cpuid, 0, patch[1], _date(patch[0])) for cpuid in served]
+        found += [Update(cpuid, 0, patch[1], _date(patch[0]), start) for cpuid in served]
         offset += 8 + size
     # AMD has no checksum to read. A file cut between two patches shows only in this.
     whole = bool(found) and {cpuid for cpuid, _ in cpus} <= {update.cpuid for update in found}
@@ -146,7 +170,7 @@ def member_name(vendor: str) -> str:
 
 
 def early_files(image: bytes) -> Dict[str, bytes]:
-    """Each vendor's file in an early-load image. Like Linux, takes the first of a name."""
+    """Return each vendor's file in an early-load image. Like Linux, take the first of a name."""
     found = {}  # type: Dict[str, bytes]
     for name, content in _cpio_members(image):
         for vendor in (INTEL, AMD):
