@@ -10,7 +10,17 @@ from types import SimpleNamespace
 import pytest
 
 from mitigauge.lab.cache import cached
-from mitigauge.node.boot import boots, grub, kexec, machine, normal, preflight, programs, request
+from mitigauge.node.boot import (
+    boots,
+    durable,
+    grub_files,
+    kexec,
+    machine,
+    normal,
+    preflight,
+    programs,
+    request,
+)
 from mitigauge.node.boot import label as labels
 from mitigauge.settings.site import load_site
 from mitigauge.switch.bundle.files import write_bundle
@@ -88,10 +98,10 @@ def node(tmp_path, monkeypatch, make_site):
         write_bundle(make_site(*arguments, **keys), root / "bundle")
         return boots.load(str(root / "bundle"))
 
-    def boot(line="root=/dev/sda1 ro", microcode="0x2e"):
+    def boot(line="root=/dev/sda1 ro", microcode="0x2e", more="vendor_id\t: GenuineIntel\n"):
         monkeypatch.setattr(labels, "command_line", lambda: line)
         cpu = "cpu family\t: 6\nmodel\t\t: 60\nmodel name\t: X\nstepping\t: 1\n"
-        write("proc/cpuinfo", f"{cpu}microcode\t: {microcode}\n")
+        write("proc/cpuinfo", f"{cpu}microcode\t: {microcode}\n{more}")
 
     for module, name, place in [
         (machine, "PROC", "proc"),
@@ -101,10 +111,13 @@ def node(tmp_path, monkeypatch, make_site):
         (preflight, "MODULES", "modules"),
         (programs, "PATH", "bin"),
         (request, "NOTE", "armed"),
-        (grub, "_EFI_LINK", "grub2-efi.cfg"),
+        (grub_files, "_EFI_LINK", "grub2-efi.cfg"),
         (kexec, "_DEBIAN_DEFAULTS", "default-kexec"),
     ]:
         monkeypatch.setattr(module, name, str(root / place))
+    # This /boot is a folder of this machine, whose file system no test may flush or freeze.
+    shown = []
+    monkeypatch.setattr(durable, "show_to_grub", shown.append)
     monkeypatch.setattr("syslog.syslog", lambda *_: None)
     release = os.uname().release
     image, initrd = write(f"boot/vmlinuz-{release}", "k"), write(f"boot/initrd.img-{release}", "rd")
@@ -119,5 +132,6 @@ def node(tmp_path, monkeypatch, make_site):
         calls=calls,
         install=install,
         boot=boot,
+        shown=shown,
     )
     os.umask(umask)

@@ -6,13 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitigauge.node.boot import cmdline, feature, reboot
+from mitigauge.node.boot import boots, cmdline, feature, reboot
 from mitigauge.node.boot.failure import BootError
+from mitigauge.node.boot.methods import method_of
 from mitigauge.settings.mitigations import switch_names
 
 PTI = "mg_mainline_pti_a"
 NORMAL = "BOOT_IMAGE=/vmlinuz root=UUID=1 console=tty0 mitigations=off nopti mds=full panic=0 -- 3"
 CONFIG = "save_env next_entry\nsource $prefix/custom.cfg\n"
+ENTRY = "menuentry normal {{\n\t{} /vmlinuz ro\n}}\n"
+EFI_VARIABLE = "sys/firmware/efi/efivars/{}-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
 def arguments(node, name, line=NORMAL, **keys):
@@ -117,13 +120,59 @@ def test_the_distributions_early_image_goes_only_with_normal_microcode(grub):
 
 
 def test_red_hat_7_on_efi(grub):
-    config = grub.write("boot/efi/EFI/redhat/grub.cfg", CONFIG + "\tlinuxefi /vmlinuz ro\n")
+    config = grub.write("boot/efi/EFI/redhat/grub.cfg", CONFIG + ENTRY.format("linuxefi"))
     (grub.root / "grub2-efi.cfg").symlink_to(config)
+    grub.boot("ro")
+    grub.environment.symlink_to(config.with_name("grubenv"))
     (grub.root / "sys/firmware/efi").mkdir(parents=True)
     feature.main(grub.folder, [PTI])
     entry = config.with_name("custom.cfg").read_text()
     assert "if ! linuxefi '" in entry
     assert "if ! initrdefi '" in entry
+
+
+def test_a_whole_menu_on_the_efi_partition_is_refused_if_the_firmware_starts_it(grub):
+    grub.boot("ro")
+    (grub.root / "grub2-efi.cfg").symlink_to(grub.config)
+    grub.write(EFI_VARIABLE.format("BootCurrent"), b"\6\0\0\0\x0a\0")
+    path = "\\EFI\\rocky\\shimx64.efi".encode("utf-16-le")
+    grub.write(EFI_VARIABLE.format("Boot000A"), b"\7\0\0\0" + path)
+    whole = CONFIG + ENTRY.format("linux")
+    grub.write("boot/efi/EFI/centos/grub.cfg", whole)
+    stub = grub.write("boot/efi/EFI/rocky/grub.cfg", "configfile $prefix/grub.cfg\n")
+    feature.main(grub.folder, [PTI])
+    assert PTI in grub.custom.read_text()
+    feature.main(grub.folder, ["mg_normal"])
+    stub.write_text(whole)
+    with pytest.raises(BootError, match=f"whole menu from {stub}, so it never reads"):
+        feature.main(grub.folder, [PTI])
+    assert grub.environment.read_text() == ""
+
+
+def test_each_change_is_shown_to_grub_and_a_plain_reboot_makes_none(grub):
+    counts = []
+    for name in ("mg_normal", PTI, "mg_normal", "mg_normal"):
+        feature.main(grub.folder, [name])
+        counts.append(len(grub.shown))
+    assert counts == [0, 1, 2, 2]
+
+
+def test_someone_elses_one_shot_entry_is_never_replaced(grub):
+    grub.environment.write_text("next_entry=memtest\n")
+    with pytest.raises(BootError, match="entry 'memtest' for the next boot"):
+        feature.main(grub.folder, [PTI])
+    assert grub.environment.read_text() == "next_entry=memtest\n"
+
+
+def test_the_advice_names_the_key_of_the_way_in_use(grub):
+    grub.write("proc/mounts", f"b {grub.root}/boot btrfs rw\n")
+    bundle = boots.load(grub.folder)
+    for folder, key in [(grub.folder, 'method = "kexec"'), ("", "kexec = true")]:
+        with pytest.raises(BootError, match=f"or set {key} under"):
+            method_of(bundle._replace(folder=folder)).arm(bundle.boots[PTI])
+    grub.config.write_text(CONFIG + 'save_env -f "${env_block}" next_entry\n')
+    with pytest.raises(BootError, match="keeps a one-shot entry outside the file"):
+        feature.main(grub.folder, [PTI])
 
 
 @pytest.mark.parametrize("obstacle", ["btrfs", "LVM", "software RAID"])
@@ -193,3 +242,12 @@ def test_kexec_is_refused_where_the_microcode_must_go_down(
     with pytest.raises(BootError, match="cannot lower"):
         feature.main(kexec.folder, [wanted])
     assert kexec.calls()[-1]["argv"] == ["kexec", "-u"]
+
+
+def test_kexec_is_refused_where_the_firmware_would_return_to_another_kernel(kexec):
+    kexec.provide("grub-reboot")
+    kexec.write("boot/grub/grub.cfg", "menuentry new {\n linux /vmlinuz-99.1 ro\n}\n")
+    kexec.boot(f"BOOT_IMAGE=/{kexec.image.name} ro")
+    with pytest.raises(BootError, match=r"default kernel is 99\.1, but the node runs"):
+        feature.main(kexec.folder, [PTI])
+    assert [call["argv"] for call in kexec.calls()] == [["kexec", "-u"]]

@@ -19,7 +19,8 @@ def node(node, intel_update):
     hold(intel_update())
     for tool in ("reboot", "editenv", "probe", "mkrelpath"):
         node.provide(f"grub-{tool}", "grub_tool.py")
-    node.write("boot/grub/grub.cfg", "save_env next_entry\nsource custom.cfg\n")
+    entry = f"menuentry normal {{\n linux /{node.image.name} root=/dev/sda1 ro\n}}\n"
+    node.write("boot/grub/grub.cfg", f"save_env next_entry\n{entry}source $prefix/custom.cfg\n")
     node.write("boot/own", "kernel")
     node.install("grub", OWN_KERNEL.format(node.root))
     return node
@@ -110,3 +111,30 @@ def test_kexec_faults(node):
     said = faults(node)
     for fault in ("kexec is missing", "lacks kexec", "plain reboot", "unsigned", "cannot lower"):
         assert fault in said
+
+
+@pytest.mark.parametrize("method", ["grub", "kexec"])
+def test_a_next_boot_that_is_not_this_one_is_an_error(node, method):
+    node.install(method, OWN_KERNEL.format(node.root))
+    node.boot(f"BOOT_IMAGE=/{node.image.name} root=/dev/sda1 ro nosmt")
+    assert "other arguments than this one: it drops nosmt" in faults(node)
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "rootfs", "overlay", "nfs4"])
+def test_a_diskless_node_is_refused_though_its_image_holds_grub(node, kind):
+    node.write("proc/mounts", f"image / {kind} rw 0 0\n")
+    assert f"is on {kind}, so this node does not boot from a disk" in faults(node)
+    node.write("proc/mounts", f"image / {kind} rw 0 0\n/dev/sda1 {node.root}/boot xfs rw 0 0\n")
+    assert faults(node) == ""
+
+
+@pytest.mark.parametrize(("old", "is_told"), [("0x8301055", True), ("0x830107b", False)])
+def test_zenbleeds_hidden_workaround_is_told(node, old, is_told):
+    bundle = node.install("grub")
+    cpu = f"cpu family\t: 23\nmodel\t\t: 49\nstepping\t: 0\nmicrocode\t: {old}\n"
+    node.write("proc/cpuinfo", cpu)
+    revisions = {"23-49-0": {"old": int(old, 16), "new": 0x830107C}}
+    found = preflight.of_bundle(bundle._replace(revisions=revisions))
+    assert [each.level for each in found if "Zenbleed" in each.found] == (
+        ["warning"] if is_told else []
+    )

@@ -203,3 +203,6 @@ def test_inspect_finds_only_what_is_wrong(guest):
     (error,) = errors("bare")
     assert "would ignore a one-shot entry" in error
     assert errors("grub") == errors("kexec") == []
+    (error,) = errors("changed")
+    assert error.endswith("other arguments than this one: it adds nosmt and drops nopti")
+    assert "default entry is the running boot" in guest[0][0]["inspect-grub.json"]

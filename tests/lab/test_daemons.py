@@ -1,9 +1,13 @@
 """The lab of daemons does to its nodes what the drill takes it to do."""
 
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
+
+import mitigauge
 
 pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
@@ -35,6 +39,23 @@ def test_grub_sees_a_one_shot_entry_once_and_only_after_a_clean_shutdown(start_l
     ended = []
     assert "mitigauge" not in next_boot(lab, lambda: ended.append(ssh(lab, f"{ARM}; reboot -f")))
     assert ended[0].returncode == 255
+
+
+def on_node(lab, module, call):
+    """Return what a function of node/boot gives on the node."""
+    path = Path(mitigauge.__file__).parents[1]
+    code = f"from mitigauge.node.boot import {module}; print({module}.{call})"
+    done = ssh(lab, f"PYTHONPATH={path} {sys.executable} -B -c '{code}'")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_default_is_production_and_a_flushed_entry_outlasts_a_reset(start_lab):
+    lab = start_lab("--nodes", 1, guests=False, remote="ssh")
+    assert "default entry is the running boot" in on_node(lab, "next_boot", 'findings("grub")')
+    ssh(lab, ARM)
+    on_node(lab, "durable", 'show_to_grub(["/boot"])')
+    assert next_boot(lab, lambda: ssh(lab, "reboot -f")) == "mitigauge=x\n"
 
 
 def test_an_idle_node_is_switched_off_and_a_sick_one_is_drained_as_it_boots(start_lab):

@@ -24,6 +24,10 @@ case $step in
     { sh /etc/grub.d/00_header; echo "$normal"; sh /etc/grub.d/41_custom; } >/boot/grub/grub.cfg
     $grub/inspect >"$seen/inspect-grub.json"
     $kexec/inspect >"$seen/inspect-kexec.json"
+    cp /boot/grub/grub.cfg /run
+    sed -i 's/ nopti / nosmt /' /boot/grub/grub.cfg
+    $kexec/inspect >"$seen/inspect-changed.json"
+    cp /run/grub.cfg /boot/grub
     $grub/helper mg_mainline_pti_retpoline_microcode_a
     cp /boot/grub/custom.cfg "$seen"
     $grub/reboot

@@ -11,6 +11,8 @@ import sys
 import uuid
 from pathlib import Path
 
+import jinja2
+
 from mitigauge.lab import firmware, programs
 from mitigauge.lab.board import Board
 from mitigauge.lab.layout import Lab, Plan
@@ -170,7 +172,9 @@ def up():
         if str(lab.bin / "ssh") in site.boot.ssh:
             shutil.copy(HERE / "ssh.sh", lab.bin / "ssh")
         if site.boot.adaptor == "ssh":
-            shutil.copy(programs.SCRIPTS.with_name("templates") / "disk/grub.cfg", lab.etc)
+            template = programs.SCRIPTS.with_name("templates") / "disk/grub.cfg"
+            config = jinja2.Template(template.read_text(), keep_trailing_newline=True)
+            (lab.etc / "grub.cfg").write_text(config.render(plan=plan))
             disks.write_microcode(lab, plan)
 
     cluster.make_plan, files.write_files = make_plan, with_daemons

@@ -1,4 +1,4 @@
-"""A configuration's kernel command line, made from the normal boot's."""
+"""Makes a configuration's kernel command line from that of the normal boot."""
 
 import re
 from typing import List
@@ -14,7 +14,7 @@ _FALL_BACK = ["panic=10", "rd.shell=0", "rd.emergency=reboot"]
 
 
 def split(line: str) -> List[str]:
-    """The kernel's own splitting: double quotes protect spaces, and are then dropped."""
+    """Split a command line as Linux does: double quotes protect spaces, and are then dropped."""
     return [word.replace('"', "") for word in re.findall(r'(?:[^\s"]|"[^"]*(?:"|$))+', line)]
 
 
@@ -27,7 +27,7 @@ def _key(word: str) -> str:
 
 
 def for_boot(normal: List[str], boot: Boot) -> List[str]:
-    """The normal boot's arguments, without those that would fight the configuration's."""
+    """Return the normal boot's arguments, with the configuration's in place of any that clash."""
     end = normal.index("--") if "--" in normal else len(normal)
     asked = [word for argument in boot.arguments for word in split(argument)]
     keys = {_key(word) for word in asked}

@@ -1,4 +1,4 @@
-"""A one-shot GRUB entry: whatever happens to it, the boot after it is the normal one.
+"""Sets a boot with a one-shot GRUB entry. Whatever happens to it, the boot after it is normal.
 
 The entry lives in custom.cfg, which Debian's and Red Hat's grub.cfg both read last. So it
 never becomes the default or shifts another entry's number, as a new BLS entry could.
@@ -9,59 +9,45 @@ import os
 import re
 from typing import Iterator, List, Optional
 
-from mitigauge.node.boot import machine, normal, programs
+from mitigauge.node.boot import durable, grub_files, next_boot, normal, programs
 from mitigauge.node.boot.boots import Boot
-from mitigauge.node.boot.durable import replace
 from mitigauge.node.boot.failure import BootError
+from mitigauge.node.boot.grub_files import read as _read
 from mitigauge.node.boot.method import Method
 from mitigauge.node.finding import Finding
 
-ENTRY = "mitigauge"
+ENTRY = grub_files.ENTRY
+installed_names = grub_files.installed_names
 _BEGIN, _END = "### BEGIN mitigauge ###\n", "### END mitigauge ###\n"
 _BLOCK = re.compile(re.escape(_BEGIN) + ".*?" + re.escape(_END), re.DOTALL)
-#: Red Hat's link to the grub.cfg in use; up to release 8 that is on the EFI partition.
-_EFI_LINK = "/etc/grub2-efi.cfg"
-_OTHER_METHOD = "choose the method kexec or command."
 
 
 def _quoted(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-            return file.read()
-    except FileNotFoundError:
-        return ""
-
-
-def installed_names() -> List[str]:
-    return [name for name in ("grub2", "grub") if programs.find(name + "-reboot")]
-
-
 class Installation:
-    """The node's GRUB: `grub` on Debian and its kin, `grub2` on Red Hat's."""
+    """The node's GRUB. `use_kexec` is the advice for a node on which it cannot set a boot."""
 
-    def __init__(self) -> None:
+    def __init__(self, use_kexec: str) -> None:
         names = installed_names()
         if not names:
             raise BootError(
                 "neither grub-reboot nor grub2-reboot is installed. "
-                "Install grub2-common or grub2-tools, or " + _OTHER_METHOD
+                "Install grub2-common or grub2-tools, or {}.".format(use_kexec)
             )
-        self.name = names[0]
+        self.name, self.use_kexec = names[0], use_kexec
         self.environment = os.path.join(normal.BOOT, self.name, "grubenv")
-        self.config = os.path.join(normal.BOOT, self.name, "grub.cfg")
-        if machine.uses_efi() and os.path.isfile(_EFI_LINK):
-            self.config = os.path.realpath(_EFI_LINK)
+        self.config = grub_files.configs(self.name)[0]
         self.custom = os.path.join(os.path.dirname(self.config), "custom.cfg")
 
     def run(self, tool: str, *arguments: str) -> str:
         return programs.run([self.name + "-" + tool, *arguments]).strip()
 
     def require_one_shot(self) -> None:
+        """Raise BootError unless GRUB would boot a one-shot entry, and boot it only once."""
         config = _read(self.config)
+        self._require_one_environment()
         for needed in ("save_env next_entry", "custom.cfg"):
             if needed not in config:
                 raise BootError(
@@ -69,24 +55,49 @@ class Installation:
                     "Run: {2}-mkconfig -o {0}".format(self.config, needed, self.name)
                 )
         place = self.environment if os.path.exists(self.environment) else self.config
-        kind = machine.file_system(place)
-        obstacle = kind if kind in ("btrfs", "zfs") else machine.volume_layer(place)
+        obstacle = grub_files.unwritable_kind(place)
+        if obstacle == "btrfs" and "env_block" in config:
+            raise BootError(
+                "{} is on btrfs, where this GRUB keeps a one-shot entry outside the file, so "
+                "mitigauge cannot check it. Put /boot on ext4 or XFS, or {}.".format(
+                    self.environment, self.use_kexec
+                )
+            )
         if obstacle:
             raise BootError(
                 "{} is on {}, where GRUB cannot forget a one-shot entry: every later boot would "
-                "use it. Put /boot on a plain partition, or {}".format(
-                    self.environment, obstacle, _OTHER_METHOD
+                "use it. Put /boot on a plain partition, or {}.".format(
+                    self.environment, obstacle, self.use_kexec
                 )
             )
 
+    def _require_one_environment(self) -> None:
+        """Raise BootError if GRUB reads another grubenv than the one that its tools write."""
+        beside = os.path.join(os.path.dirname(self.config), "grubenv")
+        if os.path.realpath(beside) != os.path.realpath(self.environment):
+            raise BootError(
+                "GRUB takes its whole menu from {0}, so it never reads the one-shot entry in {1}. "
+                "On Red Hat 9 or later, put the stub back: move the first file away, and run dnf "
+                "reinstall grub2-common. On earlier releases, make the second a link to {2}. "
+                "Or {3}.".format(self.config, self.environment, beside, self.use_kexec)
+            )
+
+    def contents(self) -> List[str]:
+        return [_read(self.environment), _read(self.custom)]
+
+    def show_changes(self) -> None:
+        """Make what was written visible to GRUB, even after a reset with no unmount."""
+        files = (os.path.realpath(self.environment), self.custom)
+        durable.show_to_grub([normal.BOOT, *map(os.path.dirname, files)])
+
     def write_entry(self, entry: Optional[str]) -> None:
-        """Replaces or removes our part of custom.cfg, and keeps the rest."""
+        """Replace or remove mitigauge's part of custom.cfg, and keep the rest."""
         old = _read(self.custom)
         new = _BLOCK.sub("", old)
         if entry:
             new += ("\n" if new and not new.endswith("\n") else "") + _BEGIN + entry + _END
         if new != old and new:
-            replace(self.custom, new)
+            durable.replace(self.custom, new)
         elif new != old:
             os.unlink(self.custom)
 
@@ -128,22 +139,41 @@ def _require_readable(paths: List[str]) -> None:
 
 
 class Grub(Method):
+    def _installation(self) -> Installation:
+        key = 'method = "kexec"' if self.bundle.folder else "kexec = true"
+        return Installation("set {} under [boot]".format(key))
+
+    def _require_disk(self) -> None:
+        kind = grub_files.diskless_kind()
+        if kind:
+            key = 'method = "command"' if self.bundle.folder else 'adaptor = "warewulf" or command'
+            raise BootError(
+                "{} is on {}, so this node does not boot from a disk and GRUB would never see an "
+                "entry. Let the provisioning system set the boot: set {} under [boot].".format(
+                    normal.BOOT, kind, key
+                )
+            )
+
     def arm(self, boot: Boot) -> None:
-        grub = Installation()
+        self._require_disk()
+        grub = self._installation()
         grub.require_one_shot()
+        next_boot.require_same("grub")
         plan = normal.plan(normal.remember(), boot)
         _require_readable([plan.image, *plan.initrds])
         grub.write_entry(grub.entry("mitigauge " + boot.feature, plan))
         grub.run("reboot", ENTRY)
         if not self._is_next(grub):
             raise BootError(
-                "{}-reboot left no next_entry in {}. Check that file, or {}".format(
-                    grub.name, grub.environment, _OTHER_METHOD
+                "{}-reboot left no next_entry in {}. Check that file, or {}.".format(
+                    grub.name, grub.environment, grub.use_kexec
                 )
             )
+        grub.show_changes()
 
     def disarm(self) -> None:
-        grub = Installation()
+        grub = self._installation()
+        before = grub.contents()
         try:
             # GRUB empties next_entry as it boots the entry, and leaves the name.
             is_spent = "next_entry=" in _read(grub.environment).splitlines()
@@ -151,13 +181,16 @@ class Grub(Method):
                 grub.run("editenv", grub.environment, "unset", "next_entry")
         finally:
             grub.write_entry(None)
+            if grub.contents() != before:
+                grub.show_changes()
 
     @staticmethod
     def _is_next(grub: Installation) -> bool:
         return "next_entry=" + ENTRY in _read(grub.environment).splitlines()
 
     def findings(self) -> Iterator[Finding]:
-        grub = Installation()
+        self._require_disk()
+        grub = self._installation()
         for tool in ("editenv", "probe", "mkrelpath"):
             if not programs.find(grub.name + "-" + tool):
                 found = "{}-{} is missing".format(grub.name, tool)

@@ -1,18 +1,17 @@
-"""kexec: quick, because it skips the firmware, and for that reason unable to lower microcode."""
+"""Sets a boot with kexec. That skips the firmware, so it is quick but cannot lower microcode."""
 
 import os
 import shutil
 import tempfile
 from typing import Iterator, List
 
-from mitigauge.node.boot import cmdline, label, machine, normal, programs
+from mitigauge.node.boot import cmdline, label, machine, next_boot, normal, programs
 from mitigauge.node.boot.boots import Boot
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.boot.method import Method
 from mitigauge.node.finding import Finding
 
 _DEBIAN_DEFAULTS = "/etc/default/kexec"
-_OTHER_METHOD = "Choose the method grub or command."
 
 
 def _kexec(*arguments: str) -> None:
@@ -21,7 +20,15 @@ def _kexec(*arguments: str) -> None:
 
 
 class Kexec(Method):
+    @property
+    def _use_grub(self) -> str:
+        """Return the advice for a node on which kexec cannot set a boot."""
+        if self.bundle.folder:
+            return 'Set method = "grub" or "command" under [boot].'
+        return "Remove kexec = true from [boot], so that GRUB is used."
+
     def arm(self, boot: Boot) -> None:
+        next_boot.require_same("kexec")
         plan = normal.plan(normal.remember(), boot)
         self._require_microcode_stays_up(boot)
         line = "--command-line=" + cmdline.join(plan.arguments)
@@ -54,18 +61,19 @@ class Kexec(Method):
             if cpu.revision > wanted:
                 raise BootError(
                     "kexec cannot lower the microcode from {:#x} to {:#x}. {}".format(
-                        cpu.revision, wanted, _OTHER_METHOD
+                        cpu.revision, wanted, self._use_grub
                     )
                 )
         elif boot.microcode == "old" and "dis_ucode_ldr" not in label.command_line().split():
             raise BootError(
                 "this boot may have raised the microcode, and kexec cannot lower it. Give the "
-                "BIOS's revision for CPU {} in [[microcode]], or choose the method grub or "
-                "command.".format(cpu.signature)
+                "BIOS's revision for CPU {} in [[microcode]], or do without kexec. {}".format(
+                    cpu.signature, self._use_grub
+                )
             )
         elif boot.microcode == "normal" and (running is None or running.microcode == "new"):
             raise BootError(
-                "this boot loaded new microcode, and kexec cannot lower it. " + _OTHER_METHOD
+                "this boot loaded new microcode, and kexec cannot lower it. " + self._use_grub
             )
 
     def findings(self) -> Iterator[Finding]:
@@ -75,7 +83,7 @@ class Kexec(Method):
             yield Finding(
                 "warning",
                 "once new microcode is loaded, kexec refuses every configuration without it",
-                "To compare microcode revisions, choose the method grub or command.",
+                "It cannot compare microcode revisions. " + self._use_grub,
             )
 
     def _faults(self) -> Iterator[Finding]:
@@ -84,7 +92,7 @@ class Kexec(Method):
                 yield Finding("error", program + " is missing", "Install it on every node.")
         disabled = machine.text_of(os.path.join(machine.PROC, "sys/kernel/kexec_load_disabled"))
         if machine.kexec_loaded() is None or disabled.strip() == "1":
-            yield Finding("error", "this kernel lacks kexec or has it disabled", _OTHER_METHOD)
+            yield Finding("error", "this kernel lacks kexec or has it disabled", self._use_grub)
         if "LOAD_KEXEC=true" in machine.text_of(_DEBIAN_DEFAULTS).replace('"', "").splitlines():
             yield Finding(
                 "error",

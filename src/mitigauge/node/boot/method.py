@@ -1,4 +1,4 @@
-"""The interface that every way of setting the next boot has."""
+"""Defines the interface that every way of setting the next boot has."""
 
 from typing import Iterator, List
 
@@ -11,19 +11,19 @@ class Method:
         self.bundle = bundle
 
     def arm(self, boot: Boot) -> None:
-        """Makes `boot` the next boot, in place of any other."""
+        """Make `boot` the next boot, in place of any other."""
         raise NotImplementedError
 
     def disarm(self) -> None:
-        """Makes the normal boot the next one."""
+        """Make the normal boot the next one."""
         raise NotImplementedError
 
     def reboot_command(self, armed: bool) -> List[str]:
         return self.bundle.reboot_command
 
     def check(self, boot: Boot) -> None:
-        """Raises what `arm` would raise about this boot's files. Changes nothing."""
+        """Raise what `arm` would raise about this boot's files, and change nothing."""
 
     def findings(self) -> Iterator[Finding]:
-        """What would stop this method on this node. Changes nothing."""
+        """Yield what would stop this method on this node, and change nothing."""
         return iter(())

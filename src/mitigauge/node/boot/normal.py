@@ -1,4 +1,4 @@
-"""The node's normal boot, noted while it runs so that every other boot can start from it."""
+"""Notes the node's normal boot while it runs, so that every other boot can start from it."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def _parsed(release: str, line: str) -> Normal:
 
 
 def assume(release: str, line: str) -> None:
-    """For a caller that knows the normal boot. This process then reads and writes no note."""
+    """Take the caller's word for the normal boot. This process then reads and writes no note."""
     global _assumed
     _assumed = _parsed(release, line)
 
@@ -85,7 +85,7 @@ def _first(release: str, *patterns: str) -> Optional[str]:
 
 
 def plan(normal: Normal, boot: Boot) -> Plan:
-    """The files and arguments of a boot, each file checked to be there and to be root's."""
+    """Return a boot's files and arguments. Raise BootError if a file is missing or not root's."""
     image = boot.image or _first(normal.release, "vmlinuz-{}", "Image-{}")
     initrd = boot.initrd or _first(normal.release, "initrd.img-{}", "initramfs-{}.img", "initrd-{}")
     if image is None:

@@ -7,7 +7,7 @@ import struct
 import sys
 from typing import Callable, Iterator, List
 
-from mitigauge.node.boot import boots, digest, machine, programs, trust, ucode
+from mitigauge.node.boot import boots, digest, machine, next_boot, programs, trust, ucode
 from mitigauge.node.boot.boots import STALE, Bundle
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.boot.methods import method_of
@@ -39,6 +39,7 @@ def of_bundle(bundle: Bundle) -> List[Finding]:
     found += _attempt(lambda: _modules(bundle))
     if bundle.method in ("grub", "kexec"):
         found += _attempt(lambda: _signatures(bundle))
+        found += next_boot.findings(bundle.method)
     if bundle.method != "manual":
         found += _attempt(lambda: _method(bundle))
         found += _attempt(lambda: _boots(bundle))
@@ -120,6 +121,9 @@ def _microcode(bundle: Bundle) -> Iterator[Finding]:
             ),
             "Check that old is the BIOS's revision, and that a normal boot does not load new.",
         )
+    hidden = ucode.zenbleed_note(cpu.signature, old)
+    if hidden:
+        yield Finding("warning", hidden, "Read the result as the update's cost beyond that.")
     for path in sorted({boot.microcode_image or "" for boot in bundle.boots.values()}):
         # A missing image is the method's to report: with `command`, it may live on a server.
         if os.path.isfile(path):
@@ -182,7 +186,7 @@ def _signatures(bundle: Bundle) -> Iterator[Finding]:
 
 
 def _is_signed(path: str) -> bool:
-    """Whether the image is a PE32+ file whose certificate table is not empty."""
+    """Say whether the image is a PE32+ file whose certificate table is not empty."""
     with open(path, "rb") as file:
         head = file.read(4096)
     try:

@@ -20,7 +20,7 @@ def find(name: str) -> Optional[str]:
 
 
 def run(argv: List[str], text: str = "", shuts_down: bool = False) -> str:
-    """The program's output. With `shuts_down`, dying in a shutdown is no failure."""
+    """Run a program and return its output. With `shuts_down`, a signal may end it."""
     program = find(argv[0])
     if program is None:
         raise BootError("{} is missing or not executable. Install it.".format(argv[0]))
