@@ -19,6 +19,7 @@ from pathlib import Path
 
 import pytest
 
+from mitigauge.lab import control, layout
 from mitigauge.settings.values import expand_nodes
 
 pytestmark = pytest.mark.lab
@@ -47,6 +48,8 @@ ACCESS = {
 REMOTES = ("ssh", "RebootProgram", "ssh and RebootProgram", "reboot_command", "reboot_command_255")
 #: Longer than Slurm's default ResumeTimeout.
 SLOW_BOOT_SECONDS = 75
+#: Slurm 26.05 does not take `nobody` for a user.
+OTHER_USER = "daemon"
 REASON, SICKNESS = "fan 3 is failing", "NHC: half of the memory is missing"
 MOMENTS = ("measuring", "measuring", "booting", "restoring", "any")
 #: What meets the watchdog after `kill -9`.
@@ -107,6 +110,9 @@ class Scenario:
         with self._small_disk() as self.work, running_lab(*options, guests=False, **how) as lab:
             self.lab, self.campaign = lab, campaign_on(lab)
             self.log = self.campaign.path.with_suffix(".log")
+            self.log.touch()
+            # The faults use this, since starting `mitigauge lab` would let their moment pass.
+            self.machines = layout.Lab(lab.folder)
             try:
                 self._run()
                 self._check_nodes()
@@ -123,7 +129,7 @@ class Scenario:
     def _evidence(self):
         queue = self.lab.run_slurm("squeue", "-t", "all", "-o", "%i %j %T %k %r %N").stdout
         logs = [path.read_text() for path in self._work_files("restore/watchdog.log")]
-        seen = [self.lab.run_slurm("sinfo", "-N", "-o", "%N %T %f %E").stdout, queue]
+        seen = [self.lab.run_slurm("sinfo", "-N", "-o", "%N %T %b %E").stdout, queue]
         return "\n".join([f"{self}, in {self.lab.folder}", *seen, self.log.read_text(), *logs])
 
     def _work_files(self, pattern):
@@ -159,7 +165,7 @@ class Scenario:
         lab, campaign = self.lab, self.campaign
         self._write_site()
         if self.access in ("private", "open"):
-            users = "Users=root,nobody" if self.access == "open" else "Users=root"
+            users = f"Users=root,{OTHER_USER}" if self.access == "open" else "Users=root"
             window = ["ReservationName=window", "StartTime=now", "Duration=120", users]
             lab.slurm("scontrol", "create", "reservation", *window, "Nodes=ALL")
         if self.saves_power:
@@ -232,7 +238,7 @@ class Scenario:
                 return
             if self.process.poll() is not None and not self._is_live():
                 break
-            time.sleep(0.7)
+            time.sleep(2 if self.is_slow else 0.7)
         time.sleep(self.random.uniform(0, 12 if moment == "any" else 2 * (moment != "restoring")))
 
     def _victim(self):
@@ -287,7 +293,7 @@ class Scenario:
 
     def controller_away(self):
         self.kill()
-        self.lab.do("restart-controller", "--away-seconds", 120)
+        control.restart_controller(self.machines, away_seconds=120)
 
     def stray_module(self):
         for name in ("random", "queue"):
@@ -297,7 +303,7 @@ class Scenario:
     def reset(self):
         node = self._victim()
         self.crashed.add(node)
-        self.lab.do("fault", node, "reset")
+        control.board(self.machines, node).reset()
 
     def sicken(self):
         self.lab.sicken(self._victim())
@@ -305,13 +311,13 @@ class Scenario:
     def power_cycle(self):
         node = self._victim()
         self.crashed.add(node)
-        self.lab.do("fault", node, "power-off")
+        control.set_fault(self.machines, node, "power-off")
         time.sleep(self.random.choice([1, 8, 30]))
-        self.lab.do("fault", node, "clear")
+        control.set_fault(self.machines, node, None)
 
     def never_return(self):
         node = self._victim()
-        self.lab.do("fault", node, self.random.choice(["power-off", "never-return"]))
+        control.set_fault(self.machines, node, self.random.choice(["power-off", "never-return"]))
         self.doomed.add(node)
 
     def drain(self):
@@ -333,7 +339,7 @@ class Scenario:
             self.lab.slurm("scancel", "--quiet", job)
 
     def restart_controller(self):
-        self.lab.do("restart-controller")
+        control.restart_controller(self.machines)
 
     def end_reservation(self):
         # With ssh there is no guard. A living campaign needs a moment to make its own
@@ -431,6 +437,11 @@ class Scenario:
         with self.log.open("a") as log:
             log.write(f"--- mitigauge restore\n{done.stderr}")
         self._check_last_words(done.stderr)
+        # A crash just after a node was verified is no longer mitigauge's to mend.
+        for nodelist in re.findall(r"scontrol update NodeName=(\S+) State=RESUME", done.stderr):
+            nodes = set(expand_nodes(nodelist.strip("'")))
+            assert nodes <= self.crashed & set(self.campaign.events("restored")[0]["nodes"])
+            self.lab.slurm("scontrol", "update", f"NodeName={','.join(nodes)}", "State=RESUME")
 
     def _check_leftovers(self):
         """mitigauge's reservation may stay only for a node that never came back."""
@@ -442,12 +453,14 @@ class Scenario:
     def _submit_as_other_user(self, node, name, *options):
         """Return whether Slurm took the job."""
         options = [f"--nodelist={node}", "--time=1", f"--output=theirs-{name}-%j", *options]
-        other = ["--uid=nobody", "--gid=nogroup", "--export=ALL", "--wrap=cat /proc/cmdline"]
-        return self.lab.run_slurm("sbatch", *options, *other).returncode == 0
+        sbatch = [self.lab.folder / "bin/sbatch", *options, "--wrap=cat /proc/cmdline"]
+        command, environment = control.invocation(self.machines, sbatch, OTHER_USER)
+        done = subprocess.run(command, env=environment, cwd=self.lab.work, capture_output=True)
+        return done.returncode == 0
 
     def _check_other_users(self):
         lab, usable = self.lab, set(self.nodes) - self.doomed - self._reasons().keys()
-        lab.slurm("scancel", "--user=nobody", "--state=PENDING")
+        lab.slurm("scancel", f"--user={OTHER_USER}", "--state=PENDING")
         # Slurm keeps a reservation for as long as a job is in it.
         delete = ("scontrol", "delete", "ReservationName=window")
         lab.wait_until(lambda: "in use" not in lab.run_slurm(*delete).stderr, 300)

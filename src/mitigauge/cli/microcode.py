@@ -39,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
         if output.exists() and any(map(output.samefile, files)):
             raise InputError(f"{output} is one of the updates. Give the image another name.")
         microcode.write_image(sources, output)
-    held = sorted({(source.vendor, update) for source in sources for update in source.updates})
+    # Two containers may hold the same patch.
+    held = sorted({(s.vendor, each._replace(container=0)) for s in sources for each in s.updates})
     rows = [_row(*item) for item in held]
     if arguments.json:
         print(json.dumps({"image": output and str(output), "updates": rows}, indent=1))

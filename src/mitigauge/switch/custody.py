@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from mitigauge.switch.watchdog import Brief, Watchdog
 
 #: The timer on a node acts this much later than the watchdog, which restores more gently.
 _TIMER_GRACE_SECONDS = 90
+_RENEW_SECONDS = 5
 
 
 class Custody:
@@ -78,14 +79,18 @@ class Custody:
             raise
         self._folder.open(self._brief.order)
         # Each has a thread of its own, so that a silent Slurm does not stop the sign of life.
-        for renew in (self._folder.give_sign, self._claim.renew):
-            self._renewals.enter_context(contextlib.closing(Watch([renew])))
+        self._keep_doing(self._folder.give_sign)
+        self._keep_doing(self._claim.renew)
         if why := self._hold.take(self._queue):
             self._holder = self._hold.name
             self._observer.say(f"{why} So reservation {self._holder} now holds the nodes.")
         elif not self._site.slurm.dedicated:
             self._holder = self._site.slurm.reservation
-            self._renewals.enter_context(contextlib.closing(Watch([self._outlast_reservation], 5)))
+            self._keep_doing(self._outlast_reservation)
+
+    def _keep_doing(self, chore: Callable[[], None]) -> None:
+        seconds = min(_RENEW_SECONDS, self._site.limits.restore_minutes * 60 / 5)
+        self._renewals.enter_context(contextlib.closing(Watch([chore], seconds)))
 
     def _outlast_reservation(self) -> None:
         """Make a reservation after all, if the site's is about to end under a running campaign."""

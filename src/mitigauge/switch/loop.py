@@ -29,6 +29,7 @@ from mitigauge.switch.order import NEVER, Order
 from mitigauge.switch.route import Failures, Route
 
 _RETRY_SECONDS = 5
+_BOOT_POLL_SECONDS = 2.5
 
 
 class Status(NamedTuple):
@@ -93,13 +94,19 @@ class Loop:
             self._route.begin(list(self.statuses))
             self._queue.retry(self._prepare)
             while not self._queue.retry(self._pass):
-                time.sleep(POLL_SECONDS * (1 + len(self.statuses) / 1000))
+                time.sleep(self._pause())
             self._queue.retry(self._finish)
         except (MitigaugeError, OSError) as error:
             for name, status in self.statuses.items():
                 if status.step not in ENDS:
                     self.statuses[name] = status._replace(why=str(error))
             raise
+
+    def _pause(self) -> float:
+        """Return the time to the next pass. A boot takes minutes, so Slurm is asked less then."""
+        steps = {status.step for status in self.statuses.values()} - ENDS
+        seconds = _BOOT_POLL_SECONDS if steps == {Step.AWAIT_BOOT} else POLL_SECONDS
+        return seconds * (1 + len(self.statuses) / 1000)
 
     def _prepare(self) -> None:
         config = self._slurm.config()

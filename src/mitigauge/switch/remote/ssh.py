@@ -118,7 +118,10 @@ class Ssh(Adaptor):
             right = f"log in with a key, and run {shlex.join(sudo)} with no password"
         cure = f"This user must be able to {right}, and the node needs {python} (paths.python)."
         if sudo:
-            cure += " pam_slurm_adopt must let this user in where they have no job."
+            cure += (
+                " If pam_slurm_adopt refuses this user between jobs, let them in before it "
+                "(pam_access), or remove boot.sudo and log in as root."
+            )
         return Finding("error", fault, cure)
 
 
