@@ -1,4 +1,4 @@
-"""Each mitigation's share of what all of them cost. docs/results.md gives the method."""
+"""Works out each mitigation's share of what all of them cost. docs/results.md gives the method."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import polars as pl
 from pydantic import ValidationError
 
 from mitigauge.attribution.contrasts import Contrasts
+from mitigauge.stats.caveats import some
 from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Comparison, Interval, to_json
 from mitigauge.stats.spread import Array
@@ -72,7 +73,7 @@ def excludes_zero(interval: Interval | None) -> bool:
 
 
 def attribute(study: Study) -> Attribution | None:
-    """None unless a source is the folder of an attribution."""
+    """Break each benchmark's cost down, or return None if no source is an attribution's folder."""
     plans = [plan for plan in study.plans if plan["attribute"]]
     if not plans:
         return None
@@ -108,7 +109,10 @@ def _boots_of(findings: Findings) -> tuple[dict[str, str], Part, tuple[Part, ...
 
 
 def _own_runs(study: Study, campaigns: list[str], names: list[str]) -> pl.DataFrame:
-    """Another source's `production` was not held to the same state."""
+    """Return the runs of these campaigns alone.
+
+    Another source's `production` was not held to the same state.
+    """
     boots = {
         measurement["boot"]
         for record in study.records
@@ -121,7 +125,10 @@ def _own_runs(study: Study, campaigns: list[str], names: list[str]) -> pl.DataFr
 
 
 def _usable(runs: pl.DataFrame, ends: list[str]) -> tuple[pl.DataFrame, list[str]]:
-    """The runs of nodes that have every configuration, of benchmarks that can be broken down."""
+    """Return the runs that can be broken down, and a warning for each benchmark that cannot.
+
+    A node counts only if it has every configuration.
+    """
     configurations = pl.col("configuration").n_unique()
     whole = runs.filter(
         configurations.over("benchmark", "node") == configurations.over("benchmark")
@@ -136,12 +143,15 @@ def _usable(runs: pl.DataFrame, ends: list[str]) -> tuple[pl.DataFrame, list[str
         (mixed, "the sizes or data differ between its runs"),
         ({*runs["benchmark"]} - good - mixed, "no node has timed it in every configuration"),
     )
-    warnings = [f"{name} has no shares: {why}." for some, why in reasons for name in sorted(some)]
+    warnings = [f"{name} has no shares: {why}." for own, why in reasons for name in sorted(own)]
     return whole.filter(pl.col("benchmark").is_in(sorted(good))), warnings
 
 
 def _totals(runs: pl.DataFrame, ends: list[str]) -> dict[str, Comparison]:
-    """The verdict's own figure. Every state was verified, so none is kept apart."""
+    """Return each benchmark's total cost, as `compare` gives it.
+
+    Every state was verified, so no runs are kept apart by their state.
+    """
     blanks = dict.fromkeys(("cpu", "release", "mitigations", "microcode"), pl.lit(""))
     both = runs.filter(pl.col("configuration").is_in(ends)).with_columns(**blanks)
     return {row.benchmark: row for row in compare(both, ends[1], tolerance=0).comparisons}
@@ -205,5 +215,4 @@ def _warnings(
     if lost := [p.title for p in findings.parts if p.counted and p.configuration not in timed]:
         yield f"The unexplained part includes what has no timing: {', '.join(lost)}."
     if absent:
-        more = f" and {len(absent) - _NAMED} more" * (len(absent) > _NAMED)
-        yield f"Left out, for lack of some configuration: {', '.join(absent[:_NAMED])}{more}."
+        yield f"Left out, for lack of some configuration: {some(absent, _NAMED)}."

@@ -8,7 +8,7 @@ from dataclasses import replace
 import polars as pl
 
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.store.failures import Gap, exported_gaps, failures
+from mitigauge.store.gaps import Gap, exported_gaps, failures
 from mitigauge.store.sources import load
 from mitigauge.store.study import Study
 

@@ -1,4 +1,4 @@
-"""What each kind of event costs in each configuration, from a campaign's micro-benchmarks."""
+"""Works out from a campaign's micro-benchmarks what each kind of event costs in a configuration."""
 
 import json
 import math
@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mitigauge.compare import compare_runs
 from mitigauge.errors import InputError
+from mitigauge.stats.compare import compare
 from mitigauge.stats.result import Caveat, Comparison, Kind
 
 #: What a campaign must measure, as words for `mitigauge run --benchmark`.
@@ -33,8 +33,8 @@ _NOT_PASSED_ON = (Kind.NOT_AFTER_CORRECTION, Kind.UNEQUAL_RUNS, Kind.EMULATED)
 
 
 @dataclass(frozen=True)
-class Cost:
-    """Of one event of a benchmark: a call, a pass, a fault or a switch."""
+class EventCost:
+    """This is the cost of one event of a benchmark: a call, a pass, a fault or a switch."""
 
     baseline_seconds: float
     slowdown: float
@@ -42,7 +42,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Boot:
+class BootState:
     mitigations: str
     microcode: str
     release: str
@@ -55,16 +55,16 @@ class Calibration:
     baseline: str
     cpu: str
     emulated: bool
-    costs: dict[str, Cost]
-    boots: frozenset[Boot]
-    baseline_boots: frozenset[Boot]
+    costs: dict[str, EventCost]
+    boots: frozenset[BootState]
+    baseline_boots: frozenset[BootState]
     warnings: tuple[Caveat, ...]
     #: Whether it changes the timed process. What that costs depends on each program's own code.
     changes_process: bool = False
 
     @property
     def walks(self) -> list[tuple[int, str]]:
-        """The working sets that were measured, in pages, smallest first and without the empty."""
+        """Return the pages and benchmark of each working set but the empty, smallest first."""
         sizes = ((pages_walked(name), name) for name in self.costs)
         return sorted((pages, name) for pages, name in sizes if pages)
 
@@ -75,7 +75,7 @@ def pages_walked(benchmark: str) -> int | None:
 
 
 def calibrate(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
-    """One for each configuration and CPU model. No other benchmark's time plays any part."""
+    """Return a calibration for each configuration and CPU model, from micro-benchmarks alone."""
     names = [name for name in runs["benchmark"].unique() if _is_used(name)]
     used = runs.filter(pl.col("benchmark").is_in(names))
     kinds = used.partition_by("cpu", "emulated", as_dict=True)
@@ -96,7 +96,7 @@ def _is_used(name: str) -> bool:
 
 def _of_one_cpu(runs: pl.DataFrame, baseline: str | None) -> list[Calibration]:
     configurations: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
-    for row in compare_runs(_per_event(runs), baseline).comparisons:
+    for row in compare(_per_event(runs), baseline).comparisons:
         if not row.is_copy:
             configurations[row.kernel, row.configuration].append(row)
     found = []
@@ -146,16 +146,16 @@ def _events(benchmark: str, work: str) -> float:
     return events
 
 
-def _cost(row: Comparison) -> Cost:
+def _cost(row: Comparison) -> EventCost:
     typical = row.dots.filter("is_baseline", ~pl.col("control"))["seconds"].log().to_numpy().mean()
-    return Cost(math.exp(typical), row.slowdown, row.interval)
+    return EventCost(math.exp(typical), row.slowdown, row.interval)
 
 
 def _processes(runs: pl.DataFrame, kernel: str, configuration: str) -> set[str]:
     return set(runs.filter(kernel=kernel, configuration=configuration)["process"].unique())
 
 
-def _boots(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[Boot]:
+def _boots(runs: pl.DataFrame, kernel: str, configuration: str) -> frozenset[BootState]:
     own = runs.filter(kernel=kernel, configuration=configuration, control=False)
     states = own.select("mitigations", "microcode", "release").unique()
-    return frozenset(Boot(*row) for row in states.iter_rows())
+    return frozenset(BootState(*row) for row in states.iter_rows())

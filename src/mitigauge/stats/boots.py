@@ -1,12 +1,15 @@
-"""Reduces each boot to its fastest run, and sorts the boots into cells that may be pooled."""
+"""Reduces each boot to its fastest run, and sorts the boots into cells that may be pooled.
+
+The statistics see only the time for one unit of work. Each cell keeps its benchmark's own unit.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 from mitigauge.errors import InputError
-from mitigauge.stats.units import SECONDS, Unit, units_of
-from mitigauge.store.study import distinct, has_any, label_of, varies
+from mitigauge.store.study import SECOND, distinct, has_any, label_of, varies
 
 #: These must agree across a comparison.
 SETTING = ("cpu", "work", "emulated")
@@ -18,9 +21,47 @@ _IDENTITY = ("benchmark", "kernel", "configuration", *SETTING, *STATE, "control"
 MAX_CELLS = 200_000
 
 
+class Unit(NamedTuple):
+    name: str = "s"
+    better: str = "lower"
+
+    @property
+    def is_rate(self) -> bool:
+        return self.better == "higher"
+
+    def value(self, seconds: float) -> float:
+        return 1 / seconds if self.is_rate else seconds
+
+
+SECONDS = Unit()
+
+
+def units_of(runs: pl.DataFrame) -> dict[str, Unit]:
+    """Return each benchmark's unit, and refuse one that has two.
+
+    A benchmark in plain seconds may be absent.
+    """
+    if runs.select((pl.col("better") == "").all()).item():
+        return {}
+    names = "benchmark", "unit", "better", "configuration"
+    seen: dict[str, dict[Unit, str]] = {}
+    for benchmark, name, better, configuration in runs.select(names).unique().sort(names).rows():
+        is_time = better != "higher" and (not better or name.lower() in SECOND)
+        unit = SECONDS if is_time else Unit(name, better)
+        seen.setdefault(benchmark, {}).setdefault(unit, configuration)
+    for benchmark, units in seen.items():
+        if len(units) > 1:
+            each = (f"{u.name} ({u.better} is better) in {where}" for u, where in units.items())
+            raise InputError(
+                f"{benchmark} is given in {' and in '.join(each)}. These cannot be compared. "
+                "Give all its runs in one unit, or give each figure a benchmark name of its own."
+            )
+    return {benchmark: next(iter(units)) for benchmark, units in seen.items()}
+
+
 @dataclass(frozen=True)
 class Cell:
-    """The runs of one benchmark and configuration that agree in every field of identity."""
+    """This sums up the runs of one benchmark and configuration with one work, CPU and state."""
 
     cell: int
     benchmark: str
@@ -61,7 +102,7 @@ class Boots:
     _keys: pl.DataFrame
 
     def runs_of(self, boots: pl.DataFrame, *more: str) -> pl.DataFrame:
-        """Some rows of the frame, each spread into its runs (`run_seconds`) in measured order."""
+        """Return the runs of some rows of `frame`, as `run_seconds`, in the order measured."""
         keys = [name for name in self._keys.columns if name != "cell"]
         return (
             self._runs.lazy()
@@ -156,7 +197,7 @@ def _fastest_of_each_boot(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 
 def _day(started: pl.Expr) -> pl.Expr:
-    """Days since 1970, or null. A time with no zone counts as UTC."""
+    """Return the days since 1970, or null. A time with no zone counts as UTC."""
     text = started.str.replace(" ", "T", literal=True)
     text = text.str.replace(r"(T\d\d:\d\d)($|[Z+-])", "${1}:00${2}")
     bare = (text.str.head(19) + pl.lit("T00:00:00").str.slice(text.str.len_bytes() - 10)).str

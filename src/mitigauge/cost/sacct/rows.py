@@ -1,7 +1,8 @@
-"""Cuts sacct's text into tables of strings, a block at a time, and drops only steps.
+"""Finds the header of sacct's text, and cuts the rows below it into tables of strings.
 
-A job's name can hold the delimiter or a line feed. Lines with the wrong number of cells are put
-together again here, so that polars can read all the others at its own speed.
+It reads a block at a time, and drops only job steps. A job's name can hold the delimiter or a line
+feed. Lines with the wrong number of cells are put together again here, so that polars can read all
+the others at its own speed.
 """
 
 import csv
@@ -13,15 +14,33 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, TypeVar
 
 import numpy as np
 import polars as pl
 
-from mitigauge.cost.sacct.command import advice
-from mitigauge.cost.sacct.header import Header, find_header
+from mitigauge.cost.sacct.command import NEEDED, OPTIONAL, advice
 from mitigauge.errors import InputError
 from mitigauge.text import decode
+
+_MOST_LINES_ABOVE = 100
+#: Users write these, and sacct neither quotes nor escapes them.
+_FREE_TEXT = {"jobname", "workdir", "submitline", "constraints", "container", "extra", "wckey"}
+_FREE_TEXT |= {"comment", "admincomment", "systemcomment", "stdin", "stdout", "stderr", "licenses"}
+_MOMENT = rb"(?:\d[\d:T-]+|None|Unknown)"
+_COUNT = rb"[\d.]+K?"
+#: These columns show where the free text beside them ends.
+_SHAPES = {
+    "jobid": rb"\d[\w+.,%\[\]:-]*",
+    "jobidraw": rb"\d[\w+.]*",
+    **dict.fromkeys(("submit", "eligible", "start", "end"), _MOMENT),
+    **dict.fromkeys(("nnodes", "allocnodes", "alloccpus", "ncpus", "elapsedraw"), _COUNT),
+    **dict.fromkeys(("elapsed", "suspended", "cputime"), rb"(?:[\d:-]+|INVALID)"),
+    "timelimit": rb"(?:[\d:-]*|INVALID|UNLIMITED|Partition_Limit)",
+    "user": rb"[^:|;,\t\x1f\n]*",
+    "state": rb"[A-Z_]*(?: by \d+)?\+?",
+}
 
 #: Each block costs some time of its own. From 32 MiB, the C library maps every buffer anew.
 BLOCK_BYTES = 28 << 20
@@ -34,12 +53,80 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class SacctHeader:
+    line: bytes
+    delimiter: bytes
+    #: In lower case.
+    names: tuple[str, ...]
+    #: The place of each wanted column that is there, by its heading as sacct spells it.
+    places: dict[str, int]
+
+    @cached_property
+    def free(self) -> list[int]:
+        return [place for place, name in enumerate(self.names) if name in _FREE_TEXT]
+
+    @cached_property
+    def ends_free(self) -> bool:
+        return self.names[-1] in _FREE_TEXT
+
+    def _pattern(self, names: Sequence[str], free: bytes) -> re.Pattern[bytes]:
+        bar = re.escape(self.delimiter)
+        cells = (free if n in _FREE_TEXT else _SHAPES.get(n, b"[^%s\n]*" % bar) for n in names)
+        return re.compile(bar.join(b"(%s)" % cell for cell in cells), re.DOTALL)
+
+    @cached_property
+    def readings(self) -> list[re.Pattern[bytes]]:
+        """Return the patterns for a whole row.
+
+        With several columns of free text, one gives the most to the first, and one to the last.
+        """
+        return [self._pattern(self.names, free) for free in (b".*", b".*?")[: len(self.free)]]
+
+    @cached_property
+    def opening(self) -> re.Pattern[bytes] | None:
+        """Return the header and its line's number. A banner or a prompt may stand above it."""
+        fixed = self.names[: min(self.free, default=0)]
+        shaped = [place for place, name in enumerate(fixed) if name in _SHAPES]
+        return self._pattern([*fixed[: shaped[0] + 1], ""], b"") if shaped else None
+
+
+def find_header(head: bytes, source: str, more: Sequence[str]) -> tuple[SacctHeader, int]:
+    """Return the header, and the number of its line. A banner or a prompt may stand above it."""
+    for number, line in enumerate(head.split(b"\n", _MOST_LINES_ABOVE)[:-1], 1):
+        delimiter = re.match(rb" *\w+ *([|;,\t\x1f!^~@#])", line)
+        names = (
+            line.decode("ascii", "replace").lower().split(delimiter[1].decode())
+            if delimiter
+            else []
+        )
+        names = [name.strip() for name in names]
+        if delimiter and len({name.lower() for name in (*NEEDED, *OPTIONAL)} & set(names)) > 1:
+            return SacctHeader(
+                line, delimiter[1], tuple(names), _places(names, source, more)
+            ), number
+    raise InputError(f"{source} does not start with a header of sacct --parsable2. {advice(more)}")
+
+
+def _places(names: list[str], source: str, more: Sequence[str]) -> dict[str, int]:
+    places, missing = {}, []
+    for name, others in [*NEEDED.items(), *OPTIONAL.items(), *((name, ()) for name in more)]:
+        if found := [each for each in (name, *others) if each.lower() in names]:
+            places[found[0]] = names.index(found[0].lower())
+        elif name in NEEDED or name in more:
+            missing.append(name)
+    if missing := list(dict.fromkeys(missing)):
+        why = "" if missing[-1] in NEEDED else " The site's [[workload]] tables match on it."
+        raise InputError(f"{source} has no column {' or '.join(missing)}.{why} {advice(more)}")
+    return places
+
+
+@dataclass(frozen=True)
 class Rows:
-    """An open file of jobs. `more` names the columns that the site's workloads match on."""
+    """This is an open file of jobs. `more` names the columns that the site's workloads match on."""
 
     source: str
     more: Sequence[str]
-    header: Header
+    header: SacctHeader
     _blocks: Iterator[bytes]
     _first_line: int
 
@@ -47,12 +134,15 @@ class Rows:
         return InputError(f"{self.source}, line {line:,}: {what} {advice(self.more)}")
 
     def map(self, function: Callable[[pl.DataFrame], T]) -> Iterator[T]:
-        """Of each table, in order. It has `line` and the header's places, and rows in no order."""
+        """Yield the function's result for each block's table, in order.
+
+        A table has `line` and the wanted columns. Its rows are in no order.
+        """
         left, first = b"", self._first_line
         pending: deque[Future[T]] = deque()
         with ThreadPoolExecutor(_THREADS) as pool:
             for block, following in itertools.pairwise(itertools.chain(self._blocks, [b""])):
-                lines = _Lines(self, left + block, first, is_last=not following)
+                lines = _Block(self, left + block, first, is_last=not following)
                 pending.append(pool.submit(lambda own: function(own.table()), lines))
                 left, first = lines.text[lines.starts[lines.taken] :], first + lines.taken
                 if len(pending) > _THREADS:
@@ -111,8 +201,8 @@ def _whole_lines(block: bytes, file: IO[bytes], source: str) -> Iterator[bytes]:
         block = file.read(BLOCK_BYTES)
 
 
-class _Lines:
-    """The lines of one block."""
+class _Block:
+    """This holds the lines of one block."""
 
     def __init__(self, rows: Rows, text: bytes, first: int, is_last: bool) -> None:
         self.rows, self.header, self.text, self.first = rows, rows.header, text, first
@@ -134,7 +224,7 @@ class _Lines:
         last = int(full[-1]) if len(full) else 0
         if self.count - last > 100 * _MOST_ROW_LINES:
             raise self._misshapen(last + 1)
-        return last + (len(full) > 0 and not self.header.ends_free)
+        return last + 1 if len(full) and not self.header.ends_free else last
 
     def _line(self, number: int, end: int | None = None) -> bytes:
         return self.text[self.starts[number] : self.starts[end or number + 1] - 1]
@@ -174,7 +264,7 @@ class _Lines:
         )
 
     def _row_at(self, odd: int, done: int) -> tuple[int, int, Sequence[bytes]]:
-        """The first line, the end and the cells of the row that holds an odd line."""
+        """Return the first line, the end and the cells of the row that holds an odd line."""
         start, ends_free = odd, self.header.ends_free
         if ends_free and self._is_more_text(odd):
             start = next((n for n in range(odd - 1, done - 1, -1) if self.is_whole[n]), odd)
@@ -187,7 +277,10 @@ class _Lines:
         raise self._misshapen(odd)
 
     def _is_more_text(self, number: int) -> bool:
-        """Or else the line starts a row, which must not vanish into the name of another."""
+        """Say whether a line continues some free text.
+
+        If it starts a row, it must not vanish into the name of another.
+        """
         opening, is_short = self.header.opening, self.cells[number] < len(self.header.names)
         if opening and not opening.match(self._line(number)):
             return True
