@@ -17,6 +17,7 @@ inside() {
 
 # Prints the address that this machine's apt uses for the archive with that label.
 mirror() {
+    # shellcheck disable=SC2016
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" | sed -n 1p
 }
 
@@ -36,12 +37,14 @@ apt-config dump --no-empty Acquire | sed '/IndexTargets\|CompressionTypes/d' \
     > "$root/etc/apt/apt.conf.d/90host"
 cp /etc/hosts /etc/resolv.conf "$root/etc"
 printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
-# An initramfs with every driver takes long to unpack under emulation.
-echo MODULES=list | install -D -m 644 /dev/stdin "$root/etc/initramfs-tools/conf.d/lab"
+# An initramfs with every driver takes long to unpack under emulation. Left to udev, the drivers of
+# the shared folder and the network could come too late for join-lab.service.
+mkdir -p "$root"/{etc/initramfs-tools/conf.d,usr/share/initramfs-tools/modules.d}
+echo MODULES=list > "$root/etc/initramfs-tools/conf.d/lab"
+printf '%s\n' virtio_pci virtio_blk virtio_net 9pnet_virtio ext4 \
+    > "$root/usr/share/initramfs-tools/modules.d/lab"
 inside apt-get update
 inside apt-get install --yes --no-install-recommends "${packages[@]}"
-printf '%s\n' virtio_pci virtio_blk ext4 >> "$root/etc/initramfs-tools/modules"
-inside update-initramfs -u
 inside apt-get clean
 rm -r "$root"/{usr/sbin/policy-rc.d,etc/apt/apt.conf.d/90host,etc/resolv.conf,var/lib/apt/lists/*}
 rm "$root"/etc/{hostname,ssh/ssh_host_*}
@@ -57,9 +60,12 @@ printf '%s\n' 'LABEL=root / ext4 defaults 0 1' 'LABEL=boot /boot xfs defaults 0 
 install "$here/finish.sh" "$root"
 cp "$here/join-lab.service" "$root/etc/systemd/system"
 inside systemctl enable join-lab.service
-# Their work would be timed with the benchmarks.
+# On a busy host, an emulated boot outlasts systemd's usual limits.
+printf '%s\n' DefaultTimeoutStartSec=600 DefaultDeviceTimeoutSec=600 \
+    >> "$root/etc/systemd/system.conf"
+# These would be timed with the benchmarks, or only make the boot longer.
 inside systemctl mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \
-    e2scrub_reap.service getty.target
+    e2scrub_reap.service getty.target modprobe@.service systemd-binfmt.service
 
 truncate --size 3G "$root/disk"
 printf '%s\n' 'start=1MiB, size=511MiB, bootable' 'start=512MiB' | inside sfdisk /disk

@@ -16,6 +16,8 @@ from mitigauge.lab.layout import Lab, Plan
 
 #: join.sh links the first to systemd's `reboot`. Debian lets no job's script run from /run.
 SLURM_SETTINGS = "RebootProgram=/run/lab/reboot\nSlurmdSpoolDir=/var/spool/slurmd\n"
+#: systemd's boot is several times the work of the lab's usual guest's.
+FIRST_BOOT_SECONDS = 900
 
 
 class Firmware(firmware.DiskFirmware):
@@ -75,6 +77,7 @@ def up():
 
     cluster.make_plan, disks.write_disks = make_plan, write_disks
     files.write_files = with_own_firmware
+    cluster._SECONDS_A_GUEST = FIRST_BOOT_SECONDS
     return main()
 
 
