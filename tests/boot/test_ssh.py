@@ -6,6 +6,7 @@ What is sent runs on this machine, so it is never given root.
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -75,3 +76,10 @@ def test_keys_that_would_be_ignored_are_refused(make_site):
 def test_a_reboot_command_that_would_reboot_the_login_node_is_refused(make_site, command):
     with pytest.raises(InputError, match="it runs on the login node"):
         make_site("remote", command=["/set"], reboot_command=command)
+
+
+def test_nodes_can_be_reached_while_python_is_ending():
+    script = """import atexit
+from mitigauge.switch.remote.calls import call_each
+atexit.register(lambda: print(call_each("ab", lambda n: (["cat"], n.encode()), 60)["b"].output))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "b\n"

@@ -167,7 +167,9 @@ class Scenario:
         if self.access in ("private", "open"):
             users = f"Users=root,{OTHER_USER}" if self.access == "open" else "Users=root"
             window = ["ReservationName=window", "StartTime=now", "Duration=120", users]
-            lab.slurm("scontrol", "create", "reservation", *window, "Nodes=ALL")
+            lab.slurm(
+                "scontrol", "create", "reservation", *window, "Nodes=ALL", "Flags=IGNORE_JOBS"
+            )
         if self.saves_power:
             lab.wait_until(lambda: "powered_down" in lab.health()["n1"][0], 120)
         names = ",".join(self.configurations)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 import sys
 import time
 from pathlib import Path
@@ -159,3 +160,64 @@ def test_a_node_that_never_leaves_its_test_boot_gets_three_reboots_and_stays_hel
     done = lab.mitigauge("restore", "--site", site, "--campaign", campaign.path)
     assert done.returncode == 0, done.stderr
     assert (reservations(lab), is_labelled(lab)[-1]) == ([], False)
+
+
+def test_a_drain_outlasts_a_slow_boot_where_slurm_returns_nodes_to_service(start):
+    conf, settings = (
+        "SlurmdTimeout=300\nReturnToService=2\nResumeTimeout=10",
+        "[limits]\nboot_minutes = 2",
+    )
+    how = {"remote": "ssh and RebootProgram", "slurm_conf": conf, "settings": settings}
+    lab, campaign = start("--boot-seconds", 45, seconds=8, **how)
+    with campaign.running(*MINE) as process:
+        campaign.wait_for(process, ": sleeper under mine")
+        lab.slurm("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=bad DIMM")
+        process.wait()
+    assert lab.health()["n1"][::2] == ("idle+drain", "bad DIMM")
+    assert is_labelled(lab) == [False, True, False]
+
+
+def test_a_later_restore_leaves_alone_the_nodes_that_were_given_back(start):
+    lab, campaign = start("--nodes", 2, seconds=8, remote="reboot_command", settings=SHARED)
+    with campaign.running(*MINE) as process:
+        campaign.wait_for(process, "rebooting into a test boot")
+        lab.do("fault", "n2", "power-off")
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    assert "keeps other users off n2" in campaign.said()
+    boots = len(lab.boots("n1"))
+    lab.do("fault", "n2", "clear")
+    lab.wait_until((lab.folder / "share/boot/n2/booted").exists, 60)
+    done = lab.mitigauge("restore", "--site", "lab")
+    assert done.returncode == 0, done.stderr
+    assert (len(lab.boots("n1")), reservations(lab)) == (boots, [])
+    lab.wait_until(lab.is_back, 30)
+
+
+def test_a_node_whose_production_has_changed_is_not_rebooted_by_a_resumed_campaign(start):
+    lab, campaign = start(remote="reboot_command")
+    with campaign.running(*MINE) as process:
+        campaign.wait_for(process, "rebooting into a test boot")
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    lab.do("flash", "n1")
+    lab.do("fault", "n1", "reset")
+    lab.wait_until(lambda: "down" in lab.health()["n1"][0], 60)
+    lab.slurm("scontrol", "update", "NodeName=n1", "State=RESUME")
+    lab.wait_until(lab.is_back, 60)
+    boots, done = len(lab.boots("n1")), campaign.resume()
+    assert (done.returncode, "It has changed since the campaign began" in done.stderr) == (2, True)
+    assert len(lab.boots("n1")) == boots
+    assert lab.is_back()
+
+
+def test_a_partition_that_requires_a_reservation(start):
+    reserved = SHARED + 'reservation = "window"'
+    lab, campaign = start(
+        remote="ssh", settings=reserved, slurm_conf="PartitionName=DEFAULT ReqResv=YES"
+    )
+    window = ["ReservationName=window", "StartTime=now", "Duration=120", "Nodes=n1", "Users=root"]
+    lab.slurm("scontrol", "create", "reservation", *window)
+    done = campaign.run(*MINE)
+    assert done.returncode == 0, done.stderr
+    assert "now holds the nodes" not in done.stderr

@@ -32,11 +32,13 @@ def node(state, reason="", **more):
         (node("DOWN+DRAIN+REBOOT_ISSUED", OURS), AWAITED, Step.AWAIT_BOOT),
         (node("IDLE+DRAIN", OURS), FRESH | {"has_arrived": False}, Step.ARRIVE),
         (node("IDLE+DRAIN", OURS), FRESH, Step.RESUME),
+        (node("IDLE"), FRESH | {"must_check": True}, Step.CHECK_HEALTH),
         (node("IDLE"), FRESH, Step.READ),
         (node("MIXED"), FRESH | {"is_being_read": True}, Step.AWAIT_READING),
         (node("IDLE"), FRESH | {"is_right": True}, Step.DONE),
         # Slurm has given up at its ResumeTimeout, and the node is still booting.
-        (node("DOWN", TIMED_OUT), AWAITED, Step.AWAIT_BOOT),
+        (node("DOWN", TIMED_OUT), AWAITED, Step.DRAIN_AGAIN),
+        (node("DOWN+DRAIN", TIMED_OUT), AWAITED, Step.AWAIT_BOOT),
         (node("DOWN", TIMED_OUT), AWAITED | {"is_late": True}, Step.LATE),
         (node("DOWN", TIMED_OUT), FRESH, Step.RESUME),
         # Power saving.
@@ -92,6 +94,7 @@ NODES = st.builds(
 EITHER = (
     *("is_touched", "is_owed", "is_fresh", "is_awaited", "is_drained", "has_arrived", "has_turn"),
     *("is_being_read", "is_late", "may_change", "must_read", "shows_boot"),
+    *("must_check", "is_checked"),
 )
 KNOWN = st.builds(
     Known,
@@ -102,7 +105,14 @@ KNOWN = st.builds(
     failed_readings=st.integers(0, 3),
     **dict.fromkeys(EITHER, st.booleans()),
 )
-CHANGES = {Step.DRAIN, Step.REBOOT, Step.RESUME, Step.PUT_BACK_DRAIN, Step.END_REBOOT}
+CHANGES = {
+    Step.DRAIN,
+    Step.DRAIN_AGAIN,
+    Step.REBOOT,
+    Step.RESUME,
+    Step.PUT_BACK_DRAIN,
+    Step.END_REBOOT,
+}
 
 
 @settings(max_examples=1500)
@@ -122,8 +132,10 @@ def test_what_must_hold_whatever_is_known(known):
     if step == Step.DONE:
         assert not seen.is_out_of_service
         assert known.is_right or not known.must_read
+        assert known.is_checked or seen.is_off or not (known.must_check and known.is_touched)
     if step == Step.DRAINED_BY_OTHERS:
         assert seen.is_out_of_service
+        assert known.shows_boot or known.is_fresh or known.is_right
     if known.is_late:
         assert step in ENDS or step == Step.AWAIT_TURN
     if not known.may_change:

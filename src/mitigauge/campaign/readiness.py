@@ -85,8 +85,8 @@ def silence(error: SlurmSilent) -> Finding:
 
 
 def hold_of(folder: Folder, queue: Queue, seconds: float) -> Hold:
-    site = folder.site
-    return Hold(site, queue.name, folder.plan.nodes, seconds, switch_of(site).has_backstop)
+    has_backstop = switch_of(folder.site).has_backstop(queue.retry(queue.slurm.config))
+    return Hold(folder.site, queue.name, folder.plan.nodes, seconds, has_backstop)
 
 
 def findings(

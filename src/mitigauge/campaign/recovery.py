@@ -16,7 +16,7 @@ def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
     """
     folder, retries = session.folder, 1
     seen = {record.id for record in folder.records()}
-    _leave_out(session, step, session.found.silent)
+    step = _leave_out(session, step, session.found.silent)
     step = _leave_out(session, step, _lost(session, step))
     while step.units:
         folder.require_space()

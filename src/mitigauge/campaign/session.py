@@ -19,7 +19,8 @@ from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.states import Readings, read_states
 from mitigauge.jobs.watch import Observer, Watch, activity, attend
 from mitigauge.jobs.workspace import Workspace
-from mitigauge.node.schema import Inspection
+from mitigauge.node.arguments import labels
+from mitigauge.node.schema import Inspection, State
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 from mitigauge.plan import admission
 from mitigauge.plan.folder import Folder, explaining_no_room
@@ -29,6 +30,7 @@ from mitigauge.plan.outline import cells
 from mitigauge.plan.planning import refuse_unsafe
 from mitigauge.plan.step import BootStep, steps_beside
 from mitigauge.settings.values import fold_nodes
+from mitigauge.switch import restoring
 from mitigauge.switch.custody import Custody
 from mitigauge.switch.methods import switch_of
 
@@ -106,23 +108,40 @@ class Session:
         if unknown := [node for node in folder.plan.nodes if node not in known]:
             feature = None if manual else switch.constraint(PRODUCTION_FEATURE)
             self.found = read_states(self.queue, self.space, unknown, feature, wanted)
-        if known and wanted["bundle"]:
-            self.found.inspections |= read_states(
-                self.queue, self.space, known, None, wanted
-            ).inspections
         good, refused = admission.production_boots(folder, side, self.found.states, manual)
         self.found.silent |= refused
+        if known:
+            self._read_again(production, wanted)
         new = {node: state for node, state in good.items() if node not in production}
-        readiness.require_nodes(folder, self.queue, self.found, production | new)
+        fit = {n: s for n, s in (production | new).items() if n not in self.found.silent}
+        readiness.require_nodes(folder, self.queue, self.found, fit)
         if new:
             production |= new
             folder.save_production_states(side, production)
         if self._custody:
             self._custody.know(production)
-        usable = self.found.usable if manual else production
+        usable = self.found.usable if manual else fit
         if not set(usable) - set(folder.plan.controls):
-            failure = InputError if self.found.states else MeasurementError
+            failure = InputError if self.found.states or known else MeasurementError
             raise failure(f"No node can be measured.\n{self.absences()}")
+
+    def _read_again(self, production: dict[str, State], wanted: Inspection) -> None:
+        """Wait for a resumed campaign's nodes, and leave out those whose production has changed.
+
+        They could not be measured, and after a reboot they could not be verified either.
+        """
+        seen = read_states(self.queue, self.space, list(production), None, wanted)
+        for node, state in seen.states.items():
+            faults = restoring.faults(self.folder.site, production[node], node, state)
+            if faults and not labels(state["cmdline"]):
+                seen.silent[node] = (
+                    f"It has changed since the campaign began. {' '.join(faults)} Start a new "
+                    "campaign; or, after a flash, give --flash after."
+                )
+        self.found.silent |= seen.silent
+        self.found.inspections |= seen.inspections
+        if self._custody:
+            self._custody.touch(seen.usable)
 
     def nodes_for(self, label: str, among: Collection[str] = ()) -> list[str]:
         """Return the nodes, of `among` or else of the plan, that a configuration can run on."""

@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mitigauge.jobs.queue import POLL_SECONDS, Ending, Queue
+from mitigauge.jobs.reservations import for_job, read_reservations
 from mitigauge.jobs.workspace import Workspace, answer_of
 from mitigauge.node.facts import Facts
 from mitigauge.node.finding import Finding
@@ -88,8 +89,12 @@ class StateJobs:
 
     def submit(self, space: Workspace, nodes: Sequence[str]) -> None:
         """Read nodes in groups. One bad node fails its whole job, so a second try is alone."""
-        untried = [node for node in nodes if not self.failures[node]]
-        groups = layout.groups(untried, self._queue.site.slurm.nodes_per_job)
+        slurm, untried = self._queue.site.slurm, defaultdict[str | None, list[str]](list)
+        known = self._queue.retry(lambda: read_reservations(self._queue.slurm))
+        for node in (node for node in nodes if not self.failures[node]):
+            # A job can be in one reservation only.
+            untried[for_job(known, [node], slurm.reservation)].append(node)
+        groups = [g for own in untried.values() for g in layout.groups(own, slurm.nodes_per_job)]
         for group in [*groups, *([node] for node in nodes if self.failures[node])]:
             script = space.state_script(group, self._spec)
             job = self._queue.service_job(
@@ -142,7 +147,8 @@ def read_states(
         cold = [node for node in nodes if feature not in known[node].active]
         queue.wait(boot_in_waves(queue, space, cold, feature))
     for _ in range(2 if len(nodes) > 1 else 1):
-        jobs.submit(space, [node for node in nodes if node not in jobs.found.states])
+        if unread := [node for node in nodes if node not in jobs.found.states]:
+            jobs.submit(space, unread)
         while jobs.reading:
             if not jobs.collect():
                 time.sleep(POLL_SECONDS)

@@ -14,6 +14,7 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.jobs.options import node_names, options
 from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.reservations import for_job, read_reservations
 from mitigauge.node.slurm import names
 from mitigauge.node.slurm.client import Slurm, SlurmRefused
 from mitigauge.node.slurm.replies import Job
@@ -38,7 +39,8 @@ def jobs_on(slurm: Slurm, nodes: Sequence[str]) -> list[Job]:
 def rival(queue: Queue, nodes: Sequence[str], older_than: float = math.inf) -> str | None:
     """Describe another campaign that has some of these nodes, if there is one."""
     for job in queue.retry(lambda: jobs_on(queue.slurm, nodes)):
-        if names.campaign_name(job) != queue.name and int(job.id) < older_than:
+        is_other = names.is_claim(job) and names.campaign_name(job) != queue.name
+        if is_other and int(job.id) < older_than:
             shared = [node for node in node_names(names.nodelist_of(job)) if node in nodes]
             return (
                 f"Another campaign has {fold_nodes(shared)}: job {job.id}, in {job.folder}. "
@@ -114,7 +116,16 @@ class Claim:
         own = [f"--job-name={self._name}", f"--comment={names.CLAIM_COMMENT}{nodelist}", "--hold"]
         own += [f"--begin=now+{self._seconds}", "--time=1", "--ntasks=1", "--output=/dev/null"]
         own += [f"--chdir={self._folder}", "--no-requeue", "--wrap=true"]
-        return self._slurm.submit(*options(self._queue.site), *own)
+        site = self._queue.site
+        try:
+            return self._slurm.submit(*options(site), *own)
+        except SlurmRefused:
+            # A partition or QOS may take jobs only in a reservation. Elsewhere the claim stays
+            # outside, since Slurm does not let anyone delete a reservation that has a job.
+            known = read_reservations(self._slurm)
+            if not (name := for_job(known, self._nodes, site.slurm.reservation)):
+                raise
+            return self._slurm.submit(*options(site), *own, f"--reservation={name}")
 
     def _postponed(self) -> bool:
         jobs = ",".join(filter(None, self._jobs.values()))

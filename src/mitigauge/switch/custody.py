@@ -9,12 +9,14 @@ from pathlib import Path
 
 from mitigauge.errors import MeasurementError
 from mitigauge.jobs.queue import Queue
+from mitigauge.jobs.reservations import for_job, read_reservations
 from mitigauge.jobs.watch import Observer, Watch
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot.timer import Timer
 from mitigauge.node.schema import State
 from mitigauge.node.slurm.drains import ForeignDrains
 from mitigauge.node.slurm.replies import Node
+from mitigauge.settings.values import fold_nodes
 from mitigauge.switch.claim import Claim, cancel_claim
 from mitigauge.switch.hold import Hold
 from mitigauge.switch.interface import Entry
@@ -68,7 +70,6 @@ class Custody:
     def take(self, production: Mapping[str, State]) -> None:
         """Claim and hold the nodes. `production` has those that an earlier session has read."""
         self.know(production)
-        self._update(Order(touched=frozenset(production)))
         self._folder.path.mkdir(exist_ok=True)
         self._watchdog = Watchdog(self._brief)
         try:
@@ -115,8 +116,8 @@ class Custody:
 
     def enter(self, feature: str, nodes: Sequence[str]) -> Failures:
         """Take nodes into a test boot, and return the reason for each one that failed."""
-        if self._queue.has_ended(self._holder):
-            raise MeasurementError(f"Reservation {self._holder} is gone, so no node is rebooted.")
+        self._require_hold(nodes)
+        earlier = self._brief.order
         unknown = {} if self._switch.shows_boot else dict.fromkeys(nodes, NEVER)
         self._update(Order(touched=frozenset(nodes), right_after=unknown))
         groups = [os.getegid(), *os.getgroups()]
@@ -124,9 +125,29 @@ class Custody:
         production = {node: self._production[node] for node in nodes}
         entry = Entry(feature, production, self._brief.order, timer, self._space)
         entered = self._switch.enter(self._queue, entry)
-        if entered.right_after:
-            self._update(Order(), right_after=self._brief.order.right_after | entered.right_after)
+        if entered.right_after or entered.unchanged:
+            # A node that was not rebooted must not be rebooted to restore it.
+            same = earlier.without(earlier.touched - entered.unchanged)
+            order = self._brief.order.without(entered.unchanged)
+            self._update(
+                Order(),
+                touched=order.touched | same.touched,
+                right_after=order.right_after | same.right_after | entered.right_after,
+            )
         return entered.failures
+
+    def _require_hold(self, nodes: Sequence[str]) -> None:
+        if self._holder:
+            known = self._queue.retry(lambda: read_reservations(self._queue.slurm))
+            if for_job(known, nodes, self._holder) not in (self._holder, self._hold.name):
+                raise MeasurementError(
+                    f"Reservation {self._holder} no longer holds all of {fold_nodes(nodes)}, so "
+                    "they are not rebooted. Carry on with: mitigauge run --resume"
+                )
+
+    def touch(self, nodes: Iterable[str]) -> None:
+        """Have nodes verified at the end, although this session may not reboot them."""
+        self._update(Order(touched=frozenset(nodes)))
 
     def note_drains(self, nodes: Iterable[Node]) -> None:
         """Remember other people's drains, which Slurm can forget when a node reboots."""
@@ -157,17 +178,16 @@ class Custody:
             with self._renewals:
                 with self._holding:
                     self._may_still_reserve = False
-                is_back = restoration.end_campaign(brief.nodes)
+                back = restoration.end_campaign(brief.nodes, lambda: self._folder)
             self._claim.stop_renewing()
             cancel_claim(self._queue)
+            is_released = restoration.release(back, self._queue.name)
         except BaseException:
             self._watchdog.tell(brief.model_copy(update={"is_urgent": True}))
             self._observer.say("The watchdog goes on from here.")
             raise
-        if is_back:
-            self._folder.close()
         self._watchdog.cancel()
-        return is_back
+        return is_released and back == set(brief.nodes)
 
     def _update(self, more: Order, **replaced: object) -> None:
         """Add to the order. The watchdog hears first, since that needs no disk."""

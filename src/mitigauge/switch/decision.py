@@ -15,6 +15,8 @@ _REBOOTS_FOR_A_WRONG_STATE = 2
 class Step(Enum):
     # Things to do.
     DRAIN = auto()
+    #: Drain a booting node again, after Slurm 22.05 has dropped its drain at ResumeTimeout.
+    DRAIN_AGAIN = auto()
     POWER_UP = auto()
     REBOOT = auto()
     #: Tell Slurm that a node which someone else is rebooting will come back in production.
@@ -25,6 +27,7 @@ class Step(Enum):
     ARRIVE = auto()
     PUT_BACK_DRAIN = auto()
     RESUME = auto()
+    CHECK_HEALTH = auto()
     READ = auto()
     # Things to wait for.
     AWAIT_BOOT = auto()
@@ -69,6 +72,8 @@ class Known:
     #: It was drained for the coming reboot.
     is_drained: bool = False
     has_arrived: bool = False
+    #: The site's health check has run since the node was resumed.
+    is_checked: bool = False
     reboots: int = 0
     #: What a job found in the present boot: True if it is the right state, None if none has looked.
     is_right: bool | None = None
@@ -82,6 +87,7 @@ class Known:
     can_reboot: bool = True
     may_change: bool = True
     must_read: bool = True
+    must_check: bool = False
     #: Slurm's features show which boot a node is in.
     shows_boot: bool = False
     most_reboots: int = MOST_REBOOTS
@@ -100,12 +106,14 @@ def unhurried(known: Known) -> Step:
         return _while_slurm_reboots(known)
     if node.has("POWERING_DOWN"):
         return Step.AWAIT_BOOT
+    if known.is_awaited and node.has_missed_reboot and not node.has("DRAIN") and known.may_change:
+        return Step.DRAIN_AGAIN
     if known.is_awaited:
         # Slurm skips the reboot of a node that is off, and may switch one off as it boots.
         return Step.POWER_UP if node.is_off else Step.AWAIT_BOOT
     if _needs_reboot(known):
         return _towards_reboot(known)
-    if _is_silent(node) and (known.is_touched or not node.is_out_of_service):
+    if node.is_silent and (known.is_touched or not node.is_out_of_service):
         return Step.AWAIT_BOOT
     if known.is_fresh and not known.has_arrived:
         return Step.ARRIVE
@@ -114,10 +122,6 @@ def unhurried(known: Known) -> Step:
     if node.is_out_of_service:
         return _towards_service(known)
     return _towards_proof(known)
-
-
-def _is_silent(node: Node) -> bool:
-    return not node.is_off and (node.is_booting or not node.has_registered)
 
 
 def _while_slurm_reboots(known: Known) -> Step:
@@ -139,8 +143,12 @@ def _needs_reboot(known: Known) -> bool:
     if not known.is_touched or node.is_off:
         return False
     # Only a boot makes slurmd register again, and proves that a node which was down is fit.
-    is_unfit = node.has_missed_reboot if known.drain else node.is_out_of_service
-    return node.has("INVALID_REG") or (is_unfit and not known.is_fresh)
+    if node.has("INVALID_REG"):
+        return True
+    # Under someone else's drain no job can look, so only Slurm's features or a reboot can tell.
+    is_unknown = node.has_missed_reboot or not known.shows_boot
+    is_unfit = is_unknown if known.drain else node.is_out_of_service
+    return is_unfit and not known.is_fresh
 
 
 def _towards_reboot(known: Known) -> Step:
@@ -183,7 +191,7 @@ def _under_drain(known: Known, drain: Drain) -> Step:
         return Step.PUT_BACK_DRAIN
     if not (node.is_out_of_service and node.reason.startswith(drain.reason)):
         return Step.NO_RIGHT
-    is_sure = known.can_reboot and (known.shows_boot or known.is_touched or known.is_fresh)
+    is_sure = known.can_reboot and (known.shows_boot or known.is_fresh)
     if known.is_right is False:
         return Step.WRONG_STATE
     return Step.DRAINED_BY_OTHERS if is_sure or known.is_right else Step.UNVERIFIABLE
@@ -201,6 +209,8 @@ def _towards_service(known: Known) -> Step:
 
 
 def _towards_proof(known: Known) -> Step:
+    if known.must_check and known.is_touched and not (known.is_checked or known.node.is_off):
+        return Step.CHECK_HEALTH
     if known.is_right is not None:
         return Step.DONE if known.is_right else Step.WRONG_STATE
     if not known.must_read:

@@ -5,8 +5,9 @@ Otherwise mitigauge makes one with no end, and deletes it when the nodes are ver
 """
 
 import getpass
+import shlex
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -149,13 +150,14 @@ class Hold:
             "scontrol create reservation ReservationName=mitigauge StartTime=now "
             f"Duration=UNLIMITED Nodes='{nodes}' Users={user} Flags={flags}"
         )
-        if not self.has_backstop:
-            cure = "If nobody else uses these nodes, set slurm.dedicated = true."
         return f"{why} Slurm does not let {user} make a reservation to hold the nodes.", cure
 
 
-def release(queue: Queue, nodes: Collection[str], only: str | None = None) -> Iterator[str]:
-    """Take nodes out of campaigns' own reservations, and yield a message for each that stays."""
+def release(
+    queue: Queue, nodes: Collection[str], only: str | None, say: Callable[[str], None]
+) -> bool:
+    """Take nodes out of campaigns' own reservations, and say whether Slurm allowed that."""
+    is_done = True
     for each in queue.retry(lambda: read_reservations(queue.slurm)).values():
         if not each.is_campaigns or only not in (None, each.name):
             continue
@@ -164,9 +166,11 @@ def release(queue: Queue, nodes: Collection[str], only: str | None = None) -> It
         name, left = f"ReservationName={each.name}", fold_nodes(sorted(each.nodes - set(nodes)))
         words = ["update", name, f"Nodes={left}"] if left else ["delete", name]
         if not each.nodes.isdisjoint(nodes) and (refusal := _insist(queue, each.name, words)):
-            yield f"Reservation {each.name} stays ({refusal}). Run: scontrol {' '.join(words)}"
+            say(f"Reservation {each.name} stays ({refusal}). Run: scontrol {shlex.join(words)}")
+            is_done = False
         elif left:
-            yield f"Reservation {each.name} keeps other users off {left} until that is verified."
+            say(f"Reservation {each.name} keeps other users off {left} until that is verified.")
+    return is_done
 
 
 def _insist(queue: Queue, name: str, words: list[str]) -> str:

@@ -54,6 +54,8 @@ class Entered(NamedTuple):
     failures: Failures
     #: For the order: from when any later boot of a node is production.
     right_after: dict[str, float]
+    #: The nodes that were not rebooted, and have no request for this boot either.
+    unchanged: frozenset[str] = frozenset()
 
 
 class Switch:
@@ -63,11 +65,13 @@ class Switch:
     uses_bundle = False
     #: Whether Slurm knows a node's boot. If not, each entry must be noted before it begins.
     shows_boot = False
-    #: Whether a guard or a timer on the node keeps other users off once a reservation has ended.
-    has_backstop = False
 
     def __init__(self, site: Site):
         self.site = site
+
+    def has_backstop(self, config: dict[str, str]) -> bool:
+        """Say whether a guard or a timer on the node takes over once a reservation has ended."""
+        return self.uses_bundle
 
     def constraint(self, feature: str | None) -> str | None:
         """Return what a job must ask Slurm for, to run in the boot that has this feature."""

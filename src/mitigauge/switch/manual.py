@@ -14,7 +14,6 @@ from mitigauge.switch.route import Route
 
 class Manual(Switch):
     uses_bundle = True
-    has_backstop = True
 
     def check(self, boots: Sequence[Configuration], cluster: Cluster) -> Iterator[Finding]:
         if self._needs_guard(boots):

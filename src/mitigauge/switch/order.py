@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -36,6 +37,12 @@ class Order(BaseModel, frozen=True):
             drains=self.drains | other.drains,
         )
 
+    def without(self, nodes: Collection[str]) -> "Order":
+        """Return the order as it is once some nodes are back."""
+        right_after = {name: time for name, time in self.right_after.items() if name not in nodes}
+        changes = {"touched": self.touched.difference(nodes), "right_after": right_after}
+        return self.model_copy(update=changes)
+
 
 class RestoreFolder:
     """Its order lets `mitigauge restore` finish the job after the login node has died."""
@@ -63,10 +70,14 @@ class RestoreFolder:
         except (OSError, ValueError):
             return None
 
-    def close(self) -> None:
-        """Note that every node is back. A rename works on a full disk too."""
+    def strike_out(self, nodes: Collection[str]) -> None:
+        """Note that some nodes are back, so that no later restoring drains them again."""
         with contextlib.suppress(OSError):
-            self._order.rename(self._done)
+            if (order := self.order()) and (left := order.without(nodes)).touched:
+                self.save(left)
+            elif order:
+                # A rename works on a full disk too.
+                self._order.rename(self._done)
 
     def is_closed(self) -> bool:
         return os.path.exists(self._done)

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import math
 import secrets
 from functools import cache
 from pathlib import Path
@@ -38,11 +39,15 @@ def restore(
     try:
         jobs = queue.retry(lambda: jobs_on(queue.slurm, nodes))
         order = Order(job_names=list({names.campaign_name(job) for job in jobs}))
-        order = order.joined(Order(touched=frozenset([*production, *_join_holds(queue, nodes)])))
+        touched = _join_holds(queue, nodes)
     except (SlurmError, KeyboardInterrupt):
         observer.say(f"NOT VERIFIED: {fold_nodes(nodes)}\n  To finish the job, run: {command}")
         raise
     unfinished = _unfinished_campaigns(site, nodes, jobs, folder)
+    if folder and not ((own := RestoreFolder(folder.work / FOLDER)).order() or own.is_closed()):
+        # Nothing says which of the campaign's nodes it has given back.
+        touched.update(production)
+    order = order.joined(Order(touched=frozenset(touched)))
     for each, its in unfinished.items():
         each.stop_campaign()
         order = order.joined(its)
@@ -61,14 +66,15 @@ def restore(
             return held.enter_context(passing_workspace(site, campaign))[1]
 
         held.enter_context(contextlib.closing(Watch([show])))
-        restoration = Restoration(queue, order, workspace, observer, command, production, campaign)
-        is_back = restoration.run(nodes)
-    _cancel_claims(queue, nodes)
+        patient = Queue(site, queue.name, patience=math.inf)
+        restoration = Restoration(
+            patient, order, workspace, observer, command, production, campaign
+        )
+        back = restoration.restore(nodes)
     for each in unfinished:
-        # A campaign that was still alive may have changed more nodes since.
-        if is_back and set(nodes).issuperset((each.order() or Order()).touched):
-            each.close()
-    return is_back
+        each.strike_out(back)
+    _cancel_claims(queue, nodes)
+    return restoration.release(back) and back == set(nodes)
 
 
 def _join_holds(queue: Queue, nodes: list[str]) -> set[str]:

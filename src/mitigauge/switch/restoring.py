@@ -5,7 +5,7 @@ A campaign's end, its watchdog and `mitigauge restore` all do this through `Rest
 
 import contextlib
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from mitigauge.switch import hold
 from mitigauge.switch.decision import GOOD_ENDS, Step
 from mitigauge.switch.loop import Loop, Status, Verifier
 from mitigauge.switch.methods import switch_of
-from mitigauge.switch.order import Order
+from mitigauge.switch.order import Order, RestoreFolder
 
 
 @dataclass(frozen=True)
@@ -44,26 +44,20 @@ class Restoration:
     #: The folder whose journal is told, if that can still be written.
     campaign: Path | None = None
 
-    def run(self, nodes: Sequence[str]) -> bool:
-        """Restore and release some nodes, and say whether all are back. Any other gets named."""
-        failed = self._restore(nodes)
-        self._release(set(nodes) - failed, None)
-        return not failed
-
-    def end_campaign(self, nodes: Sequence[str]) -> bool:
-        """Restore those of a campaign's nodes that it has touched, and release the safe ones."""
+    def end_campaign(self, nodes: Sequence[str], folder: Callable[[], RestoreFolder]) -> set[str]:
+        """Restore those of a campaign's nodes that it has touched, and return all that are back."""
         touched = [node for node in nodes if node in self.order.touched]
-        failed = self._restore(touched) if touched else set()
+        back = set(nodes).difference(touched) | (self.restore(touched) if touched else set())
+        folder().strike_out(back)
         self.queue.cancel(self.queue.unfinished())
-        self._release(set(nodes) - failed, self.queue.name)
-        return not failed
+        return back
 
-    def _release(self, nodes: set[str], reservation: str | None) -> None:
-        for text in hold.release(self.queue, nodes, reservation):
-            self.observer.say(text)
+    def release(self, nodes: Collection[str], reservation: str | None = None) -> bool:
+        """Take nodes out of one campaign's reservation or of all, and say whether that worked."""
+        return hold.release(self.queue, nodes, reservation, self.observer.say)
 
-    def _restore(self, nodes: Sequence[str]) -> set[str]:
-        """Run the loop, and return the nodes that are not back."""
+    def restore(self, nodes: Sequence[str]) -> set[str]:
+        """Run the loop, and return the nodes that are back. Any other gets named."""
         site = self.queue.site
         # A job that Slurm cannot start in a boot's time must not hold up the other nodes.
         limits = site.limits.model_copy(update={"queue_minutes": site.limits.boot_minutes})
@@ -81,7 +75,7 @@ class Restoration:
                 with contextlib.suppress(OSError):
                     if self.campaign:
                         log_event(self.campaign, event, text, nodes=names)
-        return {name for name, status in loop.statuses.items() if status.step not in GOOD_ENDS}
+        return {name for name, status in loop.statuses.items() if status.step in GOOD_ENDS}
 
     def _faults(self, name: str, state: State) -> list[str]:
         return faults(self.queue.site, self.production.get(name), name, state)

@@ -49,8 +49,9 @@ class Route:
         """Do what must come between the boot and the nodes' return to service."""
         return {}
 
-    def check_health(self, command: list[str], names: Sequence[str]) -> None:
-        """Run the site's health check on nodes that were just resumed."""
+    def check_health(self, command: list[str], names: Sequence[str]) -> Failures:
+        """Run the site's health check on resumed nodes, and return those where it did not run."""
+        raise NotImplementedError
 
     def by_hand(self, known: Known) -> list[Command]:
         """Return what an administrator must run for a node, where this user may not."""

@@ -19,12 +19,16 @@ from mitigauge.errors import InputError
 from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.watch import Watch
 from mitigauge.jobs.workspace import Workspace
+from mitigauge.node.boot import code
 from mitigauge.node.schema import Values
 from mitigauge.plan.lock import CampaignLock
 from mitigauge.settings.site import Site
 from mitigauge.switch import claim
+from mitigauge.switch.boots import boots_of
 from mitigauge.switch.order import FOLDER, Order, RestoreFolder
 from mitigauge.switch.restoring import Restoration, finishing_command
+
+_SIGN_SECONDS = 20
 
 
 class Brief(BaseModel, frozen=True):
@@ -107,6 +111,9 @@ class _Dog:
         self.brief, self._log = brief, _Log()
         self._site = Site.model_validate(brief.site)
         self._campaign, self._work = _Place(brief.campaign), _Place(brief.work)
+        # These read files of the installation once, and keep them.
+        code.sources()
+        boots_of(self._site)
 
     @property
     def _folder(self) -> RestoreFolder:
@@ -123,9 +130,10 @@ class _Dog:
                 if self._folder.is_closed() or (sign and now and now != sign):
                     self._log.say("The campaign was resumed, or its nodes were restored.")
                     return
+                sign = sign or now
                 if time.monotonic() > due and self._lock(held):
                     break
-            self._restore()
+            self._restore(held)
 
     def _lock(self, held: contextlib.ExitStack) -> bool:
         """Keep `run --resume` out. Return False if one has begun, and may take over."""
@@ -144,24 +152,33 @@ class _Dog:
         space.install()
         return space
 
-    def _restore(self) -> None:
+    def _restore(self, held: contextlib.ExitStack) -> None:
         brief, campaign = self.brief, self._campaign.path
         queue = Queue(self._site, brief.name, patience=math.inf)
         if text := claim.rival(queue, brief.nodes):
             self._log.say(text)
             return
+
+        def give_sign() -> None:
+            # This keeps the timers from overtaking slurm.max_reboots, but only while Slurm answers.
+            queue.slurm.own_jobs(queue.name)
+            self._folder.give_sign()
+
+        held.enter_context(contextlib.closing(Watch([give_sign], _SIGN_SECONDS)))
+        # `mitigauge restore` may have brought some of the nodes back.
+        saved = self._folder.order() or brief.order
         restoration = Restoration(
             queue,
-            brief.order,
+            brief.order.without(brief.order.touched - saved.touched),
             self._workspace,
             self._log,
             finishing_command(brief.site_file, campaign),
             brief.production,  # type: ignore[arg-type]
             campaign,
         )
-        if restoration.end_campaign(brief.nodes):
-            self._folder.close()
+        back = restoration.end_campaign(brief.nodes, lambda: self._folder)
         claim.cancel_claim(queue)
+        restoration.release(back, brief.name)
 
 
 def main() -> None:

@@ -9,7 +9,8 @@ case $1 in
         sleep 1
         mount --no-mtab -o remount,ro /boot
         ;;
-    *) exec setsid --fork "$0" --now < /dev/null > /dev/null 2>&1 ;;
+    # slurmd kills the process group as soon as this returns, so the new session must exist by then.
+    *) exec setsid --wait sh -c "$0 --now &" < /dev/null > /dev/null 2>&1 ;;
 esac
 /run/lab/reboot.sh
 sleep 60

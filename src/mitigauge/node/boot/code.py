@@ -1,8 +1,9 @@
 """The source files that a node needs in order to change its own boot."""
 
+import functools
 import glob
 import os
-from typing import Dict
+from typing import Mapping
 
 import mitigauge
 
@@ -16,8 +17,12 @@ _PATTERNS = (
 )
 
 
-def sources() -> Dict[str, bytes]:
-    """Return each file's content by its path, which begins with the package's name."""
+@functools.lru_cache(maxsize=None)
+def sources() -> Mapping[str, bytes]:
+    """Return each file's content by its path, which begins with the package's name.
+
+    They are read once, so that an upgrade during a campaign cannot mix two versions.
+    """
     package = os.path.dirname(mitigauge.__file__)
     found = {}
     for pattern in _PATTERNS:

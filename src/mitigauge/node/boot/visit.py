@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import json
 import os
+import sys
 import tempfile
 from typing import IO, Any, Dict, Iterator, List, Optional
 
@@ -18,6 +19,7 @@ from mitigauge.node.boot import (
     preflight,
     programs,
     timer,
+    trust,
 )
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.boot.method import Method
@@ -114,6 +116,12 @@ class Visit:
             found = preflight.of_bundle(self.bundle._replace(boots=given))
         name = "boot.microcode_image"
         found = [each._replace(found=each.found.replace(path, name)) for each in found]
+        flaw = trust.flaw_above(sys.executable)
+        if flaw:
+            cure = "Set paths.python to a Python that only root can change."
+            found.append(
+                Finding("error", "root runs {}, but {}".format(sys.executable, flaw), cure)
+            )
         return [Finding("ok", "ssh gives root"), *found, *self._room()]
 
     def _room(self) -> List[Finding]:

@@ -17,6 +17,7 @@ _SILENCE = re.compile(
     "Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted"
     "|Connection (refused|reset|timed out)|Communication connection failure"
     "|Transport endpoint is not connected|Unexpected missing socket|controller in standby mode"
+    "|Protocol authentication error|Invalid authentication credential"
 )
 _SUBMIT_LIMIT = re.compile("MaxSubmit|GrpSubmit")
 _JOB_FIELDS = ("JobID", "Name", "State", "ReqNodes", "EligibleTime", "WorkDir", "Comment", "Reason")

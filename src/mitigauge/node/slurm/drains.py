@@ -1,7 +1,7 @@
 """Whose drain it is. Slurm records only a reason's text and a user, who is root for nearly all."""
 
 import re
-from typing import Dict, Iterable, NamedTuple, Optional, Set
+from typing import Container, Dict, Iterable, NamedTuple, Optional, Set
 
 from mitigauge.node.slurm.replies import Node
 
@@ -65,7 +65,8 @@ class ForeignDrains:
         """A drain can replace mitigauge's reason before that has been seen once."""
         self._rebooting.update(names)
 
-    def note(self, nodes: Iterable[Node]) -> None:
+    def note(self, nodes: Iterable[Node], kept: Container[str] = ()) -> None:
+        """Learn and forget drains. Those of the nodes in `kept` are not forgotten."""
         for node in nodes:
             drain, was_rebooting = foreign_drain(node), node.name in self._rebooting
             if node.is_rebooting and is_own(node.reason):
@@ -75,5 +76,5 @@ class ForeignDrains:
             # The reason of someone else's reboot is meant to go when the node is back.
             if drain and (was_rebooting or not node.is_rebooting):
                 self.known[node.name] = drain
-            elif not (node.is_out_of_service or was_rebooting):
+            elif not (node.is_out_of_service or was_rebooting or node.name in kept):
                 self.known.pop(node.name, None)

@@ -3,7 +3,7 @@
 from typing import Dict, List, Optional, Sequence, Tuple
 
 from mitigauge.node.slurm.client import NODES_A_CALL, Slurm, SlurmRefused
-from mitigauge.node.slurm.drains import NOT_VERIFIED, REBOOTING, Drain
+from mitigauge.node.slurm.drains import REBOOTING, Drain
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
 
 #: scontrol's arguments, without the nodes.
@@ -17,9 +17,6 @@ POWER_UP: Command = ("update", "State=POWER_UP")
 
 def set_drain(drain: Drain) -> Command:
     return ("update", f"State={drain.state}", f"Reason={drain.reason}")
-
-
-DRAIN_UNVERIFIED = set_drain(Drain("DRAIN", NOT_VERIFIED))
 
 
 def into_production(drain: Optional[Drain]) -> List[Command]:

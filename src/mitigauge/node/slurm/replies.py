@@ -71,6 +71,11 @@ class Node(NamedTuple):
         return self.has("POWERED_DOWN") and not self.has("POWERING_UP")
 
     @property
+    def is_silent(self) -> bool:
+        """Whether it should be up, and Slurm has yet to hear from it."""
+        return not self.is_off and (self.is_booting or not self.has_registered)
+
+    @property
     def has_missed_reboot(self) -> bool:
         """Slurm gave up waiting, so the node may still be in the boot that it had."""
         return self.reason.endswith("reboot timed out")

@@ -53,7 +53,7 @@ def features(site: Site) -> list[str]:
 
 
 def _files(site: Site) -> dict[str, bytes]:
-    files = code.sources()
+    files = dict(code.sources())
     for program, paths in (("guard", site.boot.prolog), ("expire", site.boot.resv_epilog)):
         if paths:
             files[f"{program}.next"] = "".join(f"{path}\n" for path in paths).encode()

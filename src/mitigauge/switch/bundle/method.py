@@ -20,7 +20,6 @@ from mitigauge.switch.route import Failures, Route, unheard
 class Bundle(Switch):
     uses_bundle = True
     shows_boot = True
-    has_backstop = True
 
     def check(self, boots: Sequence[Configuration], cluster: Cluster) -> Iterator[Finding]:
         if features := [feature for each in boots for feature in each.features]:

@@ -9,9 +9,6 @@ from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
 from mitigauge.switch.route import Failures
 
-#: How many nodes are dealt with at the same time.
-AT_ONCE = 64
-
 
 class Adaptor:
     """Every call ends within minutes, and may be repeated or follow one that was killed."""
@@ -41,8 +38,9 @@ class Adaptor:
         """See to it that the test boot which the nodes have entered is their last, and ends."""
         return self.withdraw(nodes)
 
-    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
-        """Run the site's health check as root on the nodes, where that is possible."""
+    def check_health(self, command: list[str], nodes: Sequence[str]) -> Failures:
+        """Run the site's health check as root on the nodes. It is called only if `logs_in`."""
+        raise NotImplementedError
 
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         """Start the reboot, and do not wait for it. Into production it uses the firmware.

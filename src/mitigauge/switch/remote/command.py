@@ -1,11 +1,8 @@
 """Hands each request to the site's own programs, as one JSON object on standard input."""
 
 import json
-import shlex
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from mitigauge.node.boot import label
 from mitigauge.node.boot.boots import Boot
@@ -14,33 +11,20 @@ from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
 from mitigauge.switch.boots import boots_of
-from mitigauge.switch.remote.adaptor import AT_ONCE, Adaptor
+from mitigauge.switch.remote.adaptor import Adaptor
+from mitigauge.switch.remote.calls import call, call_each
 from mitigauge.switch.route import Failures
 
 _SECONDS = 300
 
 
-def run(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failures:
-    """Run a program for some nodes. After a failure, each is tried alone to see which failed."""
-    request = request_for(boot) | {"node": nodes[0], "nodes": list(nodes)}
-    try:
-        done = subprocess.run(
-            command,
-            input=json.dumps(request) + "\n",
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-            start_new_session=True,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return dict.fromkeys(nodes, f"{shlex.join(command)} failed: {error}.")
-    if not done.returncode:
-        return {}
-    if len(nodes) > 1:
-        return {node: why for each in nodes for node, why in run(command, boot, [each]).items()}
-    said = (done.stderr or done.stdout).strip()
-    return {nodes[0]: f"{shlex.join(command)} exited with {done.returncode}: {said}"}
+def _request(boot: Boot, nodes: Sequence[str]) -> bytes:
+    return json.dumps(request_for(boot) | {"node": nodes[0], "nodes": list(nodes)}).encode() + b"\n"
+
+
+def _for_each(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failures:
+    replies = call_each(nodes, lambda node: (command, _request(boot, [node])), _SECONDS)
+    return {node: f"{reply.fault}." for node, reply in replies.items() if reply.fault}
 
 
 class Command(Adaptor):
@@ -53,13 +37,17 @@ class Command(Adaptor):
 
         `ssh NODE reboot` often reboots the node and exits with 255.
         """
-        command = self.site.boot.reboot_command
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            results = list(pool.map(lambda node: run(command, boot, [node]), nodes))
-        return {node: why for failures in results for node, why in failures.items()}
+        return _for_each(self.site.boot.reboot_command, boot, nodes)
 
     def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
-        return run(self.site.boot.command, boot, nodes)
+        command = self.site.boot.command
+        reply = call(command, _request(boot, nodes), _SECONDS)
+        if reply.is_late:
+            return dict.fromkeys(nodes, f"{reply.fault}.")
+        if not (fault := reply.fault) or len(nodes) == 1:
+            return {nodes[0]: f"{fault}."} if fault else {}
+        # An exit code cannot say which node failed. The program may not bear running twice at once.
+        return {node: why for each in nodes for node, why in self.arm(boot, [each]).items()}
 
     def withdraw(self, nodes: Sequence[str]) -> Failures:
         return self.arm(boots_of(self.site)[label.NORMAL], nodes)

@@ -38,9 +38,13 @@ def adaptor_of(site: Site, production: Mapping[str, State]) -> Adaptor:
 
 
 class Remote(Switch):
-    def __init__(self, site: Site):
-        super().__init__(site)
-        self.has_backstop = _ADAPTORS[site.boot.adaptor].logs_in
+    def has_backstop(self, config: dict[str, str]) -> bool:
+        # Slurm 22.05 drops the drain of a slow boot. With ReturnToService=2 the node is then in
+        # service before it has its timer.
+        returns = (
+            config.get("SLURM_VERSION", "") < "23" and setting(config, "ReturnToService") == "2"
+        )
+        return _ADAPTORS[self.site.boot.adaptor].logs_in and not returns
 
     def check(self, boots: Sequence[Configuration], cluster: Cluster) -> Iterator[Finding]:
         if not any(each.features for each in boots):
@@ -101,14 +105,14 @@ class Remote(Switch):
         loop = Loop(queue, route, order, names, Verifier(lambda: entry.space, None))
         loop.run()
         failures = {name: s.why for name, s in loop.statuses.items() if s.step not in GOOD_ENDS}
-        if failures:
-            adaptor.withdraw(list(failures))
+        standing = adaptor.withdraw(list(failures)) if failures else {}
         right_after = {
-            name: max(time.time(), loop.nodes[name].boot_time + _BOOT_TIME_SLACK)
-            for name in names
+            name: max(time.time(), it.boot_time + _BOOT_TIME_SLACK)
+            for name, it in loop.progress.items()
             if name not in failures
         }
-        return Entered(failures, right_after)
+        unchanged = (n for n in failures if not (loop.progress[n].reboots or n in standing))
+        return Entered(failures, right_after, frozenset(unchanged))
 
     def leave(self, queue: Queue, order: Order) -> Route:
         standing = {name for name, after in order.right_after.items() if after == NEVER}
@@ -142,8 +146,8 @@ class _RemoteRoute(Route):
         others = [node.name for node in nodes if node.name not in commands]
         return unheard(by_slurm) | (self._adaptor.reboot(self._boot, others) if others else {})
 
-    def check_health(self, command: list[str], names: Sequence[str]) -> None:
-        self._adaptor.check_health(command, names)
+    def check_health(self, command: list[str], names: Sequence[str]) -> Failures:
+        return self._adaptor.check_health(command, names)
 
 
 class _WayIn(_RemoteRoute):

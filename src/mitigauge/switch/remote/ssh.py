@@ -4,7 +4,6 @@ import base64
 import json
 import shlex
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from mitigauge.node.boot import code, label
 from mitigauge.node.boot.boots import Boot
@@ -15,8 +14,8 @@ from mitigauge.node.finding import Finding
 from mitigauge.node.schema import State
 from mitigauge.settings.site import Site
 from mitigauge.switch.boots import boots_of, description
-from mitigauge.switch.remote.adaptor import AT_ONCE, Adaptor
-from mitigauge.switch.remote.calls import call, finding_of, microcode_of
+from mitigauge.switch.remote.adaptor import Adaptor
+from mitigauge.switch.remote.calls import Reply, call_each, finding_of, microcode_of
 from mitigauge.switch.route import Failures
 
 _SECONDS = 240
@@ -31,7 +30,6 @@ class Ssh(Adaptor):
         super().__init__(site, production)
         self.must_reboot = site.boot.kexec
         self._method = "kexec" if site.boot.kexec else "grub"
-        # Read now, so that an upgrade during a campaign cannot mix two versions.
         self._files = {name: text.decode() for name, text in code.sources().items()}
 
     def arm(self, boot: Boot, nodes: Sequence[str]) -> Failures:
@@ -51,8 +49,8 @@ class Ssh(Adaptor):
     def arrive(self, timer: Timer, nodes: Sequence[str]) -> Failures:
         return _failures(self._visit(nodes, "arrive", [], timer=timer._asdict()))
 
-    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
-        self._visit(nodes, "check_health", [], health_check=command)
+    def check_health(self, command: list[str], nodes: Sequence[str]) -> Failures:
+        return _failures(self._visit(nodes, "check_health", [], health_check=command))
 
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return _failures(self._visit(nodes, "reboot", [boot], boot.feature))
@@ -83,11 +81,14 @@ class Ssh(Adaptor):
         shared = {"action": action, "bundle": bundle, "feature": feature, **more}
         shared["microcode"] = base64.b64encode(image).decode()
 
-        def visit(node: str) -> list[Finding]:
-            return self._send(node, shared | {"production": self._production_of(node)})
+        # Each request holds the microcode image, so it is made only when its node's turn comes.
+        def request(node: str) -> tuple[list[str], bytes]:
+            return self._command(node), self._program(
+                shared | {"production": self._production_of(node)}
+            )
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            return dict(zip(nodes, pool.map(visit, nodes), strict=True))
+        replies = call_each(nodes, request, _SECONDS)
+        return {node: self._findings(reply) for node, reply in replies.items()}
 
     def _production_of(self, node: str) -> tuple[str, str] | None:
         """Return production's release and command line. A test boot's would pass its changes on."""
@@ -97,19 +98,21 @@ class Ssh(Adaptor):
         is_labelled = any(word.startswith(label.PREFIX) for word in state["cmdline"].split())
         return None if is_labelled else (state["kernel"], state["cmdline"])
 
-    def _send(self, node: str, request: Mapping[str, object]) -> list[Finding]:
+    def _command(self, node: str) -> list[str]:
         settings, python = self.site.boot, self.site.paths.python
         # ssh takes the first value of an option, so the site's own win.
         command = [*settings.ssh, "-T", *(f"-o{option}" for option in _OPTIONS)]
         command += [] if settings.sudo else ["-l", "root"]
-        command += ["--", node, shlex.join([*settings.sudo, python, "-ISB", "-"])]
-        loader = self._files["mitigauge/node/boot/loader.py"]
+        return [*command, "--", node, shlex.join([*settings.sudo, python, "-ISB", "-"])]
+
+    def _program(self, request: Mapping[str, object]) -> bytes:
         start = f"start({json.dumps(self._files)!r}, {json.dumps(request)!r})\n"
-        outcome = call(command, (loader + start).encode(), _SECONDS)
-        replies = [line for line in outcome.output.split("\n") if line.startswith(REPLY)]
-        if replies:
-            return [Finding(*row) for row in json.loads(replies[-1].removeprefix(REPLY))]
-        return [self._unreachable(outcome.fault or f"{command[0]} gave no reply")]
+        return (self._files["mitigauge/node/boot/loader.py"] + start).encode()
+
+    def _findings(self, reply: Reply) -> list[Finding]:
+        if lines := [line for line in reply.output.split("\n") if line.startswith(REPLY)]:
+            return [Finding(*row) for row in json.loads(lines[-1].removeprefix(REPLY))]
+        return [self._unreachable(reply.fault or f"{self.site.boot.ssh[0]} gave no reply")]
 
     def _unreachable(self, fault: str) -> Finding:
         sudo, python = self.site.boot.sudo, self.site.paths.python

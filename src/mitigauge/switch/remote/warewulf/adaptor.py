@@ -83,9 +83,6 @@ class Warewulf(Adaptor):
         self._ssh.arrive(timer, [node for node in nodes if node not in failures])
         return failures
 
-    def check_health(self, command: list[str], nodes: Sequence[str]) -> None:
-        self._ssh.check_health(command, nodes)
-
     def reboot(self, boot: Boot, nodes: Sequence[str]) -> Failures:
         return self._ssh.reboot(boot, nodes)
 
