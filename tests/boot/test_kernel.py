@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mitigauge.cli.main import main
-from mitigauge.images import kconfig
+from mitigauge.images import kernel
 from mitigauge.settings.configurations import resolve
 
 OLD = ["PAGE_TABLE_ISOLATION", "RETPOLINE"]
@@ -40,7 +40,7 @@ def test_three_builds_become_a_sites_kernel(tmp_path, build, make_site, names):
     for row, wanted in zip(rows, ["nn", "yn", "yy"], strict=True):
         release = row.expectation["release"]
         assert row.image == f"/boot/vmlinuz-{release}"
-        final = kconfig.read(tmp_path / f"out/config-{release}")
+        final = kernel.read_config(tmp_path / f"out/config-{release}")
         assert "".join(final[f"CONFIG_{name}"] for name in names) == wanted
     assert json.loads((tmp_path / "out/pti.json").read_text())["compiler"] == "stand-in cc 1.0"
 
@@ -53,7 +53,7 @@ def test_an_option_dropped_in_silence_stops_it_before_any_compiling(tmp_path, bu
 
 
 def test_an_option_forced_on_is_a_fault():
-    fragment = kconfig.Fragment(Path(), {"CONFIG_A": "n", "CONFIG_B": "n"})
+    fragment = kernel.Fragment(Path(), {"CONFIG_A": "n", "CONFIG_B": "n"})
     assert fragment.fault({"CONFIG_A": "n"}) is None
     assert "CONFIG_B should be off" in fragment.fault({"CONFIG_B": "y"})
 
@@ -75,7 +75,10 @@ def test_grsecurity_takes_a_patch_and_maps_pti_to_uderef(tmp_path, build):
     patch.write_text("--- a/Kconfig\n+++ b/Kconfig\n@@ -1 +1,2 @@\n+PAX_MEMORY_UDEREF\n SMP\n")
     assert build("--flavour", "grsecurity", "--patch", patch)[0] == 0
     for name, wanted in [("baseline", "n"), ("pti", "y")]:
-        assert kconfig.read(tmp_path / f"out/{name}/.config")["CONFIG_PAX_MEMORY_UDEREF"] == wanted
+        assert (
+            kernel.read_config(tmp_path / f"out/{name}/.config")["CONFIG_PAX_MEMORY_UDEREF"]
+            == wanted
+        )
     assert "UDEREF" not in (tmp_path / "linux/Kconfig").read_text()
 
 
@@ -105,4 +108,4 @@ def test_bad_input(build, more, base, said):
 )
 def test_a_base_as_people_save_it(tmp_path, save):
     (tmp_path / "c").write_bytes(save('CONFIG_A="é #" \r\n\r\n# a note\r\n# CONFIG_B is not set'))
-    assert kconfig.read(tmp_path / "c") == {"CONFIG_A": '"é #"', "CONFIG_B": "n"}
+    assert kernel.read_config(tmp_path / "c") == {"CONFIG_A": '"é #"', "CONFIG_B": "n"}

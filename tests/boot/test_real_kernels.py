@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mitigauge.images import kconfig
+from mitigauge.images import kernel
 from mitigauge.lab.cache import cached
 from mitigauge.paths import DATA
 
@@ -53,7 +53,7 @@ def lab(tmp_path_factory, mitigauge, built):
 @pytest.mark.parametrize("build", STATES)
 def test_each_build_boots_into_its_state(built, lab, build):
     record = json.loads((built / f"{build}.json").read_text())
-    final = kconfig.read(built / f"config-{record['release']}")
+    final = kernel.read_config(built / f"config-{record['release']}")
     compiled = tuple(final.get(f"CONFIG_{n}") == "y" for n in ("PAGE_TABLE_ISOLATION", "RETPOLINE"))
     assert compiled == STATES[build]
     assert "gcc" in record["compiler"]

@@ -5,8 +5,8 @@ import pytest
 
 from mitigauge.report import wording
 from mitigauge.report.content.answer import answer
+from mitigauge.report.content.campaigns import alarms, history, left_drained
 from mitigauge.report.content.gaps import RETRIED, find_gaps
-from mitigauge.report.content.journal import alarms, history, left_drained
 from mitigauge.report.view import View
 
 HARMLESS = {"production": 0, "production_microcode": 0}

@@ -6,7 +6,7 @@ import lxml.html
 import pytest
 
 from mitigauge.attribution.shares import attribute
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_verdicts
 from mitigauge.store.sources import load
 

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.stats.compare import compare
 from mitigauge.store.study import Study, complete
 
@@ -315,7 +315,7 @@ def test_in_a_browser_the_answer_is_first_and_every_figure_loads(campaign, tmp_p
 
 
 def test_past_its_budget_the_page_holds_bitmaps(campaign, monkeypatch):
-    monkeypatch.setattr("mitigauge.report.html.markup._MOST_SVG_BYTES", 1000)
+    monkeypatch.setattr("mitigauge.report.page._MOST_SVG_BYTES", 1000)
     (source,) = page_of(campaign({"as_booted": 0}, ["app"])).xpath("//img/@src")
     assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
 

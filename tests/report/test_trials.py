@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from mitigauge.compare import compare_study
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_summary
 from mitigauge.store.csv.writer import csv_chunks
 from mitigauge.store.failures import with_gaps

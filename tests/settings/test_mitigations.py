@@ -6,8 +6,7 @@ import pytest
 
 from mitigauge.node import arguments
 from mitigauge.settings.configurations import resolve
-from mitigauge.settings.kernels import flavours
-from mitigauge.settings.mitigations import catalogue, rules, switching_off, weakening
+from mitigauge.settings.mitigations import catalogue, flavours, rules, switching_off, weakening
 
 OFF = {
     "x86": "pti=off nopti nospectre_v1 nospectre_v2 spectre_v2=off spectre_v2_user=off "

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from mitigauge.errors import InputError
-from mitigauge.images import kconfig, kernel
-from mitigauge.images.flavour import flavour_names, load_flavour
+from mitigauge.images import kernel
+from mitigauge.images.kernel import flavour_names, load_flavour
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,11 +47,11 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _order(arguments: argparse.Namespace) -> kernel.Order:
-    return kernel.Order(
+def _order(arguments: argparse.Namespace) -> kernel.KernelOrder:
+    return kernel.KernelOrder(
         flavour=load_flavour(arguments.flavour),
         source=arguments.source.resolve(),
-        base=kconfig.read(arguments.config),
+        base=kernel.read_config(arguments.config),
         output=arguments.output.resolve(),
         jobs=arguments.jobs or len(os.sched_getaffinity(0)),
         minimal=arguments.minimal,
@@ -61,17 +61,17 @@ def _order(arguments: argparse.Namespace) -> kernel.Order:
     )
 
 
-def _configure(order: kernel.Order, names: list[str]) -> None:
+def _configure(order: kernel.KernelOrder, names: list[str]) -> None:
     """All before any compiling, so that a bad one costs seconds and not hours."""
     finals = {name: kernel.configure(order, name) for name in names}
     for name, final in finals.items():
-        changed = set(kconfig.differing(finals[names[0]], final)) - {"CONFIG_LOCALVERSION"}
+        changed = set(kernel.differing_options(finals[names[0]], final)) - {"CONFIG_LOCALVERSION"}
         against = f"; differs from {names[0]} in {', '.join(sorted(changed))}" if changed else ""
         _say(f"{name}: .config checked{against}")
     ours = {
         option for build in order.flavour.builds.values() for f in build for option in f.options
     }
-    lost = [name for name in kconfig.lost(order.base, finals[names[-1]]) if name not in ours]
+    lost = [name for name in kernel.lost_options(order.base, finals[names[-1]]) if name not in ours]
     if lost:
         more = f" and {len(lost) - 20} more" if len(lost) > 20 else ""
         _say(f"warning: on in the base but not in {names[-1]}: {', '.join(lost[:20])}{more}")

@@ -4,10 +4,11 @@ import argparse
 import importlib
 import os
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 from mitigauge import __version__
-from mitigauge.cli import memory_cap, streams
-from mitigauge.cli.parser import Parser
+from mitigauge.cli import process
 from mitigauge.errors import InputError, MitigaugeError
 
 # Each is a module here with add_arguments(parser) and run(arguments), imported only when used.
@@ -34,6 +35,32 @@ COMMANDS = {
 _ANALYSES = ("compare", "report", "cost", "export", "predict")
 
 
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would pass unknown words up, and show the usage of the wrong command."""
+        found, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            hint = _nearest(unknown[0].partition("=")[0], self._option_string_actions)
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        return found, unknown
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        try:
+            super()._check_value(action, value)
+        except argparse.ArgumentError:
+            if hint := _nearest(str(value), map(str, action.choices or ())):
+                raise argparse.ArgumentError(action, f"invalid choice: {value!r}{hint}") from None
+            raise
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    bare = {name.lstrip("-"): name for name in known}
+    close = difflib.get_close_matches(word.lstrip("-").lower(), bare, n=1, cutoff=0.7)
+    return f". Did you mean {bare[close[0]]}?" if close else ""
+
+
 class _PrintDataFolder(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from mitigauge.paths import DATA
@@ -43,7 +70,7 @@ class _PrintDataFolder(argparse.Action):
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = Parser(
+    parser = _Parser(
         prog="mitigauge",
         description="What a BIOS, microcode or kernel update will cost, before it rolls out.",
         epilog="Exit codes: 0 fine; 1 slower, a wrong state or a failed measurement; "
@@ -72,21 +99,21 @@ def main(argv: list[str] | None = None) -> int:
         from mitigauge.cli.completion import complete
 
         complete(_parser, COMMANDS)
-    streams.prepare()
+    process.prepare_streams()
     if not argv:
         _parser(None).print_help(sys.stderr)
         return InputError.exit_code
     try:
         code = _run(argv)
     finally:
-        streams.finish()
-    return memory_cap.code_for_watcher(code) if memory_cap.is_watched() else code
+        process.finish_streams()
+    return process.code_for_watcher(code) if process.is_watched() else code
 
 
 def _run(argv: list[str]) -> int:
     try:
-        if argv[0] in _ANALYSES and memory_cap.cap() and not memory_cap.is_watched():
-            return memory_cap.run_watched(argv)
+        if argv[0] in _ANALYSES and process.memory_cap() and not process.is_watched():
+            return process.run_watched(argv)
         arguments = _parser(argv[0]).parse_args(argv)
         code: int = arguments.run_command(arguments)
         sys.stdout.flush()
@@ -107,7 +134,7 @@ def _run(argv: list[str]) -> int:
         print("mitigauge: interrupted", file=sys.stderr)
         return 130
     except SystemExit as stop:
-        if memory_cap.is_watched() and isinstance(stop.code, int):
+        if process.is_watched() and isinstance(stop.code, int):
             return stop.code
         raise
     except BaseException as error:
@@ -119,8 +146,8 @@ def _crashed(error: BaseException) -> int:
     """Never 1, which would read as "slower"."""
     # Under a cap, a library that cannot be mapped or cannot start a thread has run out too.
     is_starved = type(error).__name__ in ("ImportError", "PanicException", "RuntimeError")
-    if isinstance(error, MemoryError) or (is_starved and memory_cap.cap()):
-        print(f"mitigauge: {memory_cap.out_of_memory()} ({error!r:.200})", file=sys.stderr)
+    if isinstance(error, MemoryError) or (is_starved and process.memory_cap()):
+        print(f"mitigauge: {process.out_of_memory()} ({error!r:.200})", file=sys.stderr)
     else:
         sys.excepthook(type(error), error, error.__traceback__)
         print("mitigauge: this is a fault in mitigauge. Please report it.", file=sys.stderr)

@@ -1,4 +1,7 @@
-"""mitigauge profile: runs a command once, and counts what it asks of the kernel."""
+"""mitigauge profile: runs a command once, and counts what it asks of the kernel.
+
+It imports little, because its start-up adds to the time of the user's job.
+"""
 
 import argparse
 import json
@@ -13,7 +16,12 @@ from mitigauge.node.profile.rank import METHODS, Options
 from mitigauge.output import require_ours
 from mitigauge.predict.profile.document import KIND, Profile
 from mitigauge.predict.profile.profiling import profile
-from mitigauge.report.terminal.profile import profile_lines
+from mitigauge.text import printable
+
+_DISTURBED = (
+    "strace stopped the command at every call, so the times and context switches are disturbed. "
+    "For the true ones, run it again with --count none."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         # In one piece, as a launcher mixes the lines of its ranks.
         sys.stdout.write(json.dumps(found, indent=2) + "\n")
     # Standard output is the command's, as under time(1).
-    sys.stderr.write("".join(f"{line}\n" for line in profile_lines(found, not arguments.json)))
+    sys.stderr.write("".join(f"{line}\n" for line in _lines(found, not arguments.json)))
     return code
 
 
@@ -99,3 +107,38 @@ def _saved(found: Profile, output: str) -> bool:
         )
         return False
     return True
+
+
+def _lines(profile: Profile, figures: bool) -> list[str]:
+    notes = list(profile["warnings"])
+    if profile["timings_disturbed"]:
+        notes.append(_DISTURBED)
+    if profile["syscalls"] is None:
+        notes.append(f"System calls were not counted: {profile['syscalls_reason']}.")
+    if profile["emulated"]:
+        notes.append("These times are emulated, and say nothing about a real CPU.")
+    lines = _figures(profile) if figures else []
+    lines += [f"mitigauge: warning: {note}" for note in notes]
+    return [printable(line).replace("\n", "\\n") for line in lines]
+
+
+def _figures(profile: Profile) -> list[str]:
+    ranks, nodes = len(profile["ranks"]), len({rank["node"] for rank in profile["ranks"]})
+    where = f", over {ranks:,} ranks on {nodes:,} node{'s' * (nodes > 1)}" if ranks > 1 else ""
+    disturbed = "disturbed" if profile["timings_disturbed"] else ""
+    timed = ", ".join(filter(None, [disturbed, "emulated" if profile["emulated"] else ""]))
+    memory = profile["resident_bytes"]
+    rows = [
+        ("Elapsed time", profile["seconds"], "{:,.3f} s", timed),
+        ("User time", profile["user_seconds"], "{:,.3f} s", timed),
+        ("System time", profile["system_seconds"], "{:,.3f} s", timed),
+        ("System calls", profile["syscalls"], "{:,}", f"by {profile['method']}"),
+        ("Context switches", profile["context_switches"], "{:,}", disturbed),
+        ("Page faults", profile["page_faults"], "{:,}", ""),
+        ("Resident memory", memory and memory / 2**20, "{:,.1f} MiB", "the most seen"),
+    ]
+    lines = [f"Profile of {profile['command'][0]}{where} (exit code {profile['exit_code']})"]
+    for name, value, form, note in rows:
+        figure, note = ("unknown", "") if value is None else (form.format(value), note)
+        lines.append(f"  {name:<17}{figure:>16}  {note}".rstrip())
+    return lines

@@ -9,7 +9,7 @@ from mitigauge.cli.cost import add_job_options, costs_of, site_of
 from mitigauge.cli.sources import read_sources, warn_of_gaps
 from mitigauge.compare import compare_study
 from mitigauge.errors import InputError, MeasurementError
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_verdicts
 from mitigauge.store.labels import split_label
 

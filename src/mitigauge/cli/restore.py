@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 
 from mitigauge.cli.options import add_site
-from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.process import interrupt_on_signals
 from mitigauge.report.terminal.progress import Progress
 from mitigauge.settings.site import load_site
 from mitigauge.switch.restore_command import restore

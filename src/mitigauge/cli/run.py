@@ -11,7 +11,7 @@ from mitigauge.campaign.deadline import read_deadline
 from mitigauge.campaign.run import refuse_if_late, run_campaign
 from mitigauge.cli.compare import percentage
 from mitigauge.cli.options import add_plan_options, add_site, run_options
-from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.process import interrupt_on_signals
 from mitigauge.errors import InputError
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.plan.folder import holds_campaign

@@ -11,7 +11,7 @@ from pathlib import Path
 from mitigauge.campaign import trying
 from mitigauge.campaign.run import run_campaign
 from mitigauge.cli.options import words
-from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.process import interrupt_on_signals
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress
 
@@ -80,7 +80,7 @@ def _close(folder: Path, is_json: bool) -> int:
     from mitigauge.cli.compare import exit_code, print_json
     from mitigauge.cli.sources import warn_of_gaps
     from mitigauge.compare import compare_study
-    from mitigauge.report.html.write import write_report
+    from mitigauge.report.page import write_report
     from mitigauge.report.terminal.verdicts import print_summary
     from mitigauge.store.sources import load
 

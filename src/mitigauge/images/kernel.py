@@ -1,28 +1,132 @@
-"""Configures and compiles one build of a kernel, outside its source tree."""
+"""Configures and compiles the builds of a kernel flavour, outside the source tree.
 
+kernels/NAME/builds.toml names a flavour's builds, and the .config fragments that make each one.
+"""
+
+import gzip
 import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
+import tomllib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from mitigauge.errors import InputError
-from mitigauge.images import kconfig
-from mitigauge.images.flavour import Flavour
 from mitigauge.output import require_ours
+from mitigauge.paths import DATA
+from mitigauge.text import decode
+
+ConfigOptions = dict[str, str]
+OFF = "n"
+_SET = re.compile(r"(CONFIG_\w+)\s*=\s*(.*)")
+_UNSET = re.compile(r"#\s*(CONFIG_\w+) is not set")
 
 
 @dataclass(frozen=True)
-class Order:
+class Fragment:
+    """One option under each of the names that it has had."""
+
+    path: Path
+    options: ConfigOptions
+
+    def fault(self, final: ConfigOptions) -> str | None:
+        on = [name for name, value in self.options.items() if value != OFF]
+        if on and all(final.get(name, OFF) == OFF for name in on):
+            known = any(name in final for name in on)
+            why = "it was turned off" if known else "this tree lacks it, or what it depends on"
+            return f"{' or '.join(on)} should be on, but {why}"
+        for name, value in self.options.items():
+            if value == OFF and final.get(name, OFF) != OFF:
+                return f"{name} should be off, but another option selects it"
+        return None
+
+
+def read_config(path: Path) -> ConfigOptions:
+    options = {}
+    for number, line in enumerate(map(str.strip, _decoded(path).splitlines()), 1):
+        if match := _SET.fullmatch(line):
+            options[match[1]] = match[2]
+        elif match := _UNSET.fullmatch(line):
+            options[match[1]] = OFF
+        elif line and not line.startswith("#"):
+            raise InputError(
+                f"{path}, line {number}: expected CONFIG_NAME=value, found {line[:60]!r}. "
+                "Give a kernel configuration, such as /boot/config-$(uname -r)."
+            )
+    if not options:
+        raise InputError(
+            f"{path} sets no option. Give a kernel configuration, such as /boot/config-$(uname -r)."
+        )
+    return options
+
+
+def _config_text(options: ConfigOptions) -> str:
+    return "".join(
+        f"# {name} is not set\n" if value == OFF else f"{name}={value}\n"
+        for name, value in options.items()
+    )
+
+
+def differing_options(one: ConfigOptions, other: ConfigOptions) -> list[str]:
+    return sorted(name for name in one | other if one.get(name, OFF) != other.get(name, OFF))
+
+
+def lost_options(asked: ConfigOptions, final: ConfigOptions) -> list[str]:
+    return [name for name, value in asked.items() if value != OFF and final.get(name, OFF) == OFF]
+
+
+def _decoded(path: Path) -> str:
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):  # /proc/config.gz
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    return decode(data)
+
+
+@dataclass(frozen=True)
+class FlavourBuilds:
+    name: str
+    needs_patch: bool
+    menus: ConfigOptions
+    builds: dict[str, tuple[Fragment, ...]]
+
+
+def flavour_names() -> list[str]:
+    return sorted(path.parent.name for path in DATA.glob("kernels/*/builds.toml"))
+
+
+def load_flavour(name: str) -> FlavourBuilds:
+    path = DATA / "kernels" / name / "builds.toml"
+
+    def fragment(stem: str) -> Fragment:
+        file = path.with_name(f"{stem}.config")
+        return Fragment(file, read_config(file))
+
+    try:
+        data = tomllib.loads(decode(path.read_bytes()))
+        menus = {k: v for stem in data["menus"] for k, v in fragment(stem).options.items()}
+        builds = {build: tuple(map(fragment, stems)) for build, stems in data["builds"].items()}
+        return FlavourBuilds(name, bool(data["needs_patch"]), menus, builds)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path}: {error}. It needs needs_patch, menus and [builds], as mainline's has."
+        ) from None
+
+
+@dataclass(frozen=True)
+class KernelOrder:
     """What all the builds share. Paths are absolute."""
 
-    flavour: Flavour
+    flavour: FlavourBuilds
     source: Path
-    base: kconfig.Options
+    base: ConfigOptions
     output: Path
     jobs: int
     minimal: bool = False
@@ -42,7 +146,7 @@ class Built:
     modules: bool
 
 
-def prepare(order: Order) -> Order:
+def prepare(order: KernelOrder) -> KernelOrder:
     """Checks the order and applies its patch, to a copy: the user's tree is never changed."""
     if not all((order.source / name).is_file() for name in ("Makefile", "Kconfig")):
         raise InputError(
@@ -69,7 +173,7 @@ def prepare(order: Order) -> Order:
     return replace(order, source=_patched(order, order.patch)) if order.patch else order
 
 
-def _patched(order: Order, patch: Path) -> Path:
+def _patched(order: KernelOrder, patch: Path) -> Path:
     identity = hashlib.sha256(bytes(order.source) + patch.read_bytes()).hexdigest()[:12]
     tree = order.output / f"source-{identity}"
     if not tree.exists():
@@ -82,7 +186,7 @@ def _patched(order: Order, patch: Path) -> Path:
     return tree
 
 
-def configure(order: Order, build: str) -> kconfig.Options:
+def configure(order: KernelOrder, build: str) -> ConfigOptions:
     """The build's final .config, checked: Kconfig drops what it cannot grant without a word."""
     folder = order.output / build
     folder.mkdir(exist_ok=True)
@@ -93,14 +197,14 @@ def configure(order: Order, build: str) -> kconfig.Options:
     # Each build gets a release of its own, so that their modules can be installed side by side.
     suffix = order.base.get("CONFIG_LOCALVERSION", "").strip('"')
     asked["CONFIG_LOCALVERSION"] = f'"{suffix}-mg-{build.replace("_", "-")}"'
-    asked["CONFIG_LOCALVERSION_AUTO"] = kconfig.OFF
+    asked["CONFIG_LOCALVERSION_AUTO"] = OFF
     if order.minimal:
-        (folder / "asked.config").write_text(kconfig.text(asked), "utf-8")
+        (folder / "asked.config").write_text(_config_text(asked), "utf-8")
         _make(order, build, f"KCONFIG_ALLCONFIG={folder / 'asked.config'}", "allnoconfig")
     else:
-        (folder / ".config").write_text(kconfig.text(asked), "utf-8")
+        (folder / ".config").write_text(_config_text(asked), "utf-8")
         _make(order, build, "olddefconfig")
-    final = kconfig.read(folder / ".config")
+    final = read_config(folder / ".config")
     faults = [fault for fragment in fragments if (fault := fragment.fault(final))]
     if faults:
         raise InputError(
@@ -110,10 +214,10 @@ def configure(order: Order, build: str) -> kconfig.Options:
     return final
 
 
-def compile_build(order: Order, build: str) -> Built:
+def compile_build(order: KernelOrder, build: str) -> Built:
     """Compiles a configured build, and puts its image, .config and record in the output folder."""
     folder = order.output / build
-    modular = kconfig.read(folder / ".config").get("CONFIG_MODULES") == "y"
+    modular = read_config(folder / ".config").get("CONFIG_MODULES") == "y"
     _make(order, build, f"--jobs={order.jobs}", "bzImage", *(["modules"] if modular else []))
     release = (folder / "include/config/kernel.release").read_text().strip()
     if modular:
@@ -164,7 +268,7 @@ def _compiler(folder: Path) -> str:
     return match[1].strip() if match else "unknown compiler"
 
 
-def _make(order: Order, build: str, *words: str) -> None:
+def _make(order: KernelOrder, build: str, *words: str) -> None:
     command = ["make", f"O={order.output / build}", "LOCALVERSION=", *order.make_variables, *words]
     _run(command, order.source, order.output / f"{build}.log")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mitigauge.compare import compare_study
 from mitigauge.errors import InputError
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_summary
 from mitigauge.store.sources import load
 

@@ -11,10 +11,10 @@ from mitigauge.node.arguments import name_of, spelled
 from mitigauge.node.schema import Expectation, Process
 from mitigauge.paths import DATA
 from mitigauge.settings import production
-from mitigauge.settings.kernels import flavours
 from mitigauge.settings.mitigations import (
     ALL_OFF,
     catalogue,
+    flavours,
     paper_switches,
     spellings,
     switch_names,

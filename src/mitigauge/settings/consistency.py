@@ -8,8 +8,7 @@ from typing import Any
 
 from mitigauge.settings.applications import Application
 from mitigauge.settings.configurations import lacking, recipes
-from mitigauge.settings.kernels import flavours
-from mitigauge.settings.mitigations import catalogue, switched_boots
+from mitigauge.settings.mitigations import catalogue, flavours, switched_boots
 from mitigauge.settings.protocols import COUNTS, protocols, size_tables
 from mitigauge.settings.schema import Build, Microcode, Site
 from mitigauge.settings.tables import Fault, Place, choices

@@ -1,4 +1,7 @@
-"""The table of mitigations: which arguments weaken a boot, and the boots that switch one off."""
+"""Knows which kernel arguments switch each mitigation, and which of them weaken a boot.
+
+It reads config/mitigations.toml, and each kernel flavour's kernels/NAME/kernel.toml.
+"""
 
 import re
 from collections.abc import Iterable
@@ -137,3 +140,30 @@ def switched_boots() -> dict[str, tuple[str, ...]]:
     # mitigations=off reaches those that are not listed; the names displace a site's forcing ones.
     boots[ALL_OFF] = ("mitigations=off", *(word for each in known.values() for word in each.off))
     return boots
+
+
+class OnAndOff(Table):
+    on: tuple[Word, ...]
+    off: tuple[Word, ...]
+
+
+class Flavour(Table):
+    description: str
+    pti: OnAndOff
+    retpoline: OnAndOff
+    needs_builds: bool = False
+
+    def arguments(self, pti: bool, retpoline: bool) -> tuple[str, ...]:
+        return (
+            *(self.pti.on if pti else self.pti.off),
+            *(self.retpoline.on if retpoline else self.retpoline.off),
+            *others_off(),
+        )
+
+
+@cache
+def flavours() -> dict[str, Flavour]:
+    return {
+        path.parent.name: read_table(Flavour, read_toml(path), path)
+        for path in sorted((DATA / "kernels").glob("*/kernel.toml"))
+    }

@@ -1,13 +1,13 @@
-"""Every table and key of a site file."""
+"""Defines every table and key of a site file."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from mitigauge.node.schema import Process
 from mitigauge.settings.applications import Application, completed, shipped
-from mitigauge.settings.suite import Reframe
 from mitigauge.settings.tables import Table
 from mitigauge.settings.values import (
     Count,
@@ -26,6 +26,37 @@ from mitigauge.settings.values import (
 )
 
 FORMAT = 1
+
+
+class CheckOptions(Table):
+    runs: Count | None = None
+    warmups: NonNegativeInt | None = None
+    fresh_start: bool = False
+    take_turns: bool = False
+    build_on_login: bool = False
+    #: By performance variable, or a pattern for several.
+    better: dict[str, Literal["higher", "lower", "ignore"]] = {}
+
+    def better_of(self, variable: str) -> str | None:
+        matching = (value for key, value in self.better.items() if fnmatchcase(variable, key))
+        return self.better.get(variable) or next(matching, None)
+
+
+class ReframeTable(Table):
+    settings: FullPath | None = None
+    system: Word | None = None
+    tags: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    #: By the name of the check's class, or a pattern for several.
+    check: dict[str, CheckOptions] = {}
+
+    def of(self, check: str) -> CheckOptions:
+        """Where several tables match, a later one wins."""
+        values: dict[str, Any] = {}
+        for table in (table for key, table in self.check.items() if fnmatchcase(check, key)):
+            better = values.get("better", {}) | table.better
+            values |= table.model_dump(exclude_unset=True) | {"better": better}
+        return CheckOptions(**values)
 
 
 class Slurm(Table):
@@ -209,7 +240,7 @@ class Site(Table):
     kernel: dict[KernelName, Kernel] = {}
     configuration: dict[Name, Recipe] = {}
     application: Annotated[dict[Name, Application], BeforeValidator(completed)] = {}
-    reframe: Reframe = Reframe()
+    reframe: ReframeTable = ReframeTable()
     firewall: Firewall = Firewall()
     lustre: Lustre = Lustre()
     sizes: dict[Name, dict[str, Any]] = {}

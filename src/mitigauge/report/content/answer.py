@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mitigauge.report import wording
-from mitigauge.report.content import attribution, gaps, journal, lacks
+from mitigauge.report.content import attribution, campaigns, certainty, gaps
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Lack, Verdict
@@ -107,7 +107,7 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
     what = wording.listing(benchmarks, last="or")
     if len(benchmarks) > 3:
         what = f"any of {len(benchmarks)} benchmarks"
-    if doubts := [clause for row in unsettled for clause in lacks.doubts(row)]:
+    if doubts := [clause for row in unsettled for clause in certainty.doubt_clauses(row)]:
         return f"the data cannot rule out that {what} is {claim}: {doubts[0]}"
     worst = max(unsettled, key=lambda row: row.slowdown)
     so_far = f" (so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)})"
@@ -134,7 +134,7 @@ def _advice(rows: list[Comparison]) -> str:
     if any(row.interval is None for row in rows):
         return "these timings give no interval, and the notes say what to do"
     if open_rows := [row for row in rows if not row.needs_nodes]:
-        return f"that is {lacks.imprecision(open_rows[0])} to say how many boots would decide"
+        return f"that is {certainty.imprecision(open_rows[0])} to say how many boots would decide"
     return "the nodes differ too much for more boots to decide it, so measure more nodes"
 
 
@@ -145,7 +145,7 @@ def _advice_on_trials(rows: list[Comparison]) -> str:
     if all(row.needs_nodes for row in rows):
         return "the nodes differ too much for more trials to decide it, so measure more nodes"
     if close := [row for row in rows if {Lack.TOO_NOISY, Lack.TOO_NEAR} & set(row.lacks)]:
-        return f"that is {lacks.imprecision(close[0])} to say how much time would decide"
+        return f"that is {certainty.imprecision(close[0])} to say how much time would decide"
     return "measure for longer"
 
 
@@ -166,7 +166,7 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
             clauses.append(f"{what} {one if len(names) == 1 else several}")
     if view.result.warns(Kind.NODES_MISSING) and Lack.NODES not in view.result.lacks:
-        clauses.append(lacks.DOUBTS[Lack.NODES])
+        clauses.append(certainty.DOUBTS[Lack.NODES])
     if view.result.warns(Kind.NOT_RESTORED):
         clauses.append("not every node is verified back in production")
     if exported_gaps(view.study):
@@ -176,6 +176,6 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
         clauses.append("not everything could be compared (see the warnings)")
     if unread := sum(problem.affects_runs for problem in view.study.problems):
         clauses.append(f"{wording.count(unread, 'file')} could not be read")
-    if absent := len(set(journal.left_out(view))):
+    if absent := len(set(campaigns.left_out(view))):
         clauses.append(f"{wording.count(absent, 'node')} had to be left out")
     return wording.listing(clauses)

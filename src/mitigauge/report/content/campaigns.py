@@ -1,18 +1,25 @@
-"""What was planned and done, and how to repeat it."""
+"""Tells the story of each campaign: its plan, how far it got, and what became of its nodes."""
 
 import shlex
+from collections import Counter
 from dataclasses import dataclass
 
 import polars as pl
 
 from mitigauge.report import wording
-from mitigauge.report.view import View
+from mitigauge.report.view import View, configuration_of
+from mitigauge.stats.compare import compare
+from mitigauge.stats.sequential import decided
 from mitigauge.store.documents import Planned
-from mitigauge.store.records import counted, nodes_of
+from mitigauge.store.journal import breaks_off, ended_as
+from mitigauge.store.records import by_asked_name, counted, nodes_of
+
+_TOLD = ("resumed", "stopped", "left_drained", "not_restored")
+_MOST_LINES = 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class HowToRepeat:
     command: str
     facts: list[tuple[str, str]]
 
@@ -45,11 +52,11 @@ def _rounds(view: View, plan: Planned) -> str:
     return f"{done} of {'at most ' if plan['until_decided'] else ''}{planned}"
 
 
-def recipes(view: View) -> list[Recipe]:
-    return [_recipe(plan) for plan in view.study.plans]
+def how_to_repeat(view: View) -> list[HowToRepeat]:
+    return [_how_to_repeat(plan) for plan in view.study.plans]
 
 
-def _recipe(plan: Planned) -> Recipe:
+def _how_to_repeat(plan: Planned) -> HowToRepeat:
     rounds = enumerate(plan["order"], 1)
     facts = {
         "Campaign": plan["id"],
@@ -60,7 +67,7 @@ def _recipe(plan: Planned) -> Recipe:
         "Seed": plan["seed"],
         "Order of boots": "\n".join(f"{number}. {', '.join(order)}" for number, order in rounds),
     }
-    return Recipe(
+    return HowToRepeat(
         plan["command"],
         [(name, str(value)) for name, value in facts.items() if value not in (None, "")],
     )
@@ -95,3 +102,103 @@ def state_notes(view: View) -> list[str]:
             for note in seen["notes"]:
                 noted.setdefault(note.replace(node, "the node"), []).append(node)
     return [f"{wording.node_list(nodes)}: {note}" for note, nodes in list(noted.items())[:20]]
+
+
+def unfinished(view: View) -> list[str]:
+    """One notice for each such campaign."""
+    notices = []
+    stops = [e for e in view.study.events if e["event"] in ("stopped", "resumed", "step")]
+    for plan in view.study.plans:
+        done, planned = _done_and_planned(view, plan)
+        if done < planned:
+            several = len(view.study.plans) > 1
+            name = f"Campaign {plan['id']}" if several else "This campaign"
+            # The journal's lines do not name their campaign.
+            was_stopped = stops and stops[-1]["event"] == "stopped" and not several
+            notices.append(
+                f"{name} has not run to its end: it has "
+                f"{done:,} of {wording.count(planned, 'planned measurement')}. "
+                + (f"{stops[-1]['text']} " if was_stopped else "")
+                + "To finish it, run: mitigauge run --resume FOLDER"
+            )
+    return notices
+
+
+def _done_and_planned(view: View, plan: Planned) -> tuple[int, int]:
+    """A measurement is one benchmark in one configuration and round. A skipped one is done."""
+    done = set()
+    for record in (each for each in view.study.records if each["campaign"] == plan["id"]):
+        names = {m["benchmark"] for m in counted(record)}
+        names |= {m["benchmark"] for m in record["measurements"] if m["status"] == "skipped"}
+        if record["status"] in ("ok", "skipped"):
+            names.update(record["benchmarks"] or [record["check"]])
+        boot = record["round"] or 0, configuration_of(record)
+        done |= {(*boot, name) for name in names.intersection(plan["benchmarks"])}
+    boots = list(map(len, plan["order"])) or [len(plan["configurations"])] * (plan["rounds"] or 1)
+    last = dict.fromkeys(plan["benchmarks"], len(boots))
+    if plan["until_decided"]:
+        result = view.result
+        if result.tolerance != plan["tolerance"] and result.comparisons:
+            result = compare(view.study.runs, result.baseline, plan["tolerance"])
+        is_in = by_asked_name(view.study.records, decided(result, len(plan["configurations"])))
+        reached = {name: number for number, _, name in sorted(done)}
+        # A benchmark that is always skipped ends with the others.
+        is_over = bool(is_in) and all(is_in.values())
+        last |= {name: number for name, number in reached.items() if is_in.get(name, is_over)}
+    absent = Counter(each["benchmark"] for each in plan["left_out"])
+    return len(done), sum(sum(boots[:n]) - n * absent[name] for name, n in last.items())
+
+
+def _ended_as(view: View, ending: str) -> str:
+    return wording.node_list(ended_as(view.study.events, ending), most=None)
+
+
+def alarms(view: View) -> list[str]:
+    """Names every node that is not verified back in production."""
+    found = []
+    if nodes := _ended_as(view, "not_restored"):
+        found.append(
+            f"Not restored to production: {nodes}. Mitigations may still be off there. "
+            "Run: mitigauge restore"
+        )
+    if breaks_off(view.study.events):
+        nodes = wording.node_list((n for plan in view.study.plans for n in plan["nodes"]), None)
+        found.append(
+            f"Not verified back in production: {nodes or 'its nodes'}. The journal ends in a test "
+            "boot, so the campaign is still running or was killed. If it has ended, run: "
+            "mitigauge restore"
+        )
+    return found
+
+
+def left_drained(view: View) -> str:
+    nodes = _ended_as(view, "left_drained")
+    return nodes and (
+        f"Rebooted into production, but left drained and not verified: {nodes}. The drain is "
+        "someone else's. Once it is lifted, run: mitigauge restore"
+    )
+
+
+def left_out(view: View) -> list[str]:
+    return [e["node"] for e in view.study.events if e["event"] == "left_out" and e["node"]]
+
+
+def history(view: View) -> list[str]:
+    """One line for each thing that a reader of the results should know happened."""
+    occasions: dict[str, list[str]] = {}
+    lines = []
+    for event in view.study.events:
+        if event["event"] == "left_out" and event["node"]:
+            when = f"round {event['round'] or '?'} of {event['configuration'] or '?'}"
+            why = event["text"].replace(event["node"], "the node")
+            occasions.setdefault(f"{when}: {why}".rstrip(": "), []).append(event["node"])
+        elif event["event"] in _TOLD:
+            what = event["text"] or event["event"].replace("_", " ").capitalize()
+            lines.append(f"{event['time']} {what}".strip())
+    absent = [f"{wording.node_list(nodes)} left out in {why}" for why, nodes in occasions.items()]
+    if absent[_MOST_LINES:]:
+        everyone = wording.node_list(left_out(view), 100)
+        absent[_MOST_LINES:] = [f"In all, these were left out: {everyone}"]
+    if (back := _ended_as(view, "restored")) and not breaks_off(view.study.events):
+        lines.append(f"Restored to production and verified: {back}.")
+    return absent + lines

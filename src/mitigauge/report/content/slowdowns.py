@@ -1,11 +1,13 @@
-"""The tables of times and slowdowns: fastest-of-N, the verdicts, and the paper's beside ours."""
+"""Makes the tables of times and slowdowns: fastest of N, verdicts, node types and the paper's."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mitigauge.report import wording
-from mitigauge.report.content import lacks
+from mitigauge.report.content import certainty
 from mitigauge.report.content.states import brief
+from mitigauge.report.families import HPC, OTHER, family_of
 from mitigauge.report.published import paper
 from mitigauge.report.table import Column, Row, Table, make_table
 from mitigauge.report.view import Configuration, View, configuration_of
@@ -20,6 +22,11 @@ _TRIALS = (
     "An interval from trials covers these nodes as they are booted now. The trials of one boot "
     "share its memory layout, so another boot may differ a little."
 )
+
+_MOST_MATRIX_ROWS, _MOST_MATRIX_COLUMNS = 12, 4
+_URGENCY = [Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.OK]
+
+_Key = tuple[str, ...]
 
 
 def fastest_table(view: View, benchmarks: list[str] | None = None) -> Table:
@@ -113,8 +120,7 @@ def leading_table(view: View, most: int) -> Table:
         return table
     if len(view.comparisons) <= most:
         return verdict_table(view, view.comparisons)
-    urgency = [Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.OK]
-    ranked = sorted(view.comparisons, key=lambda c: (urgency.index(c.verdict), -c.slowdown))
+    ranked = sorted(view.comparisons, key=lambda c: (_URGENCY.index(c.verdict), -c.slowdown))
     table, rest = verdict_table(view, ranked[: most // 2]), ranked[most // 2 :]
     tally = Counter(row.verdict.value for row in rest)
     others = wording.listing(f"{number} {verdict}" for verdict, number in tally.items())
@@ -197,7 +203,7 @@ def _verdict_row(view: View, row: Comparison) -> Row:
     notes = _warnings(row)
     if row.is_copy:
         notes.append(f"A copy of {row.baseline}: it shows the noise.")
-    elif row.verdict == Verdict.INCONCLUSIVE and (why := lacks.why_undecided(row)):
+    elif row.verdict == Verdict.INCONCLUSIVE and (why := certainty.why_undecided(row)):
         notes.append(why)
     cells = (
         view.subject(row, with_kernel=True),
@@ -255,3 +261,79 @@ def published_table(view: View) -> Table:
             "hardware and sizes give other slowdowns.",
         ],
     )
+
+
+def matrix_table(view: View) -> Table:
+    """The configurations are columns while they fit, and rows otherwise."""
+    rows = [row for row in view.comparisons if not row.is_copy]
+    in_order = sorted({configuration_of(row) for row in rows}, key=view.order_of)
+    configs = list(map(view.label, in_order))
+    cpus = sorted({row.cpu for row in rows}, key=view.node_type)
+    across = len(cpus) * len(configs) <= _MOST_MATRIX_COLUMNS or len(configs) == 1
+    columns = [(cpu, config) for cpu in cpus for config in (configs if across else [""])]
+    cells: dict[_Key, dict[_Key, list[Comparison]]] = {}
+    for row in rows:
+        config = view.label(configuration_of(row))
+        line, column = ((), config) if across else ((config,), "")
+        cells.setdefault((row.benchmark, *line), {}).setdefault((row.cpu, column), []).append(row)
+    shown = _matrix_rows(view, cells)
+    body = []
+    for key in shown:
+        found = [cells[key].get(column, []) for column in columns]
+        tones = [min((r.verdict for r in own), key=_URGENCY.index, default="none") for own in found]
+        texts = (
+            _matrix_cell(view, own) or _absence(view, key[0], config or key[-1])
+            for own, (_, config) in zip(found, columns, strict=True)
+        )
+        body.append(Row((*key, *texts), tones=("",) * len(key) + tuple(map(str, tones))))
+    names = ["Benchmark"] if across else ["Benchmark", "Configuration"]
+    names += [
+        "\n".join(filter(None, [config, cpu and f"on {view.node_type(cpu)}"])) or "Slowdown"
+        for cpu, config in columns
+    ]
+    limit, rest = wording.tolerance(view.result.tolerance), len(cells) - len(shown)
+    return Table(
+        f"Extra time against {view.result.baseline}, with 95% intervals{view.mark}",
+        tuple(map(Column, names)),
+        tuple(body),
+        (
+            f"Slower: the whole interval is above the {limit} tolerance. Ok: it is all below."
+            + f" The report's sections have {wording.count(rest, 'more row')}." * (rest > 0),
+        ),
+    )
+
+
+def _matrix_rows(view: View, cells: dict[_Key, dict[_Key, list[Comparison]]]) -> list[_Key]:
+    """The site's applications come first. Of too many rows, the worst one always stays."""
+    weighed = {each.benchmark for each in view.site.workload} if view.site else set()
+
+    def is_ours(key: _Key) -> bool:
+        return key[0] not in weighed and family_of(key[0]) not in (HPC, OTHER)
+
+    def urgency(key: _Key) -> tuple[int, float]:
+        own = (row for found in cells[key].values() for row in found)
+        return min((_URGENCY.index(row.verdict), -row.slowdown) for row in own)
+
+    ranked = sorted(cells, key=urgency)
+    kept = {*ranked[:1], *sorted(ranked[1:], key=is_ours)[: _MOST_MATRIX_ROWS - 1]}
+    return sorted((key for key in cells if key in kept), key=is_ours)
+
+
+def _matrix_cell(view: View, rows: Sequence[Comparison]) -> str:
+    """Several rows differ in their sizes or states, which the full table names."""
+    lines = []
+    for row in rows:
+        ends = wording.interval(row.interval) if row.interval else "no interval"
+        emulated = ", emulated" * (row.emulated and not view.all_emulated)
+        lines.append(f"{wording.percent(row.slowdown)} ({ends}) {row.verdict.value}{emulated}")
+    return "\n".join(lines)
+
+
+def _absence(view: View, benchmark: str, label: str) -> str:
+    for each in view.result.left_out:
+        config = Configuration(each.kernel, each.configuration)
+        # A metric is left out with the benchmark whose runs would give it.
+        is_named = {benchmark, benchmark.rpartition(".")[0]}.intersection(each.benchmarks)
+        if is_named and view.label(config) == label:
+            return "left out"
+    return "not measured"

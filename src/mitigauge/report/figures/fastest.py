@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
-from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.details import remarks
 from mitigauge.report.content.gaps import Gap
 from mitigauge.report.figures.sheet import (
     BLUE,

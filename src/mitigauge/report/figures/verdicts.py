@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
-from mitigauge.report.content.split import Split
+from mitigauge.report.content.details import Split
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREEN,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
-from mitigauge.report.content.tlb import PAGES
+from mitigauge.report.content.details import PAGES
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREEN,

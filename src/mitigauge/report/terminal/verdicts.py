@@ -2,9 +2,9 @@
 
 from rich.console import Console
 
-from mitigauge.report.content import attribution, journal
+from mitigauge.report.content import attribution, campaigns
 from mitigauge.report.content.answer import answer
-from mitigauge.report.content.conditions import remarks
+from mitigauge.report.content.details import remarks
 from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
@@ -67,9 +67,9 @@ def _print_ending(console: Console, view: View, is_compact: bool = False) -> Non
         print_paragraphs(console, [view.guest_notice])
     found = answer(view, gaps)
     say(console, f"{found.label}. {found.sentence}", style="bold", hanging="")
-    if drained := journal.left_drained(view):
+    if drained := campaigns.left_drained(view):
         say(console, drained)
-    for alarm in journal.alarms(view):
+    for alarm in campaigns.alarms(view):
         say(console, alarm, style="bold red")
 
 

@@ -1,10 +1,60 @@
-"""How far to trust the slowdowns: the noise floor, the control nodes and the odd nodes."""
+"""Says how far to trust the slowdowns: undecided rows, noise, control nodes and odd nodes."""
+
+from collections.abc import Iterator
 
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
 from mitigauge.report.view import View, configuration_of
+from mitigauge.stats.result import Comparison, Lack
 
-_MOST_NODES = 40
+#: The lacks that more of the same measuring cannot cure, each as a clause.
+DOUBTS = {
+    Lack.NODES: "under three quarters of the nodes ran both sides",
+    Lack.CHANGE: "nothing shows that the update was made",
+    Lack.QUIET: "other processes disturbed a measurement, and its repeat too",
+    Lack.MEAN: "the mean time grew by more than the tolerance",
+    Lack.COPY: "the baseline differs from its own copy",
+    Lack.EVERY_NODE: "some nodes are plainly slower",
+}
+
+_MOST_ODD_NODES = 40
+
+
+def doubt_clauses(row: Comparison) -> Iterator[str]:
+    """Yield a clause for each of the row's lacks in DOUBTS, with its figures."""
+    for lack in (each for each in row.lacks if each in DOUBTS):
+        detail = ""
+        if lack is Lack.MEAN:
+            detail = f" ({wording.percent(row.mean_slowdown)}), so some runs slow down"
+        elif lack is Lack.EVERY_NODE:
+            named = (f"{each.node} {wording.percent(each.slowdown)}" for each in row.slower_nodes)
+            detail = f" ({', '.join(named)})"
+        yield DOUBTS[lack] + detail
+
+
+def why_undecided(row: Comparison) -> str:
+    """Return what an inconclusive row lacks, or "" where its warnings say it all."""
+    sentences = [f"Not ok, because {clause}." for clause in doubt_clauses(row)]
+    if {Lack.TOO_NOISY, Lack.TOO_NEAR}.intersection(row.lacks):
+        sentences += [f"It is {imprecision(row)}.", _outlook(row)]
+    return " ".join(sentences)
+
+
+def imprecision(row: Comparison) -> str:
+    return "too noisy" if Lack.TOO_NOISY in row.lacks else "too near the tolerance"
+
+
+def _outlook(row: Comparison) -> str:
+    entries = "trials" if row.trials else "boots"
+    if row.trials_needed:
+        return f"About {wording.count(row.trials_needed, 'more trial')} should decide it."
+    if row.boots_needed:
+        return (
+            f"About {wording.count(row.boots_needed, 'more boot')} of each node should decide it."
+        )
+    if row.needs_nodes:
+        return f"More {entries} of these nodes are unlikely to decide it."
+    return f"These data cannot say how many {entries} would decide it."
 
 
 def noise_floor(view: View) -> str:
@@ -52,9 +102,9 @@ def odd_table(view: View) -> Table:
                 wording.percent(row.slowdown),
             )
         )
-        for node, row in odd[:_MOST_NODES]
+        for node, row in odd[:_MOST_ODD_NODES]
     ]
-    rest = wording.node_list(node.node for node, _ in odd[_MOST_NODES:])
+    rest = wording.node_list(node.node for node, _ in odd[_MOST_ODD_NODES:])
     return make_table(
         f"Odd nodes{view.mark}",
         ["Node", "Benchmark", "Configuration", ">Its slowdown", ">All nodes"],
