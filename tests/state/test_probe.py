@@ -4,9 +4,9 @@ import platform
 import pytest
 
 from mitigauge.cli.main import main
+from mitigauge.node import probe
+from mitigauge.node.probe import Observation
 from mitigauge.node.state import read_state
-from mitigauge.node.state.probe import branches, pagetables
-from mitigauge.node.state.probe.evidence import Evidence
 
 SOFTWARE, TASK_CLOCK, NO_SUCH_EVENT = 1, 1, 9999
 
@@ -34,13 +34,13 @@ def test_page_tables(tmp_path, kernel, user, seen):
     for name, mib in [("current_kernel", kernel), ("current_user", user)]:
         if mib is not None:
             (tmp_path / "page_tables" / name).write_text(dump(mib))
-    assert pagetables.observe(str(tmp_path)).seen is seen
+    assert probe.observe_page_tables(str(tmp_path)).seen is seen
 
 
 def test_page_tables_say_why_they_are_unavailable(tmp_path):
-    assert "not mounted" in pagetables.observe(str(tmp_path)).reason
+    assert "not mounted" in probe.observe_page_tables(str(tmp_path)).reason
     (tmp_path / "tracing").mkdir()
-    assert "PTDUMP_DEBUGFS" in pagetables.observe(str(tmp_path)).reason
+    assert "PTDUMP_DEBUGFS" in probe.observe_page_tables(str(tmp_path)).reason
 
 
 @pytest.mark.parametrize(
@@ -55,24 +55,24 @@ def test_page_tables_say_why_they_are_unavailable(tmp_path):
     ],
 )
 def test_counts_of_branches(kernel, user, returns, seen):
-    assert branches.weigh(kernel, user, returns).seen is seen
+    assert probe.weigh(kernel, user, returns).seen is seen
 
 
 def test_only_known_cpus_are_counted():
-    assert branches.events_for("GenuineIntel", "6-63-2").indirect == (0xA088, 0x8488)
-    assert branches.events_for("GenuineIntel", "6-85-7") is None
-    assert branches.events_for(None, None) is None
+    assert probe.events_for("GenuineIntel", "6-63-2").indirect == (0xA088, 0x8488)
+    assert probe.events_for("GenuineIntel", "6-85-7") is None
+    assert probe.events_for(None, None) is None
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the counters are x86's")
 def test_counting_with_an_event_that_needs_no_hardware():
     try:
-        nanoseconds = branches.count_per_read(SOFTWARE, TASK_CLOCK, in_kernel=False)
+        nanoseconds = probe.count_per_read(SOFTWARE, TASK_CLOCK, in_kernel=False)
     except OSError as error:
         pytest.skip(f"perf_event_open is not allowed here: {error}")
     assert nanoseconds > 0
     with pytest.raises(FileNotFoundError):
-        branches.count_per_read(SOFTWARE, NO_SUCH_EVENT, in_kernel=False)
+        probe.count_per_read(SOFTWARE, NO_SUCH_EVENT, in_kernel=False)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_counting_with_an_event_that_needs_no_hardware():
     ],
 )
 def test_evidence_against_the_kernels_word(seen, said, result):
-    assert Evidence(seen, "Why.").against(said).result == result
+    assert Observation(seen, "Why.").against(said).result == result
 
 
 def test_on_this_machine(mitigauge):
@@ -99,6 +99,8 @@ def test_on_this_machine(mitigauge):
 
 @pytest.mark.skipif(read_state()["pti"] is None, reason="this kernel does not tell about PTI")
 def test_a_disagreement_is_a_wrong_state(monkeypatch, capsys):
-    monkeypatch.setattr(pagetables, "observe", lambda: Evidence(not read_state()["pti"], "X."))
+    monkeypatch.setattr(
+        probe, "observe_page_tables", lambda: Observation(not read_state()["pti"], "X.")
+    )
     assert main(["state", "--probe"]) == 1
     assert "the probe disagrees" in capsys.readouterr().err

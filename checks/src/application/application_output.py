@@ -9,7 +9,7 @@ import re
 import struct
 from typing import Dict, List, Optional, Set, Tuple
 
-from mitigauge.node.encoding import readable
+from mitigauge.node.files import readable
 from mitigauge.node.job import metrics
 from mitigauge.node.job.workload import Task, WorkFailed
 from mitigauge.node.private import hidden_in

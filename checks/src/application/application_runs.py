@@ -1,19 +1,31 @@
-"""Times an application: `task.inputs` is its table, from the site file or a shipped one."""
+"""Times an application. `task.inputs` is its table, from the site file or a shipped one.
+
+Its inputs are prepared once a campaign, so that every configuration reads the same. Each trial and
+each boot is a new process, so what they must know of each other is kept in files.
+"""
 
 import contextlib
+import fcntl
+import hashlib
 import itertools
+import json
 import os
 import re
 import shutil
-from typing import Iterator, List, Optional
+from typing import Any, Callable, Iterator, List, Optional
 
 from application_output import Written, judge
-from application_prepare import copy, prepared
-from application_sameness import identify_program, refuse_resuming
 
-from mitigauge.node.encoding import readable
-from mitigauge.node.files import open_private
+from mitigauge.node.files import checksum, open_private, readable, write_json
+from mitigauge.node.job import changed
+from mitigauge.node.job.folders import has_carried_on
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.private import digest
+
+#: Variables that change how a program runs, and that a job inherits from whoever submitted it.
+_TUNING = re.compile(
+    r"(G?OMP|KMP|MKL|OPENBLAS|BLIS|MALLOC|UCX)_\w+|\w+_NUM_THREADS|LD_PRELOAD|GLIBC_TUNABLES"
+)
 
 
 def runs(task: Task) -> Iterator[Run]:
@@ -29,18 +41,18 @@ def runs(task: Task) -> Iterator[Run]:
     ranks = _ranks(task)
     command = _located(task, _filled(task, wanted["command"], ranks))
     launcher = _launcher(task, ranks) if ranks else []
-    inputs = prepared(task, _filled(task, wanted["prepare"], ranks))
-    identify_program(task, os.path.join(wanted["directory"] or inputs or task.scratch, command[0]))
+    inputs = _prepared(task, _filled(task, wanted["prepare"], ranks))
+    _identify_program(task, os.path.join(wanted["directory"] or inputs or task.scratch, command[0]))
     for number in itertools.count(1):
         # A new one each time, or a run could carry on from the files of the one before.
         fresh = os.path.join(task.scratch, f"work-{number}")
         os.mkdir(fresh)
         if inputs:
-            copy(task, inputs, fresh)
+            _copy_inputs(task, inputs, fresh)
         run = _run(task, number, ranks, launcher, command, wanted["directory"] or fresh)
         shutil.rmtree(fresh, ignore_errors=True)
         if wanted["directory"]:
-            refuse_resuming(task, run["seconds"])
+            _refuse_resuming(task, run["seconds"])
         yield run
 
 
@@ -133,3 +145,110 @@ def _located(task: Task, command: List[str]) -> List[str]:
         f"{program} is not installed on {task.node}. Install it, or name its module in `modules` "
         f"under [application.{task.benchmark}] in the site file."
     )
+
+
+def _prepared(task: Task, command: List[str]) -> Optional[str]:
+    """The folder that each run starts with a copy of, if there is one."""
+    if not command:
+        return None
+    key = json.dumps([command, task.work], sort_keys=True).encode()
+    folder = f"{task.inputs['prepared']}-{hashlib.sha256(key).hexdigest()[:8]}"
+    os.makedirs(os.path.dirname(folder), exist_ok=True)
+    with open(folder + ".lock", "a") as lock:
+        with contextlib.suppress(OSError):  # Without locks several nodes prepare, and one wins.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.path.isdir(folder):
+            _prepare(task, command, folder)
+    return None if task.inputs["directory"] else folder
+
+
+def _prepare(task: Task, command: List[str], folder: str) -> None:
+    draft, log = f"{folder}.{task.node}", f"{folder}.{task.node}.log"
+    shutil.rmtree(draft, ignore_errors=True)
+    os.mkdir(draft)
+    for path in (log, log + ".err"):  # They may quote the arguments.
+        open(path, "w", opener=open_private).close()
+    # An MPI program that sees a Slurm step takes itself for one of its ranks.
+    alone = ["env", *(f"--unset={name}" for name in os.environ if name.startswith("SLURM"))]
+    first = changed.before_building(
+        task.process.wanted, os.path.dirname(changed.__file__), os.path.join(task.scratch, "cc")
+    )
+    if first:
+        alone += ["bash", "-c", " && ".join([*first, 'exec "$@"']), "bash"]
+    try:
+        task.time(
+            [*alone, *command],
+            stdout=log,
+            stderr=log + ".err",
+            cwd=task.inputs["directory"] or draft,
+            env=task.inputs["environment"],
+            called=command[0],
+            is_measured=False,
+        )
+    except WorkFailed as error:
+        raise WorkFailed(
+            f"The prepare step of {task.benchmark} failed. See {log}*\n{error}"
+        ) from None
+    try:
+        os.rename(draft, folder)
+    except OSError:
+        if not os.path.isdir(folder):
+            raise
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy_inputs(task: Task, inputs: str, folder: str) -> None:
+    task.output(["cp", "-RP", "--preserve=timestamps", os.path.join(inputs, "."), folder])
+
+
+def _identify_program(task: Task, program: str) -> None:
+    """Record the program's checksum, the modules that it came with, and its inherited tuning."""
+    task.identify(build=sorted(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))))
+    names = sorted(filter(_TUNING.fullmatch, os.environ.keys() - task.inputs["environment"].keys()))
+    task.identify(variables="none")
+    if names:
+        values = [os.environ[name] for name in names]
+        sealed = _remembered(_note(task, "variables", values), lambda: digest(values))
+        task.identify(variables=" ".join([*names, sealed]))
+    # A program can be executable and not readable. One that is missing fails its first run.
+    with contextlib.suppress(OSError):
+        found = os.stat(program)
+        note = _note(task, "checksum", task.node, program, found.st_ino, found.st_ctime_ns)
+        # A node may have other contents after a reboot, under the same inode and time.
+        note += f"-{task.state['boot_id']}"
+        task.identify(binary_sha256=_remembered(note, lambda: checksum(program)))
+
+
+def _refuse_resuming(task: Task, seconds: float) -> None:
+    """Fail a run that is far faster than the first that this node made in this configuration.
+
+    Once that has happened, the directory is spoiled for the other nodes and configurations too.
+    Their first runs are then short as well, so they are held against the same one.
+    """
+    work = [task.sizes, *(task.inputs[key] for key in ("command", "environment", "directory"))]
+    spoiled = _note(task, "resumed", work)
+    own = _note(task, "first", work, task.nodes, task.inputs["configuration"])
+    first = _remembered(spoiled if os.path.exists(spoiled) else own, lambda: seconds)
+    if has_carried_on(first, seconds):
+        _remembered(spoiled, lambda: first)
+        raise WorkFailed(
+            f"Later runs of {task.benchmark} did not do the first one's work: it took {first:.3g} "
+            f"s, and a run on {task.node} then took {seconds:.3g} s. They share the folder "
+            f"{task.inputs['directory']}, so have the command start afresh each time."
+        )
+
+
+def _note(task: Task, kind: str, *key: object) -> str:
+    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
+    return os.path.join(task.inputs["notes"], f"{kind}-{name}")
+
+
+def _remembered(note: str, make: Callable[[], Any]) -> Any:
+    """Return the value in a note, which is made and written first if there is none."""
+    if os.path.exists(note):
+        with open(note) as file:
+            return json.load(file)
+    value = make()
+    os.makedirs(os.path.dirname(note), exist_ok=True)
+    write_json(note, value)
+    return value

@@ -1,22 +1,31 @@
-"""A fixed count of direct 4 KiB reads or writes by fio."""
+"""Has fio make a fixed count of direct 4 KiB reads or writes, and proves that it made them."""
 
 import json
 import os
 import resource
+import shutil
+import subprocess
+import time
 from typing import Any, Dict, Iterator, List
 
-import fio_file
-from cpu_stress import Stress
-from fio_file import BLOCK, MIB
-
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
+from mitigauge.node.process_table import read_table
 
-Job = Dict[str, Any]
+FioJob = Dict[str, Any]
 
 #: A queue fills and drains once a run, so a little of even a good run is below full depth.
 LEAST_PERCENT_AT_DEPTH = 75
 #: fio counts whole milliseconds.
 COARSE_SECONDS = 0.05
+
+#: fio splits a path at colons, so it is given this name and the folder as its directory.
+FILE_NAME = "fio.data"
+BLOCK = 4096
+MIB = 1024 * 1024
+#: Left free for everyone else on the file system.
+SPARE_MIB = 64
+
+START_SECONDS = 60
 
 
 def runs(task: Task) -> Iterator[Run]:
@@ -24,7 +33,7 @@ def runs(task: Task) -> Iterator[Run]:
     _check_sizes(task)
     if task.facts["file_system"] in ("tmpfs", "ramfs"):
         raise _skipped(task, "is memory, not storage")
-    path = fio_file.create(task)
+    path = _create_file(task)
     reads_counted = _probe(task, path)
     stress = Stress(task) if task.parameters["stress"] else None
     while True:
@@ -36,7 +45,7 @@ def runs(task: Task) -> Iterator[Run]:
         _prove_jobs(task, jobs)
         if task.parameters["direction"] == "write":
             blocks = min(_operations(task), task.sizes["file_mib"] * MIB // BLOCK)
-            _reach("blocks hold what was written", fio_file.blocks_holding(path, pattern), blocks)
+            _reach("blocks hold what was written", _blocks_holding(path, pattern), blocks)
         elif reads_counted:
             _reach("reads reached the device", sectors * 512 // BLOCK, _operations(task))
         yield _run(task, jobs)
@@ -93,7 +102,7 @@ def _arguments(task: Task, pattern: bytes) -> List[str]:
         "output-format": "json",
         "eta": "never",
         "name": task.benchmark,
-        "filename": fio_file.NAME,
+        "filename": FILE_NAME,
         "allow_file_create": 0,
         "rw": ("rand" if order == "random" else "") + direction,
         "bs": BLOCK,
@@ -115,7 +124,7 @@ def _arguments(task: Task, pattern: bytes) -> List[str]:
     return [f"--{name}={value}" for name, value in options.items()]
 
 
-def _fio(task: Task, pattern: bytes) -> List[Job]:
+def _fio(task: Task, pattern: bytes) -> List[FioJob]:
     reports = task.output(["fio", *_arguments(task, pattern)], cwd=task.scratch, is_measured=True)
     try:
         # fio may print notes before and after its JSON.
@@ -131,7 +140,7 @@ def _reach(what: str, found: int, wanted: int) -> None:
         raise WorkFailed(f"The work was not done: {found} of {wanted} {what}.")
 
 
-def _prove_jobs(task: Task, jobs: List[Job]) -> None:
+def _prove_jobs(task: Task, jobs: List[FioJob]) -> None:
     direction, depth, threads = (task.parameters[key] for key in ("direction", "depth", "threads"))
     _reach("threads finished", sum(not job["error"] for job in jobs), threads)
     share = _operations(task) // threads * BLOCK
@@ -147,7 +156,7 @@ def _prove_jobs(task: Task, jobs: List[Job]) -> None:
             )
 
 
-def _run(task: Task, jobs: List[Job]) -> Run:
+def _run(task: Task, jobs: List[FioJob]) -> Run:
     """The threads start together, so the slowest one's time is the time of the whole."""
     direction = task.parameters["direction"]
     seconds = max(job[direction]["runtime"] for job in jobs) / 1000
@@ -167,3 +176,64 @@ def _run(task: Task, jobs: List[Job]) -> Run:
         "context_switches": sum(job["ctx"] for job in jobs),
         "iops": _operations(task) / seconds if seconds else None,
     }
+
+
+def _create_file(task: Task) -> str:
+    """Random bytes, really written: holes and zeros can be read without touching the device."""
+    mib, free = task.sizes["file_mib"], shutil.disk_usage(task.scratch).free // MIB
+    if free < mib + SPARE_MIB:
+        raise WorkFailed(
+            f"{os.path.dirname(task.scratch)} on {task.node} has {free} MiB free, and fio needs "
+            f"{mib + SPARE_MIB}. Free some, or set local_scratch under [paths] in the site file."
+        )
+    path = os.path.join(task.scratch, FILE_NAME)
+    with open(path, "xb") as file:
+        for _ in range(mib):
+            file.write(os.urandom(MIB))
+        file.flush()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return path
+
+
+def _blocks_holding(path: str, pattern: bytes) -> int:
+    block, count = pattern * (BLOCK // len(pattern)), 0
+    with open(path, "rb") as file:
+        for piece in iter(lambda: file.read(MIB), b""):
+            count += sum(piece.startswith(block, at) for at in range(0, len(piece), BLOCK))
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return count
+
+
+class Stress:
+    def __init__(self, task: Task):
+        program, self._count = task.require("stress-ng"), len(task.cores)
+        task.identify(stress_workers=self._count)
+        # One method, because the default cycles through dozens and no two runs would be alike.
+        self._process = task.start(
+            [program, "--cpu", str(self._count), "--cpu-method", "matrixprod", "--timeout", "1d"],
+            cwd=task.scratch,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        deadline = time.monotonic() + START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if self._workers() >= self._count:
+                break
+            time.sleep(0.02)
+        self.check()
+
+    def check(self) -> None:
+        working = self._workers()
+        if working < self._count:
+            raise WorkFailed(
+                f"The CPU was not under stress: {working} of stress-ng's {self._count} workers "
+                f"were running. Try `stress-ng --cpu {self._count} --timeout 5` on the node."
+            )
+
+    def _workers(self) -> int:
+        """Those in its process group that want the CPU now, and have had some."""
+        return sum(
+            process.group == self._process.pid != pid and process.is_running and process.seconds > 0
+            for pid, process in read_table().items()
+        )

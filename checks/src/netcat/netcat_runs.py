@@ -2,7 +2,7 @@
 
 from typing import Iterator, List, Optional
 
-import site_firewall
+import firewalls
 from netcat_ends import Listener, Sender
 
 from mitigauge.node.job.workload import Run, Task
@@ -14,7 +14,7 @@ class Server:
         self._listener: Optional[Listener] = None
 
     def has_site_firewall(self) -> bool:
-        return site_firewall.is_running()
+        return firewalls.site_firewall_is_running()
 
     def listen(self, flavour: str, address: str, inside: List[str]) -> int:
         self._listener = Listener(self.task, flavour, address, inside)

@@ -4,10 +4,10 @@ import contextlib
 import os
 from typing import Dict, Iterator, List, Optional, Tuple
 
+import firewalls
 import netcat_runs
-import site_firewall
+from firewalls import Firewall, Ident, PrivateNetwork
 from netcat_ends import Sender
-from own_firewall import Firewall, Ident, PrivateNetwork
 
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
 
@@ -19,7 +19,7 @@ class Server(netcat_runs.Server):
         self._firewall: Optional[Firewall] = None
 
     def site_counter(self) -> Tuple[str, int]:
-        return site_firewall.counter(self.task, self.task.inputs["privilege"])
+        return firewalls.site_counter(self.task, self.task.inputs["privilege"])
 
     def guard(self, address: str, port: int, connector_ident: int, inside: List[str]) -> None:
         task = self.task
@@ -79,7 +79,7 @@ def _through_site_firewall(task: Task) -> Iterator[Run]:
     while True:
         proof, before = task.peer.call("site_counter")
         task.note(firewall_proof=proof)
-        if proof == site_firewall.WEAK_PROOF:
+        if proof == firewalls.WEAK_PROOF:
             task.warn(
                 "That the firewall judged each connection rests on a count of UDP datagrams, which "
                 "other traffic also raises. For the kernel's own count, set firewall.privilege."

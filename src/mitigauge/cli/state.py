@@ -17,7 +17,7 @@ from mitigauge.node.state.lines import says_vulnerable
 from mitigauge.text import printable
 
 if TYPE_CHECKING:
-    from mitigauge.node.state.probe.evidence import ProbeResult
+    from mitigauge.node.probe import ProbeResult
 
 _WORDS = {True: "on", False: "off", None: "cannot tell"}
 
@@ -111,7 +111,7 @@ def run(arguments: argparse.Namespace) -> int:
         faults, notes = list(expected.faults), [*expected.site_lacks, *expected.unverified]
         notes += expected.notes
     if arguments.probe:
-        from mitigauge.node.state.probe import probe
+        from mitigauge.node.probe import probe
 
         probes = probe(state)
         document["probes"] = {key: found._asdict() for key, found in probes.items()}

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from mitigauge.node.encoding import for_this_python
+from mitigauge.node.files import for_this_python
 
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
 

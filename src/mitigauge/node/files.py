@@ -1,11 +1,14 @@
-"""Writes JSON so that a reader on any node sees all of it or none."""
+"""Writes the files that nodes share, so that a reader on any node sees all of one or none.
+
+It also lets Python 3.6 use non-ASCII paths where the node's locale is C, or is not installed. Its
+file names are then ASCII, and any other byte must be spelled as a surrogate (PEP 383).
+"""
 
 import contextlib
 import json
 import os
+import sys
 from typing import Any
-
-from mitigauge.node.encoding import readable
 
 
 def checksum(path: str) -> str:
@@ -40,3 +43,20 @@ def write_json(path: str, value: Any, private: bool = False) -> None:
         with contextlib.suppress(OSError):
             os.remove(draft)
         raise
+
+
+def for_this_python(value: Any) -> Any:
+    if sys.getfilesystemencoding() != "ascii":
+        return value
+    return json.loads(
+        _utf8(json.dumps(value, ensure_ascii=False)).decode("ascii", "surrogateescape")
+    )
+
+
+def readable(text: str) -> str:
+    """The reverse, for text that came from either kind of Python."""
+    return _utf8(text).decode("utf-8", "surrogateescape")
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

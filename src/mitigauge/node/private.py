@@ -10,7 +10,7 @@ import json
 import re
 from typing import Any, Iterator, List, Optional, Sequence
 
-from mitigauge.node.encoding import readable
+from mitigauge.node.files import readable
 from mitigauge.node.schema import Record, Values
 
 HIDDEN = "..."

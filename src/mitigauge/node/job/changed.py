@@ -4,7 +4,6 @@ Each trial runs in a new copy of the worker, since a protection cannot be taken 
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import re
@@ -16,7 +15,8 @@ import traceback
 from typing import IO, Any, Callable, Dict, List, Optional, Sequence
 
 from mitigauge.node import protection
-from mitigauge.node.job.endings import Skipped, WorkFailed
+from mitigauge.node.job.record import Skipped, WorkFailed
+from mitigauge.node.prctl import end_with_parent
 from mitigauge.node.protection import CONTROLS, RANK_MARK
 from mitigauge.node.schema import Process, Proof
 
@@ -29,7 +29,6 @@ BUILD_VARIABLES |= {"CFLAGS", "CXXFLAGS", "FFLAGS", "FCFLAGS", "CPPFLAGS", "LDFL
 #: These have a daemon start the work, which then inherits nothing from this process.
 _HAND_OVER = {"srun", "sbatch", "salloc", "ssh", "pdsh", "clush", "docker", "systemd-run"}
 _RANK_LINE = re.compile(RANK_MARK.encode() + rb"\|(.*)\|\n")
-_PR_SET_PDEATHSIG = 1
 
 
 def has_own_builds(process: Process) -> bool:
@@ -227,7 +226,7 @@ def in_a_copy(work: Callable[[], Any]) -> Any:
     child = os.fork()
     if not child:
         try:
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+            end_with_parent()
             with open(writing, "w") as answer:
                 json.dump(work(), answer)
         except Exception:

@@ -80,9 +80,10 @@ def _reaping(spec: JobSpec) -> Iterator[None]:
     if len(spec["nodes"]) > 1:
         yield
         return
+    from mitigauge.node import prctl
     from mitigauge.node.job import reaper
 
-    reaper.adopt_orphans()
+    prctl.adopt_orphans()
     try:
         yield
     except BaseException:

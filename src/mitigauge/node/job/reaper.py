@@ -5,7 +5,6 @@ the kernel tells the worker to stop.
 """
 
 import contextlib
-import ctypes
 import os
 import select
 import signal
@@ -13,18 +12,14 @@ import time
 from typing import Dict, Optional
 
 from mitigauge.node.job.processes import GRACE_SECONDS
+from mitigauge.node.prctl import adopt_orphans, end_with_parent
 from mitigauge.node.process_table import descendants, read_table
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM}
 _POLL_SECONDS = 0.005
 
 #: The wait status of each child that has been reaped.
 Ended = Dict[int, int]
-
-
-def adopt_orphans() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def end_descendants() -> None:
@@ -55,7 +50,7 @@ def split() -> Optional[bool]:
     worker = os.fork()
     if worker:
         return _watch(worker)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+    end_with_parent()
     if os.getppid() != reaper:
         os._exit(1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)

@@ -1,4 +1,4 @@
-"""The record: all that one job measured, with the state before and after."""
+"""Makes the record of a job, and defines the two ways in which a benchmark can give up."""
 
 import os
 import time
@@ -8,6 +8,14 @@ from mitigauge import __version__
 from mitigauge.node.schema import BenchmarkSpec, Heading, Measurement, Record
 
 FORMAT = 1
+
+
+class Skipped(Exception):
+    """The benchmark cannot run here, for the reason given."""
+
+
+class WorkFailed(Exception):
+    """The work was not done, so its time means nothing."""
 
 
 def now() -> str:

@@ -1,4 +1,7 @@
-"""Runs one benchmark's program on this node, and makes a measurement of its runs."""
+"""Runs one benchmark's program on this node, and makes a measurement of its runs.
+
+It looks at /proc before and after the runs, to notice other processes that used the CPU.
+"""
 
 import contextlib
 import functools
@@ -6,14 +9,15 @@ import importlib
 import math
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional
+import time
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from mitigauge.node.job.changed import TimedProcess
-from mitigauge.node.job.load import LoadWatch, warning
 from mitigauge.node.job.record import now
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
 from mitigauge.node.private import hidden_in
+from mitigauge.node.process_table import Process, ancestors, descendants, read_table
 from mitigauge.node.schema import BenchmarkSpec, Metric, Proof, State, TypedDict, Values
 
 if TYPE_CHECKING:
@@ -24,6 +28,11 @@ if TYPE_CHECKING:
 
 #: Set by the job's script to what the module system said, if a module could not be loaded.
 MODULE_ERROR = "MITIGAUGE_MODULE_ERROR"
+
+_NOTABLE_SHARE = 0.25  # of one core
+_NOTABLE_SECONDS = 0.2
+#: /proc/stat is sampled by the tick, and on many cores its error is itself notable.
+_SAMPLING_ERROR = 0.05
 
 
 class Outcome(TypedDict, total=False):
@@ -76,11 +85,11 @@ def measure(
                 server = cleanup.enter_context(_server(spec, node, state))
                 task.peer = Peer(node, server)
             # A trial is too short to judge, so the job watches all of them together.
-            watch = None if trial else LoadWatch(reaper or os.getpid())
+            watch = None if trial else _LoadWatch(reaper or os.getpid())
             runs = _take(program, task)
             culprit = watch and watch.culprit(task.may_start_steps and "SLURM_JOB_ID" in os.environ)
             if culprit:
-                task.warn(warning(culprit))
+                task.warn(_load_warning(culprit))
                 measurement["disturbed"] = True
         measurement.update({"warmups": runs[: spec["warmups"]], "runs": runs[spec["warmups"] :]})
     except Skipped as reason:
@@ -104,7 +113,7 @@ def serve(
     """What the second node of a pair adds to the measurement."""
     from mitigauge.node.job import peer
 
-    watch = LoadWatch(reaper)
+    watch = _LoadWatch(reaper)
     with listener, contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
         # Made at the first call, so that its failure reaches the leader as an answer.
         @functools.lru_cache(maxsize=None)
@@ -117,12 +126,15 @@ def serve(
 
 def stand_by(reaper: int, cpu: str = "another node's CPU") -> Callable[[], Outcome]:
     """Watches a node's load while others do the work. Call what it returns once they have ended."""
-    return functools.partial(_load, LoadWatch(reaper), cpu)
+    return functools.partial(_load, _LoadWatch(reaper), cpu)
 
 
-def _load(watch: LoadWatch, cpu: str) -> Outcome:
+def _load(watch: "_LoadWatch", cpu: str) -> Outcome:
     culprit = watch.culprit(with_steps=True)
-    return {"warnings": [warning(culprit, cpu)] if culprit else [], "disturbed": bool(culprit)}
+    return {
+        "warnings": [_load_warning(culprit, cpu)] if culprit else [],
+        "disturbed": bool(culprit),
+    }
 
 
 @contextlib.contextmanager
@@ -175,3 +187,81 @@ def _take(program: Any, task: Task) -> List[Run]:
         if not (math.isfinite(run["seconds"]) and run["seconds"] > 0):
             raise WorkFailed(f"{task.benchmark} gave a time of {run['seconds']} s.")
     return runs
+
+
+class _Look:
+    def __init__(self, family: int, cores: List[int]):
+        table = read_table()
+        ours = descendants(table, family) | {family}
+        self.strangers = {(pid, p.started): p for pid, p in table.items() if pid not in ours}
+        self.our_user_seconds = sum(table[pid].user_seconds for pid in ours if pid in table)
+        self.above_us = ancestors(table, family)
+        self.user_seconds = _user_seconds(cores)
+        self.time = time.monotonic()
+
+
+class _LoadWatch:
+    """`family` is the process from which all of the benchmark's descend."""
+
+    def __init__(self, family: int):
+        self._family, self._cores = family, sorted(os.sched_getaffinity(0))
+        self._before = _Look(family, self._cores)
+
+    def culprit(self, with_steps: bool) -> Optional[str]:
+        """What used the most, if all used a notable amount.
+
+        `with_steps` says that Slurm may have started some of the work, outside the family.
+        """
+        before, after = self._before, _Look(self._family, self._cores)
+        used: List[Tuple[float, str]] = []
+        steady = 0.0
+        for key, later in after.strangers.items():
+            earlier = before.strangers.get(key)
+            used.append((later.seconds - (earlier.seconds if earlier else 0), later.name))
+            if earlier and earlier.is_running and later.is_running:
+                steady += used[-1][0]
+        used.append(_ended_between(before, after, with_steps))
+        if not with_steps:
+            unseen = _by_anyone_else(before, after) - sum(seconds for seconds, _ in used)
+            used.append((max(0, unseen), "ones that the job cannot see"))
+        notable = _NOTABLE_SHARE * (after.time - before.time)
+        # In a short benchmark a daemon's one wake-up is a large share, so it must be running still.
+        if steady >= notable or sum(s for s, _ in used) >= max(notable, _NOTABLE_SECONDS):
+            return max(used)[1]
+        return None
+
+
+def _load_warning(culprit: str, cpu: str = "the CPU") -> str:
+    return (
+        f"Other processes, most of all {culprit}, used {cpu} during the runs. "
+        "Stop them and measure again."
+    )
+
+
+def _ended_between(before: _Look, after: _Look, with_steps: bool) -> Tuple[float, str]:
+    """The time of processes that ended between the looks, which their parents have inherited."""
+    gains: Dict[Process, float] = {}
+    for key, later in after.strangers.items():
+        # A step's time goes to its slurmstepd, and earlier to whatever reaps ours.
+        if not (with_steps and (key[0] in after.above_us or later.name.startswith("slurm"))):
+            earlier = before.strangers.get(key)
+            gains[later] = later.reaped_seconds - (earlier.reaped_seconds if earlier else 0)
+    gone = (p for key, p in before.strangers.items() if key not in after.strangers)
+    seconds = sum(gains.values()) - sum(p.seconds + p.reaped_seconds for p in gone)
+    if seconds <= 0:
+        return 0, ""
+    return seconds, f"short-lived ones under {max(gains, key=gains.__getitem__).name}"
+
+
+def _by_anyone_else(before: _Look, after: _Look) -> float:
+    """Sees past hidepid and containers. User time alone, as the kernel's threads work for us."""
+    ours = after.our_user_seconds - before.our_user_seconds
+    return after.user_seconds - before.user_seconds - ours * (1 + _SAMPLING_ERROR)
+
+
+def _user_seconds(cores: List[int]) -> float:
+    names = {b"cpu%d" % core for core in cores}
+    with open("/proc/stat", "rb") as file:
+        rows = [line.split(None, 3) for line in file if line.startswith(b"cpu")]
+    ticks = sum(int(user) + int(nice) for name, user, nice, _ in rows if name in names)
+    return ticks / os.sysconf("SC_CLK_TCK")

@@ -98,7 +98,7 @@ class _Worker:
         if not self._spec["proves_process"]:
             return work(None)
         from mitigauge.node.job import changed, task
-        from mitigauge.node.job.endings import Skipped, WorkFailed
+        from mitigauge.node.job.record import Skipped, WorkFailed
 
         wanted = sides_of(self._spec)[side]["heading"]["process"] or changed.UNCHANGED
         if spec["is_script"]:

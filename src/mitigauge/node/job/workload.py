@@ -7,10 +7,10 @@ import shutil
 import subprocess
 from typing import IO, Any, Dict, Iterator, List, Optional, Sequence
 
-from mitigauge.node.job import leftovers, mpi, processes, stopwatch
+from mitigauge.node.job import mpi, processes
 from mitigauge.node.job.changed import TimedProcess
-from mitigauge.node.job.endings import Skipped as Skipped
-from mitigauge.node.job.endings import WorkFailed as WorkFailed
+from mitigauge.node.job.record import Skipped as Skipped
+from mitigauge.node.job.record import WorkFailed as WorkFailed
 from mitigauge.node.private import hidden_in
 from mitigauge.node.schema import BenchmarkSpec, Metric, State, Values
 
@@ -164,10 +164,10 @@ class Task:
                 nonlocal unfinished
                 process.note_process(pid)
                 if is_measured and self._reaper:
-                    unfinished = leftovers.still_working(self._reaper, streams[1:], seconds)
+                    unfinished = processes.still_working(self._reaper, streams[1:], seconds)
 
             try:
-                code, run = stopwatch.time_command(argv, variables, streams, cwd, inspect)
+                code, run = processes.time_command(argv, variables, streams, cwd, inspect)
             except (FileNotFoundError, NotADirectoryError) as error:
                 raise self._missing(argv[0], cwd) from error
             except OSError as error:

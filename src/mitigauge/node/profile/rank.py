@@ -6,12 +6,10 @@ import time
 from typing import List, NamedTuple, Optional, Set, Tuple, cast
 
 from mitigauge.errors import InputError
-from mitigauge.node.profile import waiting
-from mitigauge.node.profile.child import HeldChild, Usage
-from mitigauge.node.profile.counter import CannotCount, Counter
-from mitigauge.node.profile.prctl import adopt_orphans
-from mitigauge.node.profile.tracepoints import Tracepoints
-from mitigauge.node.profile.tree import Watch
+from mitigauge.node.prctl import adopt_orphans
+from mitigauge.node.profile import tree
+from mitigauge.node.profile.counter import CallCounter, CannotCount, Tracepoints
+from mitigauge.node.profile.tree import HeldChild, ResourceUsage, TreeWatch
 from mitigauge.node.schema import Platform, RankProfile
 from mitigauge.node.state import read_state
 
@@ -34,16 +32,16 @@ def profile_tree(command: List[str], options: Options) -> RankProfile:
     """Leaves signals blocked: one that is sent to end the command must not lose its profile."""
     adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, waiting.SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, tree.SIGNALS)
     child = HeldChild(command, mask, options.output_to_errors)
     try:
         counter, reason = _counter(child.pid, options.method)
     except BaseException:
         child.abandon()
         raise
-    watch, began = Watch(child.pid), time.perf_counter()
+    watch, began = TreeWatch(child.pid), time.perf_counter()
     child.release()
-    ending = waiting.wait_for_tree(child.pid, counter, watch, began, options.linger)
+    ending = tree.wait_for_tree(child.pid, counter, watch, began, options.linger)
     calls = None
     if counter:
         try:
@@ -80,7 +78,7 @@ def profile_tree(command: List[str], options: Options) -> RankProfile:
     }
 
 
-def _counter(pid: int, method: str) -> Tuple[Optional[Counter], Optional[str]]:
+def _counter(pid: int, method: str) -> Tuple[Optional[CallCounter], Optional[str]]:
     if method == "none":
         return None, "--count none was given"
     reasons = []
@@ -102,7 +100,7 @@ def _counter(pid: int, method: str) -> Tuple[Optional[Counter], Optional[str]]:
     return None, ", and ".join(reasons)
 
 
-def _peak_bytes(ending: waiting.Ending, before: Usage) -> int:
+def _peak_bytes(ending: tree.Ending, before: ResourceUsage) -> int:
     # The kernel's peak outlasts an exec, so a small one may be that of the Python before it.
     peak = max(each.resident_bytes for each in ending.usages)
     return peak if peak > 1.5 * before.resident_bytes else 0
@@ -113,7 +111,7 @@ def _launcher(names: Set[str]) -> Optional[str]:
     return min(remote) if remote else None
 
 
-def _warnings(ending: waiting.Ending, names: Set[str]) -> List[str]:
+def _warnings(ending: tree.Ending, names: Set[str]) -> List[str]:
     warnings = []
     if ending.left:
         left = ", ".join(sorted({each.name for each in ending.left}))

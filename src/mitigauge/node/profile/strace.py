@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 import time
 
-from mitigauge.node.profile.counter import CannotCount, Counter, time_a_call
-from mitigauge.node.profile.prctl import allow_tracing_by
+from mitigauge.node.prctl import allow_tracing_by
+from mitigauge.node.profile.counter import CallCounter, CannotCount, time_a_call
 
 _TRIAL_CALLS = 40
 _PATIENCE_SECONDS = 60
@@ -22,7 +22,7 @@ def calls_in(summary: str) -> int:
     return sum(map(int, _ROW.findall(summary)))
 
 
-class Strace(Counter):
+class Strace(CallCounter):
     method = "strace"
 
     def __init__(self, pid: int) -> None:

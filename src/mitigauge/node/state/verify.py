@@ -1,11 +1,14 @@
-"""Compares a state with what a configuration expects. What cannot be told never matches."""
+"""Compares a state with what a configuration expects, and says how to cure each fault.
 
+What a state does not tell never counts as a match.
+"""
+
+import re
 from fnmatch import fnmatchcase
-from typing import Dict, Iterator, List, NamedTuple, Sequence, Type
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Type
 
-from mitigauge.node.arguments import among
+from mitigauge.node.arguments import among, name_of
 from mitigauge.node.schema import Expectation, State
-from mitigauge.node.state import hints
 from mitigauge.node.state.lines import ALWAYS, UNREADABLE, is_weaker, is_whole, lasting
 
 #: What is wrong, then the evidence, then the hint.
@@ -13,6 +16,11 @@ _Fault = List[str]
 
 _WORD = {"pti": "PTI", "retpoline": "retpoline"}
 _REBOOT = "Reboot the node into this configuration; for production, run: mitigauge restore"
+
+_THEN_CHECK = "then run: mitigauge site check"
+_BUILD_OPTIONS = {"pti": "PAGE_TABLE_ISOLATION", "retpoline": "RETPOLINE"}
+_ASKS_FOR_ON = r".*pti=(on|1)|.*=retpoline(,generic)?"
+_ASKS_FOR_OFF = r"[^=]*|.*=(off|0)"
 
 
 class _Untold(List[str]):
@@ -61,11 +69,11 @@ def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
             evidence.append("The CPU flags " + ("have pti." if found else "have no pti."))
         if found is None:
             what = f"{_WORD[key]} should be {_shown(wanted)}, and the state does not tell"
-            yield _Untold([what, *evidence, *hints.for_unknown(state)])
+            yield _Untold([what, *evidence, *_unknown_hints(state)])
         else:
             what = f"{_WORD[key]} is {_shown(found)}, and should be {_shown(wanted)}"
             names = expectation.get("switches", {}).get(key, [])
-            yield [what, *evidence, *hints.for_switch(state, key, wanted, names)]
+            yield [what, *evidence, *_switch_hints(state, key, wanted, names)]
 
 
 def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -75,12 +83,12 @@ def _others(state: State, expectation: Expectation) -> Iterator[_Fault]:
     names = [n for n in state["mitigations_on"] if n not in expectation.get("locked", ())]
     if names:
         what = f"{', '.join(names)} should be off, and {'is' if len(names) == 1 else 'are'} on"
-        yield [what, *(_says(state, name) for name in names), *hints.for_others(state, names)]
+        yield [what, *(_says(state, name) for name in names), *_others_hints(state, names)]
     hidden = [name for name in ALWAYS if name not in lines]
     hidden += [name for name, text in lines.items() if not is_whole(text)]
     if hidden:
         what = "the other mitigations should be off, and the state does not tell"
-        yield _Untold([what, *(_says(state, name) for name in hidden), *hints.for_unknown(state)])
+        yield _Untold([what, *(_says(state, name) for name in hidden), *_unknown_hints(state)])
 
 
 def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -107,14 +115,14 @@ def _microcode(state: State, expectation: Expectation) -> Iterator[_Fault]:
     elif by_cpu and found and signature and int(found, 16) != int(by_cpu[signature], 16):
         too_new = int(found, 16) > int(by_cpu[signature], 16)
         what = f"microcode is {found}, and should be {by_cpu[signature]} on CPU {signature}"
-        yield [what, *hints.for_microcode(state, role, too_new)]
+        yield [what, *_microcode_hints(state, role, too_new)]
     elif role == "new" and expectation.get("no_weaker_than"):
         before = expectation["no_weaker_than"]["microcode"]
         if not (found and before and int(found, 16) > int(before, 16)):
             what = (
                 f"microcode is {_shown(found)}, and should be above production's {_shown(before)}"
             )
-            yield [what, *hints.for_microcode(state, role, False)]
+            yield [what, *_microcode_hints(state, role, False)]
     elif role and by_cpu is None:
         yield from _without_revisions(state, role)
 
@@ -154,7 +162,7 @@ def _flags(state: State, expectation: Expectation) -> Iterator[_Fault]:
             yield [f"the CPU flag {flag} should be absent, and is there", _REBOOT]
         elif not state["flags"]:
             what = f"the CPU flag {flag} should be absent, and the state shows no flags"
-            yield _Untold([what, *hints.for_unknown(state)])
+            yield _Untold([what, *_unknown_hints(state)])
 
 
 def _arguments(state: State, expectation: Expectation) -> Iterator[_Fault]:
@@ -294,7 +302,7 @@ def _stripped(state: State) -> Iterator[_Fault]:
         yield ["PTI is off", *evidence, hint]
     elif hidden:
         evidence = [_says(state, name) for name in hidden]
-        yield _Untold(["its state is not complete", *evidence, *hints.for_unknown(state)])
+        yield _Untold(["its state is not complete", *evidence, *_unknown_hints(state)])
     elif exposed and not chosen:
         yield ["it shows no mitigation on, PTI, retpolines and locked ones aside", *evidence, hint]
     elif state["cmdline"] is None:
@@ -333,3 +341,78 @@ def changes(before: State, after: State) -> List[str]:
         found.append((name, was, now))
     node = after.get("hostname") or "the node"
     return [f"On {node}, {key} changed during the job, from {a} to {b}." for key, a, b in found]
+
+
+def _words_matching(state: State, pattern: str) -> List[str]:
+    return [word for word in (state.get("cmdline") or "").split() if re.fullmatch(pattern, word)]
+
+
+def _switch_hints(state: State, key: str, wanted: bool, names: List[str]) -> List[str]:
+    """`key` is pti or retpoline, and it is not as wanted. `names` spell its switch."""
+    argument = "pti=" if key == "pti" else "spectre_v2="
+    if wanted and _words_matching(state, "mitigations=off"):
+        return [
+            f"The command line has mitigations=off, which this kernel lets override {argument}.",
+            f"Remove it from the site's base arguments, {_THEN_CHECK}",
+        ]
+    given = [w for w in _words_matching(state, ".*") if name_of(w) in (argument[:-1], *names)]
+    against = [w for w in given if not re.fullmatch(_ASKS_FOR_ON if wanted else _ASKS_FOR_OFF, w)]
+    if against:
+        return [
+            f"The command line has {' '.join(against)}.",
+            "Boot the node into this configuration. If it was, look for that in the site's base "
+            f"arguments, {_THEN_CHECK}",
+        ]
+    if given and wanted:
+        return [
+            f"The command line has {' '.join(given)}, but the kernel did not follow it.",
+            f"Use a kernel built with {_BUILD_OPTIONS[key]}; see: mitigauge kernel build --help",
+        ]
+    seen = [f"The command line has no {argument}."] if state.get("cmdline") and not given else []
+    return [*seen, f"Boot the node into this configuration. If it was, {_THEN_CHECK}"]
+
+
+def _unknown_hints(state: State) -> List[str]:
+    if state.get("boot_id"):
+        return ["Use an x86 kernel that lets this user read its lines in sysfs (Linux 4.15 on)."]
+    return ["Save more from the node: grep . /sys/devices/system/cpu/vulnerabilities/*; lscpu"]
+
+
+def _others_hints(state: State, names: List[str]) -> List[str]:
+    locked = [name for name in names if "(locked)" in state["vulnerabilities"][name]]
+    hints = []
+    if locked:
+        hints.append(
+            f"The firmware locks {', '.join(locked)} on. To measure with that, name it in "
+            "boot.locked in the site file."
+        )
+    if len(locked) < len(names):
+        hints.append(
+            "Boot the node into this configuration. If it was, this kernel needs one more "
+            "switch for each: add it to the configuration's arguments."
+        )
+    return hints
+
+
+def _microcode_hints(state: State, role: Optional[str], too_new: bool) -> List[str]:
+    if too_new and role == "old":
+        return [
+            "Linux cannot lower a revision. Reboot through the firmware, not by kexec, with "
+            "dis_ucode_ldr. If the BIOS itself is newer, correct [[microcode]] in the site file."
+        ]
+    if role == "new" and _words_matching(state, "dis_ucode_ldr"):
+        return [
+            "The command line has dis_ucode_ldr, which stops Linux loading microcode.",
+            f"Boot the node into this configuration, without that argument, {_THEN_CHECK}",
+        ]
+    if role == "new" and state["cpu"]["vendor"] == "AuthenticAMD":
+        return [
+            "See what dmesg says of microcode. On Zen, Linux may refuse a patch whose SHA256 sum "
+            "it does not know: use a newer kernel, or price the update with --flash."
+        ]
+    if role == "new":
+        return [
+            "See that boot.microcode_image holds the new revision for this CPU, "
+            f"and what dmesg says of microcode, {_THEN_CHECK}"
+        ]
+    return ["Correct [[microcode]] in the site file, or give the node the same BIOS as the rest."]

@@ -1,15 +1,22 @@
-"""Starts and stops the parts of mitigauge's own firewall. Each ends when its input does."""
+"""Runs mitigauge's own firewall, and looks at a site's own User-Based Firewall.
+
+Each daemon of ours ends when its input does. A site's is github.com/mit-llsc/UserBasedFirewall.
+"""
 
 import contextlib
 import json
 import os
 import subprocess
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Tuple
 
 from mitigauge.node.job import processes
 from mitigauge.node.job.workload import Skipped, Task, WorkFailed
 
 STOP_SECONDS = 60
+
+SITE_DAEMON = "netidd"
+WEAK_PROOF = "ident datagrams"
+QUEUES = "/proc/net/netfilter/nfnetlink_queue"
 
 
 class Daemon:
@@ -97,3 +104,29 @@ class Firewall(Daemon):
         if self.process.returncode != 0:  # The script may not have lived to remove its rule.
             with contextlib.suppress(WorkFailed):
                 self._task.output(self._script, env=self._env)
+
+
+def site_firewall_is_running() -> bool:
+    names = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{pid}/comm", "rb") as file:
+                names[pid] = file.read().strip()
+        except OSError:
+            continue
+    # Where hidepid hides other users' processes, only the daemon's pid file shows.
+    hidden = "1" not in names
+    return SITE_DAEMON.encode() in names.values() or (
+        hidden and os.path.exists(f"/run/{SITE_DAEMON}.pid")
+    )
+
+
+def site_counter(task: Task, privilege: List[str]) -> Tuple[str, int]:
+    """The best count within reach that rises with each connection judged here, and its name."""
+    if privilege or os.access(QUEUES, os.R_OK):
+        queues = task.output([*privilege, "cat", QUEUES]).splitlines()
+        return "queued packets", sum(int(queue.split()[7]) for queue in queues)
+    # For each connection, the connecting node's ident2d answers in one datagram.
+    with open("/proc/net/snmp") as file:
+        names, values = (line.split() for line in file if line.startswith("Udp:"))
+    return WEAK_PROOF, int(values[names.index("InDatagrams")])

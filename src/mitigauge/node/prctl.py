@@ -1,8 +1,14 @@
-"""Two settings of this process that Python has no call for."""
+"""Changes the settings of this process for which Python has no call."""
 
 import ctypes
+import signal
 
-_PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 36, 0x59616D61
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 1, 36, 0x59616D61
+
+
+def end_with_parent() -> None:
+    """Have the kernel send this process SIGTERM when its parent dies."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def adopt_orphans() -> None:
