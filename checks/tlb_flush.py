@@ -119,7 +119,7 @@ def _note_fracturing(task: Task) -> None:
 
 
 #: Nanoseconds for one walk, net of the flush before it: {"pages", "none", "page", "full"}.
-Trial = Dict[str, Any]
+WalkTimes = Dict[str, Any]
 
 #: A full flush must slow the walk by this fraction, or there is nothing to compare with.
 LEAST_REFILL = 0.25
@@ -127,12 +127,12 @@ LEAST_REFILL = 0.25
 HARMLESS_SHARE, FULL_SHARE = 0.3, 0.7
 
 
-class Finding(NamedTuple):
+class Fracturing(NamedTuple):
     fracturing: Optional[bool]
     reason: str
 
 
-def _effect(trial: Trial) -> str:
+def _effect(trial: WalkTimes) -> str:
     refill = trial["full"] - trial["none"]
     if trial["none"] <= 0 or refill < LEAST_REFILL * trial["none"]:
         return "no refill"
@@ -142,30 +142,30 @@ def _effect(trial: Trial) -> str:
     return "full" if share >= FULL_SHARE else "unclear"
 
 
-def _effects(trials: List[Trial], pages: str) -> Set[str]:
+def _effects(trials: List[WalkTimes], pages: str) -> Set[str]:
     return {_effect(trial) for trial in trials if trial["pages"] == pages}
 
 
-def find_fracturing(trials: List[Trial]) -> Finding:
+def find_fracturing(trials: List[WalkTimes]) -> Fracturing:
     """Whether flushing one page also drops the TLB entries of unrelated huge pages.
 
     It answers only when every trial agrees. 4 KiB pages are the control.
     """
     huge, small = _effects(trials, "huge"), _effects(trials, "4k")
     if huge == {"harmless"}:
-        return Finding(False, "A one-page flush left the huge pages in the TLB.")
+        return Fracturing(False, "A one-page flush left the huge pages in the TLB.")
     if huge == {"full"} and small == {"harmless"}:
-        return Finding(True, "A one-page flush cost huge pages, and only those, a full refill.")
+        return Fracturing(True, "A one-page flush cost huge pages, and only those, a full refill.")
     if huge == small == {"full"}:
-        return Finding(
+        return Fracturing(
             None,
             "A one-page flush cost both page sizes a full refill, as it does under PTI without "
             "INVPCID, so fracturing cannot be told apart.",
         )
     if huge == {"no refill"}:
-        return Finding(
+        return Fracturing(
             None,
             "A full flush cost little more than none, as when every system call empties the TLB "
             "(PTI without PCID).",
         )
-    return Finding(None, "The trials disagreed, or fell between the two answers.")
+    return Fracturing(None, "The trials disagreed, or fell between the two answers.")

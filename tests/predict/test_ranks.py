@@ -9,7 +9,7 @@ import pytest
 
 from mitigauge.errors import InputError
 from mitigauge.node.profile.parts import place_in, read_parts
-from mitigauge.node.profile.rank import Options
+from mitigauge.node.profile.rank import ProfileOptions
 from mitigauge.predict.profile.launchers import Launch, installed, srun_program
 from mitigauge.predict.profile.saved import read_profile
 
@@ -132,7 +132,7 @@ def test_an_srun_that_is_not_understood_is_refused(usage, words):
 @pytest.mark.skipif(not OLD_PYTHON, reason="no Python 3.6 here")
 def test_the_agent_needs_only_an_old_python(tmp_path, method):
     folder = tmp_path / "où ça"
-    with installed(str(folder), Launch([], "SLURM_"), Options(method)):
+    with installed(str(folder), Launch([], "SLURM_"), ProfileOptions(method)):
         (folder / "python").unlink()
         (folder / "python").symlink_to(OLD_PYTHON)
         command = ["sh", folder / "agent.sh", *(DD + "1000").split()]

@@ -16,7 +16,7 @@ from mitigauge.lab.layout import Lab
 from mitigauge.lab.status import read_status
 from mitigauge.settings.site import lab_folder
 
-Action = Callable[[Lab, argparse.Namespace], int]
+LabAction = Callable[[Lab, argparse.Namespace], int]
 
 _MOST_SECONDS = 3600
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "MITIGAUGE_LAB names the lab's folder; each folder is a lab of its own."
     actions = parser.add_subparsers(metavar="ACTION", required=True)
 
-    def action(name: str, function: Action, summary: str) -> argparse.ArgumentParser:
+    def action(name: str, function: LabAction, summary: str) -> argparse.ArgumentParser:
         added = actions.add_parser(name, help=summary, description=summary)
         added.set_defaults(action=function)
         return added
@@ -101,7 +101,7 @@ def _seconds(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    action: Action = arguments.action
+    action: LabAction = arguments.action
     return action(Lab(lab_folder()), arguments)
 
 

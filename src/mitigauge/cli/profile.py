@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
-from mitigauge.node.profile.rank import METHODS, Options
+from mitigauge.node.profile.rank import METHODS, ProfileOptions
 from mitigauge.output import require_ours
 from mitigauge.predict.profile.document import KIND, Profile
 from mitigauge.predict.profile.profiling import profile
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--linger",
         type=_seconds,
-        default=Options().linger,
+        default=ProfileOptions().linger,
         metavar="SECONDS",
         help="how long to wait for processes that outlive the command (default: %(default)g)",
     )
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("No command was given. Try: mitigauge profile -- ./my_program")
     if arguments.output is not None:
         _require_writable(arguments.output)
-    options = Options(arguments.count, arguments.linger, output_to_errors=arguments.json)
+    options = ProfileOptions(arguments.count, arguments.linger, output_to_errors=arguments.json)
     found, code = profile(command, options, arguments.output, arguments.alone)
     if found is None:
         return code

@@ -14,14 +14,14 @@ _FEWEST_TO_TRIM = 10
 _FEWEST_BATCHES = 10
 
 
-class Estimate(NamedTuple):
+class PairedEstimate(NamedTuple):
     effect: float
     #: The variance of `effect`. It is NaN for a single trial.
     variance: float
     dof: float
 
 
-def estimate(differences: Sequence[float]) -> Estimate:
+def estimate(differences: Sequence[float]) -> PairedEstimate:
     """Returns the trimmed mean of the differences of logs, in measured order, with its error.
 
     The error is Tukey and McLaughlin's. It is taken from batches of neighbouring trials where that
@@ -32,7 +32,7 @@ def estimate(differences: Sequence[float]) -> Estimate:
     kept = ordered[cut : count - cut]
     effect = sum(kept) / len(kept)
     if count < 2:
-        return Estimate(effect, math.nan, 0)
+        return PairedEstimate(effect, math.nan, 0)
     clipped = [min(max(each, kept[0]), kept[-1]) for each in differences]
     scale = count * (count - 1) / (len(kept) * (len(kept) - 1))
     variance, dof = scale * _variance_of_mean(clipped), len(kept) - 1
@@ -41,7 +41,7 @@ def estimate(differences: Sequence[float]) -> Estimate:
         starts = range(0, count - size + 1, size)
         batches = [sum(clipped[start : start + size]) / size for start in starts]
         variance = max(variance, scale * _variance_of_mean(batches))
-    return Estimate(effect, variance, dof)
+    return PairedEstimate(effect, variance, dof)
 
 
 def _variance_of_mean(values: Sequence[float]) -> float:

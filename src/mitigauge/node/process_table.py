@@ -7,7 +7,7 @@ _PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
 _PAGE, _TICKS = os.sysconf("SC_PAGESIZE"), os.sysconf("SC_CLK_TCK")
 
 
-class Process(NamedTuple):
+class ProcessEntry(NamedTuple):
     pid: int
     name: str
     parent: int
@@ -29,19 +29,19 @@ class Process(NamedTuple):
     system_seconds: float
 
 
-Table = Dict[int, Process]
+ProcessTable = Dict[int, ProcessEntry]
 
 
-def read_table() -> Table:
+def read_table() -> ProcessTable:
     """Every process that this user may see, without the kernel's threads."""
     return {each.pid: each for each in _read(filter(str.isdigit, os.listdir("/proc")))}
 
 
-def find(pid: int) -> Optional[Process]:
+def find(pid: int) -> Optional[ProcessEntry]:
     return next(iter(_read([str(pid)])), None)
 
 
-def ancestors(table: Table, pid: int) -> Set[int]:
+def ancestors(table: ProcessTable, pid: int) -> Set[int]:
     found: Set[int] = set()
     while pid in table and table[pid].parent not in found:
         pid = table[pid].parent
@@ -49,20 +49,20 @@ def ancestors(table: Table, pid: int) -> Set[int]:
     return found
 
 
-def descendants(table: Table, root: int) -> Set[int]:
+def descendants(table: ProcessTable, root: int) -> Set[int]:
     return {pid for pid in table if root in ancestors(table, pid)}
 
 
-def own_descendants(but: Set[int], root: int = 0) -> List[Process]:
+def own_descendants(but: Set[int], root: int = 0) -> List[ProcessEntry]:
     """Return the descendants of this process or of `root`, except those in `but` and theirs."""
     root = root or os.getpid()
     # Not every kernel lists a task's children, and reading all processes is much slower.
     listed = os.path.exists(f"/proc/{root}/task/{root}/children")
-    by_parent: Dict[int, List[Process]] = {}
+    by_parent: Dict[int, List[ProcessEntry]] = {}
     if not listed:
         for each in read_table().values():
             by_parent.setdefault(each.parent, []).append(each)
-    found: Table = {}
+    found: ProcessTable = {}
     waiting = [root]
     while waiting:
         pid = waiting.pop()
@@ -73,7 +73,7 @@ def own_descendants(but: Set[int], root: int = 0) -> List[Process]:
     return list(found.values())
 
 
-def _children(pid: int) -> List[Process]:
+def _children(pid: int) -> List[ProcessEntry]:
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
@@ -81,7 +81,7 @@ def _children(pid: int) -> List[Process]:
     return _read(" ".join(_text(f"/proc/{pid}/task/{t}/children") for t in threads).split())
 
 
-def _read(pids: Iterable[str]) -> List[Process]:
+def _read(pids: Iterable[str]) -> List[ProcessEntry]:
     found = []
     for pid in pids:
         head, _, tail = _text(f"/proc/{pid}/stat").rpartition(") ")
@@ -89,7 +89,7 @@ def _read(pids: Iterable[str]) -> List[Process]:
         field = dict(enumerate(map(int, tail.split()[1:22]), 4))
         if head and not field[9] & _PF_KTHREAD:
             found.append(
-                Process(
+                ProcessEntry(
                     pid=int(pid),
                     name=head.partition("(")[2],
                     parent=field[4],

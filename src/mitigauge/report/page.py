@@ -30,7 +30,7 @@ from mitigauge.report.content.details import (
     splits,
     tlb_tables,
 )
-from mitigauge.report.content.gaps import Gap, find_gaps
+from mitigauge.report.content.gaps import GapEntry, find_gaps
 from mitigauge.report.content.slowdowns import fastest_table, matrix_table, verdict_table
 from mitigauge.report.content.states import change_table, process_table, state_table
 from mitigauge.report.families import FAMILIES, Family, family_of
@@ -93,7 +93,7 @@ def write_report(
     return page
 
 
-def _parts(view: View, gaps: list[Gap], costs: Costs | None) -> dict[str, object]:
+def _parts(view: View, gaps: list[GapEntry], costs: Costs | None) -> dict[str, object]:
     settings = states.machine_table(view)
     return {
         "version": __version__,
@@ -166,7 +166,7 @@ class _Section:
     absent: list[str]
 
 
-def _sections(view: View, gaps: list[Gap], with_verdicts: bool) -> list[_Section]:
+def _sections(view: View, gaps: list[GapEntry], with_verdicts: bool) -> list[_Section]:
     """`with_verdicts` is for a page whose first table cannot hold them all."""
     troubled = dict.fromkeys(name for gap in gaps for name in gap.benchmarks)
     absent = [name for name in troubled if name not in view.benchmarks]

@@ -19,24 +19,24 @@ from mitigauge.store.records import counted, nodes_of, state_of
 from mitigauge.store.study import COLUMNS, Study
 
 #: One state for each node and boot id.
-Boots = dict[tuple[str, str], State]
+BootStates = dict[tuple[str, str], State]
 
 
-class Configuration(NamedTuple):
+class ConfigKey(NamedTuple):
     """A configuration of one kernel."""
 
     kernel: str
     name: str
 
 
-def configuration_of(item: Comparison | Timing | Record) -> Configuration:
+def configuration_of(item: Comparison | Timing | Record) -> ConfigKey:
     if isinstance(item, dict):
-        return Configuration(item["kernel"], item["configuration"])
-    return Configuration(item.kernel, item.configuration)
+        return ConfigKey(item["kernel"], item["configuration"])
+    return ConfigKey(item.kernel, item.configuration)
 
 
-def baseline_of(row: Comparison) -> Configuration:
-    return Configuration(row.baseline_kernel, row.baseline)
+def baseline_of(row: Comparison) -> ConfigKey:
+    return ConfigKey(row.baseline_kernel, row.baseline)
 
 
 def benchmark_order(name: str) -> tuple[Any, ...]:
@@ -64,7 +64,7 @@ class View:
     def attribution(self) -> Attribution | None:
         return attribute(self.study)
 
-    def order_of(self, config: Configuration) -> tuple[Any, ...]:
+    def order_of(self, config: ConfigKey) -> tuple[Any, ...]:
         first = [self.result.baseline.rpartition("/")[2], *paper().rows]
         name = config.name
         return config.kernel != "mainline", config.kernel, _rank(name, first), wording.natural(name)
@@ -75,7 +75,7 @@ class View:
     @cached_property
     def timings(self) -> list[Timing]:
         """A timing that is compared with a baseline in several states is here once for each."""
-        groups: dict[tuple[str, Configuration, str], list[str]] = {}
+        groups: dict[tuple[str, ConfigKey, str], list[str]] = {}
         for row in self.comparisons:
             groups.setdefault((row.benchmark, configuration_of(row), row.timing_group), []).append(
                 row.group
@@ -92,7 +92,7 @@ class View:
         return sorted(self.result.comparisons, key=self._row_order)
 
     @cached_property
-    def configurations(self) -> list[Configuration]:
+    def configurations(self) -> list[ConfigKey]:
         """Those with a timing."""
         return sorted({configuration_of(timing) for timing in self.timings}, key=self.order_of)
 
@@ -106,7 +106,7 @@ class View:
         configs = [*self.configurations, *map(configuration_of, self.study.records)]
         return len({config.kernel for config in configs}) > 1
 
-    def label(self, config: Configuration) -> str:
+    def label(self, config: ConfigKey) -> str:
         if self.several_kernels and config.kernel:
             return f"{config.kernel}/{config.name}"
         return config.name
@@ -163,7 +163,7 @@ class View:
         return wording.VIRTUAL if is_virtual and not self.counts_trials else ""
 
     @cached_property
-    def _comparison_of(self) -> dict[tuple[str, str, Configuration], Comparison]:
+    def _comparison_of(self) -> dict[tuple[str, str, ConfigKey], Comparison]:
         return {(c.benchmark, c.group, configuration_of(c)): c for c in self.comparisons}
 
     def comparison(self, timing: Timing) -> Comparison | None:
@@ -193,9 +193,9 @@ class View:
         return paper().slowdown(row.configuration, row.benchmark, flavour.lower())
 
     @cached_property
-    def measurements(self) -> dict[str, list[tuple[Configuration, Measurement]]]:
+    def measurements(self) -> dict[str, list[tuple[ConfigKey, Measurement]]]:
         """Those that count, by benchmark."""
-        found: dict[str, list[tuple[Configuration, Measurement]]] = {}
+        found: dict[str, list[tuple[ConfigKey, Measurement]]] = {}
         for record in self.study.records:
             config = configuration_of(record)
             for measurement in counted(record):
@@ -203,16 +203,16 @@ class View:
         return {name: found[name] for name in sorted(found, key=benchmark_order)}
 
     @cached_property
-    def states(self) -> dict[Configuration, Boots]:
+    def states(self) -> dict[ConfigKey, BootStates]:
         """Only those behind timings that count, and not the control nodes'."""
         return self._states(control=False)
 
     @cached_property
-    def control_states(self) -> dict[Configuration, Boots]:
+    def control_states(self) -> dict[ConfigKey, BootStates]:
         return self._states(control=True)
 
-    def _states(self, control: bool) -> dict[Configuration, Boots]:
-        seen: dict[Configuration, Boots] = {}
+    def _states(self, control: bool) -> dict[ConfigKey, BootStates]:
+        seen: dict[ConfigKey, BootStates] = {}
         for record in self.study.records:
             timed = [m for m in counted(record) if m["control"] == control]
             for node in dict.fromkeys(node for m in timed for node in nodes_of(m)):

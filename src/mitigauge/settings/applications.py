@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, NonNegativeInt, PlainValidator
 
 from mitigauge.paths import DATA
-from mitigauge.settings.tables import Table, choices, read_toml
-from mitigauge.settings.values import Count, FullPath, Name, Pattern, Variable, Word
+from mitigauge.settings.tables import TomlTable, choices, read_toml
+from mitigauge.settings.values import Count, FullPath, Name, Pattern, VariableName, Word
 
 SHIPPED = DATA / "config" / "applications.toml"
 
@@ -37,13 +37,13 @@ def _unit(text: str) -> str:
 Capture = Annotated[Pattern, AfterValidator(_one_group)]
 
 
-class Metric(Table):
+class MetricTable(TomlTable):
     pattern: Capture
     unit: Annotated[str, AfterValidator(_unit)]
     better: Literal["higher", "lower"]
 
 
-class Proof(Table):
+class ProofTable(TomlTable):
     """A number in the output, such as an energy, which a correct run keeps within limits."""
 
     pattern: Capture
@@ -53,7 +53,7 @@ class Proof(Table):
     unless: Pattern | None = None
 
 
-class Application(Table):
+class Application(TomlTable):
     #: The shipped application whose keys it takes, where it has none of its own.
     like: Name | None = None
     suite: Name = "applications"
@@ -61,7 +61,7 @@ class Application(Table):
     command: tuple[str, ...]
     prepare: tuple[str, ...] = ()
     modules: tuple[Word, ...] = ()
-    environment: dict[Variable, str] = {}
+    environment: dict[VariableName, str] = {}
     skip_if_missing: bool = False
     directory: FullPath | None = None
     scratch: FullPath | None = None
@@ -79,9 +79,9 @@ class Application(Table):
         Annotated[Pattern, AfterValidator(lambda text: text and _one_group(text))] | None
     ) = None
     output: str | None = None
-    proof: dict[Name, Proof] = {}
+    proof: dict[Name, ProofTable] = {}
     wall_time: bool = True
-    metric: dict[Name, Metric] = {}
+    metric: dict[Name, MetricTable] = {}
 
 
 @cache

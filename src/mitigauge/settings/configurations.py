@@ -21,7 +21,7 @@ from mitigauge.settings.mitigations import (
     switched_boots,
     weakening,
 )
-from mitigauge.settings.schema import Build, Kernel, Recipe, Site
+from mitigauge.settings.schema import Build, KernelTable, Recipe, Site
 from mitigauge.settings.tables import choices, read_table, read_toml
 
 
@@ -173,7 +173,7 @@ def _configuration(site: Site, name: str, kernel_name: str) -> Configuration:
         kernel_name = ""
         arguments = (*production.others_kept_off(site.boot, arguments), *arguments)
     else:
-        kernel = site.kernel.get(kernel_name) or Kernel(flavour=kernel_name)
+        kernel = site.kernel.get(kernel_name) or KernelTable(flavour=kernel_name)
         flavour, build = kernel.flavour, _build(kernel, recipe)
         arguments = (*flavours()[flavour].arguments(recipe.pti, recipe.retpoline), *arguments)
         expectation |= {"pti": recipe.pti, "retpoline": recipe.retpoline, "others_off": True}
@@ -224,7 +224,7 @@ def _revisions(site: Site, role: str) -> Expectation:
     return expectation
 
 
-def _build(kernel: Kernel, recipe: Recipe) -> Build:
+def _build(kernel: KernelTable, recipe: Recipe) -> Build:
     if not kernel.builds:
         return kernel
     if recipe.retpoline:

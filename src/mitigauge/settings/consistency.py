@@ -11,7 +11,7 @@ from mitigauge.settings.configurations import lacking, recipes
 from mitigauge.settings.mitigations import catalogue, flavours, switched_boots
 from mitigauge.settings.protocols import COUNTS, protocols, size_tables
 from mitigauge.settings.schema import Build, Microcode, Site
-from mitigauge.settings.tables import Fault, Place, choices
+from mitigauge.settings.tables import Fault, KeyPath, choices
 from mitigauge.settings.values import expand_nodes
 
 _BUILDS = ("baseline", "pti", "pti_retpoline")
@@ -28,7 +28,7 @@ def faults(site: Site) -> Iterator[Fault]:
         yield from rule(site)
 
 
-def _unknown(place: Place, word: str, allowed: list[str]) -> Fault:
+def _unknown(place: KeyPath, word: str, allowed: list[str]) -> Fault:
     return Fault(place, f"{word!r} is not known. {choices(word, allowed)}")
 
 
@@ -73,7 +73,7 @@ def _kernels(site: Site) -> Iterator[Fault]:
             yield Fault(("kernel", name), f'add flavour = "{name}", or choose another name.')
 
 
-def _same_features(place: Place, names: Iterable[str]) -> Iterator[Fault]:
+def _same_features(place: KeyPath, names: Iterable[str]) -> Iterator[Fault]:
     first: dict[str, str] = {}
     for name in names:
         if (other := first.setdefault(re.sub(r"\W", "_", name), name)) != name:
@@ -107,7 +107,7 @@ def _configurations(site: Site) -> Iterator[Fault]:
         yield from _release(place, recipe)
 
 
-def _release(place: Place, build: Build) -> Iterator[Fault]:
+def _release(place: KeyPath, build: Build) -> Iterator[Fault]:
     if build.image and not build.release:
         yield Fault(place, "add release, the kernel's uname -r, so that it can be verified.")
 
@@ -182,7 +182,7 @@ def _workloads(site: Site) -> Iterator[Fault]:
             yield from _sizes(("sizes", name), table, own.get("smoke", {}))
 
 
-def _application(place: Place, table: Application) -> Iterator[Fault]:
+def _application(place: KeyPath, table: Application) -> Iterator[Fault]:
     if not table.command:
         yield Fault((*place, "command"), "name a program and its arguments.")
     if not (table.wall_time or table.metric):
@@ -210,7 +210,7 @@ def _node_types(site: Site) -> Iterator[Fault]:
                 )
 
 
-def _sizes(place: Place, table: dict[str, Any], shipped: dict[str, Any]) -> Iterator[Fault]:
+def _sizes(place: KeyPath, table: dict[str, Any], shipped: dict[str, Any]) -> Iterator[Fault]:
     known: dict[str, Any] = dict.fromkeys(COUNTS, 1)
     for key, value in shipped.items():
         known |= value if isinstance(value, dict) else {key: value}

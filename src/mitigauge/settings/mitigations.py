@@ -10,7 +10,7 @@ from functools import cache
 from mitigauge.node import arguments
 from mitigauge.node.arguments import Rules, name_of, spelled
 from mitigauge.paths import DATA
-from mitigauge.settings.tables import Table, read_table, read_toml
+from mitigauge.settings.tables import TomlTable, read_table, read_toml
 from mitigauge.settings.values import Name, Pattern, Word
 
 #: The boot of the normal kernel with every mitigation off.
@@ -22,7 +22,7 @@ _PAPER_KEYS = {"pti": "pti", "retpoline": "spectre_v2"}
 SafeValues = dict[Word, tuple[Word, ...]]
 
 
-class Mitigation(Table):
+class Mitigation(TomlTable):
     title: str
     line: str
     off: tuple[Word, ...] = ()
@@ -37,7 +37,7 @@ class Mitigation(Table):
         return self.switches or tuple(implied)
 
 
-class Catalogue(Table):
+class MitigationCatalogue(TomlTable):
     safe_values: tuple[Word, ...]
     off_values: Pattern
     switches: tuple[SafeValues, ...]
@@ -50,9 +50,9 @@ class Catalogue(Table):
 
 
 @cache
-def catalogue() -> Catalogue:
+def catalogue() -> MitigationCatalogue:
     path = DATA / "config" / "mitigations.toml"
-    return read_table(Catalogue, read_toml(path), path)
+    return read_table(MitigationCatalogue, read_toml(path), path)
 
 
 def _switches() -> list[SafeValues]:
@@ -142,12 +142,12 @@ def switched_boots() -> dict[str, tuple[str, ...]]:
     return boots
 
 
-class OnAndOff(Table):
+class OnAndOff(TomlTable):
     on: tuple[Word, ...]
     off: tuple[Word, ...]
 
 
-class Flavour(Table):
+class Flavour(TomlTable):
     description: str
     pti: OnAndOff
     retpoline: OnAndOff

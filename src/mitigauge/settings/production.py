@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from mitigauge.node.arguments import name_of, spelled
 from mitigauge.settings.mitigations import catalogue, spellings, switch_names, switching_off
-from mitigauge.settings.schema import Boot
+from mitigauge.settings.schema import BootTable
 
 _ALL = "mitigations"
 
 
-def usual_arguments(boot: Boot) -> set[str]:
+def usual_arguments(boot: BootTable) -> set[str]:
     """All that the site says production has, in one spelling."""
     return set(map(spelled, [*boot.base_arguments, *boot.production_arguments]))
 
@@ -19,7 +19,7 @@ def _switching_on(arguments: Sequence[str]) -> list[str]:
     return [word for word in arguments if name_of(word) in switch_names() and word not in off]
 
 
-def others_kept_off(boot: Boot, arguments: Sequence[str]) -> list[str]:
+def others_kept_off(boot: BootTable, arguments: Sequence[str]) -> list[str]:
     """What stands in for production's `mitigations=off` where that would override `arguments`.
 
     Dropping it alone would turn every mitigation on, and charge them all to one switch.
@@ -34,7 +34,7 @@ def others_kept_off(boot: Boot, arguments: Sequence[str]) -> list[str]:
     return [word for word in every if name_of(word) not in own]
 
 
-def in_the_way(boot: Boot, arguments: Sequence[str]) -> set[str]:
+def in_the_way(boot: BootTable, arguments: Sequence[str]) -> set[str]:
     """The names of those of `production_arguments` that could defeat `arguments`."""
     names = spellings(arguments) | set(map(name_of, arguments))
     on = set(map(name_of, _switching_on(arguments)))
@@ -45,7 +45,7 @@ def in_the_way(boot: Boot, arguments: Sequence[str]) -> set[str]:
     return names.intersection(map(name_of, boot.production_arguments))
 
 
-def overriding(boot: Boot, arguments: Sequence[str]) -> list[str]:
+def overriding(boot: BootTable, arguments: Sequence[str]) -> list[str]:
     """Those of `base_arguments`, which no boot is without, that defeat `arguments`."""
     names = spellings(_switching_on(arguments)).intersection(catalogue().overriding)
     return [word for word in boot.base_arguments if name_of(word) in names]

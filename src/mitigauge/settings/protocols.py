@@ -8,13 +8,13 @@ from typing import Any
 from mitigauge.errors import InputError
 from mitigauge.paths import DATA
 from mitigauge.settings.schema import Site
-from mitigauge.settings.tables import Table, choices, read_table, read_toml
+from mitigauge.settings.tables import TomlTable, choices, read_table, read_toml
 from mitigauge.settings.values import Count
 
 COUNTS = ("runs", "warmups", "estimate_seconds")
 
 
-class Protocol(Table):
+class Protocol(TomlTable):
     description: str
     runs: Count
     warmups: int

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from mitigauge.node.schema import Process
 from mitigauge.settings.applications import Application, completed, shipped
-from mitigauge.settings.tables import Table
+from mitigauge.settings.tables import TomlTable
 from mitigauge.settings.values import (
     Count,
     FullPath,
@@ -21,14 +21,14 @@ from mitigauge.settings.values import (
     Price,
     Revision,
     Signature,
-    Variable,
+    VariableName,
     Word,
 )
 
 FORMAT = 1
 
 
-class CheckOptions(Table):
+class CheckOptions(TomlTable):
     runs: Count | None = None
     warmups: NonNegativeInt | None = None
     fresh_start: bool = False
@@ -42,7 +42,7 @@ class CheckOptions(Table):
         return self.better.get(variable) or next(matching, None)
 
 
-class ReframeTable(Table):
+class ReframeTable(TomlTable):
     settings: FullPath | None = None
     system: Word | None = None
     tags: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class ReframeTable(Table):
         return CheckOptions(**values)
 
 
-class Slurm(Table):
+class SlurmTable(TomlTable):
     partition: Word | None = None
     account: Word | None = None
     qos: Word | None = None
@@ -78,14 +78,14 @@ class Slurm(Table):
         return [value.replace(",", "&") for flag, _, value in given if flag == "--constraint"]
 
 
-class Limits(Table):
+class LimitsTable(TomlTable):
     boot_minutes: Minutes = 15
     job_minutes: Minutes = 60
     queue_minutes: Minutes = 60
     restore_minutes: Minutes = 5
 
 
-class Paths(Table):
+class PathsTable(TomlTable):
     python: FullPath = "/usr/bin/python3"
     work: FullPath | None = None
     local_scratch: FullPath | None = None
@@ -94,18 +94,18 @@ class Paths(Table):
     tensorflow_python: FullPath | None = None
 
 
-class Mpi(Table):
+class MpiTable(TomlTable):
     launcher: Literal["mpirun", "srun"] = "mpirun"
     flavour: Word | None = None
     options: tuple[str, ...] = ()
 
 
-class Modules(Table):
+class ModulesTable(TomlTable):
     system: Literal["none", "lmod", "tmod"] = "none"
     load: dict[Name, tuple[Word, ...]] = {}
 
 
-class Boot(Table):
+class BootTable(TomlTable):
     method: Literal["grub", "kexec", "command", "remote", "manual"] = "grub"
     adaptor: Literal["ssh", "warewulf"] | None = None
     ssh: tuple[str, ...] = ("ssh",)
@@ -127,19 +127,19 @@ class Boot(Table):
     directory: FullPath = "/etc/mitigauge"
 
 
-class Microcode(Table):
+class Microcode(TomlTable):
     cpu: Signature
     old: Revision
     new: Revision
 
 
-class Build(Table):
+class Build(TomlTable):
     image: FullPath | None = None
     initrd: FullPath | None = None
     release: str | None = None
 
 
-class Kernel(Build):
+class KernelTable(Build):
     flavour: Name = "mainline"
     builds: dict[Literal["baseline", "pti", "pti_retpoline"], Build] = {}
 
@@ -157,7 +157,7 @@ class Recipe(Build):
     removes_flags: tuple[Word, ...] = ()
     protect: tuple[Literal["store_bypass", "indirect_branch"], ...] = ()
     modules: tuple[Word, ...] = ()
-    environment: dict[Variable, str] = {}
+    environment: dict[VariableName, str] = {}
     wrapper: tuple[str, ...] = ()
 
     @property
@@ -182,17 +182,17 @@ class Recipe(Build):
         return self.reboot and not self.changes_only_process
 
 
-class Firewall(Table):
+class FirewallTable(TomlTable):
     use: Literal["auto", "site", "own"] = "auto"
     privilege: tuple[str, ...] = ()
 
 
-class Lustre(Table):
+class LustreTable(TomlTable):
     stripe_count: int = 1
     stripe_size: Word = "1M"
 
 
-class NodeType(Table):
+class NodeType(TomlTable):
     partitions: tuple[Word, ...] = ()
     nodes: Nodes | None = None
     cpu: str = ""
@@ -211,18 +211,18 @@ class NodeType(Table):
         return all(re.search(rf"(?i)(?<!\w){words}(?!\w)", each) for each in model.split(" + "))
 
 
-class Workload(Table):
+class Workload(TomlTable):
     benchmark: str
     match: dict[Name, Pattern] = {}
 
 
-class Cost(Table):
+class CostTable(TomlTable):
     price: Price | None = None
     currency: str = ""
     note: str = ""
 
 
-class Site(Table):
+class Site(TomlTable):
     format: int = FORMAT
     name: str = ""
     description: str = ""
@@ -230,23 +230,23 @@ class Site(Table):
     configurations: tuple[Name, ...] = ()
     benchmarks: tuple[Name, ...] = ("paper",)
     protocol: Name = "quick"
-    slurm: Slurm = Slurm()
-    limits: Limits = Limits()
-    paths: Paths = Paths()
-    mpi: Mpi = Mpi()
-    modules: Modules = Modules()
-    boot: Boot = Boot()
+    slurm: SlurmTable = SlurmTable()
+    limits: LimitsTable = LimitsTable()
+    paths: PathsTable = PathsTable()
+    mpi: MpiTable = MpiTable()
+    modules: ModulesTable = ModulesTable()
+    boot: BootTable = BootTable()
     microcode: tuple[Microcode, ...] = ()
-    kernel: dict[KernelName, Kernel] = {}
+    kernel: dict[KernelName, KernelTable] = {}
     configuration: dict[Name, Recipe] = {}
     application: Annotated[dict[Name, Application], BeforeValidator(completed)] = {}
     reframe: ReframeTable = ReframeTable()
-    firewall: Firewall = Firewall()
-    lustre: Lustre = Lustre()
+    firewall: FirewallTable = FirewallTable()
+    lustre: LustreTable = LustreTable()
     sizes: dict[Name, dict[str, Any]] = {}
     node_type: dict[Word, NodeType] = {}
     workload: tuple[Workload, ...] = ()
-    cost: Cost = Cost()
+    cost: CostTable = CostTable()
 
     @property
     def applications(self) -> dict[str, Application]:

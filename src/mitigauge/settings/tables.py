@@ -17,10 +17,10 @@ from mitigauge.text import decode
 MAX_BYTES = 4 << 20
 _FAULTS_SHOWN = 50
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -28,7 +28,7 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class Fault(NamedTuple):
-    place: Place
+    place: KeyPath
     text: str
 
 
@@ -127,7 +127,7 @@ def _fault(model: type[BaseModel], error: dict[str, Any]) -> Fault:
     return Fault(place, f"found {found!r}, expected {wanted}.")
 
 
-def _keys(model: type[BaseModel], place: Place) -> list[str]:
+def _keys(model: type[BaseModel], place: KeyPath) -> list[str]:
     """The keys of the table at a place. Names and indexes on the way are not fields."""
     kind: Any = model
     for part in place:
@@ -138,7 +138,7 @@ def _keys(model: type[BaseModel], place: Place) -> list[str]:
     return list(kind.model_fields)
 
 
-def _drop(values: Any, place: Place) -> None:
+def _drop(values: Any, place: KeyPath) -> None:
     """Removes a key, or the table that lacks it."""
     try:
         parent = values
@@ -150,18 +150,18 @@ def _drop(values: Any, place: Place) -> None:
             _drop(values, place[:-1])
 
 
-def _dotted(place: Place) -> str:
+def _dotted(place: KeyPath) -> str:
     return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
 
 
-def _line(places: dict[Place, int], place: Place) -> int:
+def _line(places: dict[KeyPath, int], place: KeyPath) -> int:
     """The line of the longest part of a place that the file spells out; 0 with none."""
     return next((places[place[:n]] for n in range(len(place), 0, -1) if place[:n] in places), 0)
 
 
-def _places(lines: list[str]) -> dict[Place, int]:
+def _places(lines: list[str]) -> dict[KeyPath, int]:
     """The first line of each table and key."""
-    places, table, seen = dict[Place, int](), list[str | int](), dict[str, int]()
+    places, table, seen = dict[KeyPath, int](), list[str | int](), dict[str, int]()
     for number, line in enumerate(lines, 1):
         here = None
         if header := re.match(r"\s*(\[\[?)([^\]]+)\]", line):

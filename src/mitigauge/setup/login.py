@@ -13,7 +13,7 @@ from mitigauge.node.boot import boots
 from mitigauge.node.boot.failure import BootError
 from mitigauge.node.job.scratch import mounts
 from mitigauge.node.slurm.client import Slurm
-from mitigauge.settings.schema import Boot, Limits
+from mitigauge.settings.schema import BootTable, LimitsTable
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes
 from mitigauge.setup.options import ADAPTORS, InitOptions
@@ -82,7 +82,7 @@ def boot_table(config: dict[str, str], options: InitOptions) -> dict[str, object
 
 def boot_minutes(config: dict[str, str]) -> float:
     """A Slurm that boots by the bundle gives up at its ResumeTimeout."""
-    usual, seconds = Limits().boot_minutes, re.match(r"\d+", setting(config, "ResumeTimeout"))
+    usual, seconds = LimitsTable().boot_minutes, re.match(r"\d+", setting(config, "ResumeTimeout"))
     is_ours = _bundle_folder(config) and "helpers" in setting(config, "NodeFeaturesPlugins")
     return max(1, int(seconds[0]) // 60) if seconds and is_ours else usual
 
@@ -91,7 +91,9 @@ def _bundle_folder(config: dict[str, str]) -> str | None:
     """Where the bundle is, if Slurm's settings name it."""
     for key, ours in (("RebootProgram", "reboot"), ("Prolog", "guard")):
         for path in map(Path, setting(config, key).split()):
-            is_ours = str(path.parent) == Boot().directory or (path.parent / "boots.json").exists()
+            is_ours = (
+                str(path.parent) == BootTable().directory or (path.parent / "boots.json").exists()
+            )
             if path.name == ours and is_ours:
                 return str(path.parent)
     return None

@@ -89,7 +89,7 @@ def estimate_in_turns(trials: pl.DataFrame, steps: tuple[Array, Array]) -> Estim
         each=(pl.col("b") / pl.col("a")).log(), trials=pl.len()
     )
     found = [paired.estimate(each) for each in differences["each"].to_list()]
-    schema = dict.fromkeys(paired.Estimate._fields, pl.Float64)
+    schema = dict.fromkeys(paired.PairedEstimate._fields, pl.Float64)
     series = differences.drop("each").hstack(pl.DataFrame(found, schema, orient="row"))
     return _combined(series.fill_nan(None), steps, size)
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from typing import Optional, Union
 
-Place = Union[str, "os.PathLike[str]"]
+AnyPath = Union[str, "os.PathLike[str]"]
 #: A run that is this many times faster than the first has carried on from its files.
 _RESUMED_SPEED_UP = 20
 #: Below this, one stall in the first run can make the same difference.
@@ -17,7 +17,7 @@ def has_carried_on(first_seconds: float, seconds: float) -> bool:
     return first_seconds > max(_RESUMED_SPEED_UP * seconds, _LEAST_FIRST_SECONDS)
 
 
-def fill(folder: Place, source: Optional[Place] = None) -> None:
+def fill(folder: AnyPath, source: Optional[AnyPath] = None) -> None:
     """Makes a folder a copy of another, or empty."""
     os.makedirs(folder, exist_ok=True)
     for entry in list(os.scandir(folder)):
@@ -29,7 +29,7 @@ def fill(folder: Place, source: Optional[Place] = None) -> None:
             raise OSError(done.stderr.decode(errors="replace").strip()[-500:])
 
 
-def move(source: Place, folder: Place) -> None:
+def move(source: AnyPath, folder: AnyPath) -> None:
     """What `folder` held is lost."""
     fill(folder)
     for name in os.listdir(source):

@@ -6,7 +6,7 @@ from typing import List, NamedTuple, Optional, Sequence
 from mitigauge.node.schema import Mpi
 
 
-class Shape(NamedTuple):
+class RankShape(NamedTuple):
     """What an application asks for besides its ranks."""
 
     threads: int
@@ -18,7 +18,7 @@ def launcher(
     ranks: int,
     nodes: List[str],
     cores: List[int],
-    shape: Optional[Shape] = None,
+    shape: Optional[RankShape] = None,
     variables: Sequence[str] = (),
 ) -> List[str]:
     """Returns the launcher's words. `variables` names those that must reach every rank."""

@@ -16,7 +16,7 @@ import subprocess
 import time
 from typing import IO, Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
-from mitigauge.node.process_table import Process, own_descendants
+from mitigauge.node.process_table import ProcessEntry, own_descendants
 
 GRACE_SECONDS = 3
 
@@ -195,13 +195,13 @@ def still_working(reaper: int, streams: Sequence[int], run_seconds: float) -> Op
     return None
 
 
-def _left_behind(reaper: int) -> List[Process]:
+def _left_behind(reaper: int) -> List[ProcessEntry]:
     # In a trial, this process is the worker's child.
     found = own_descendants({os.getpid(), os.getppid()}, reaper)
     return [each for each in found if not each.has_ended]
 
 
-def _is_attached(process: Process, streams: Sequence[int]) -> bool:
+def _is_attached(process: ProcessEntry, streams: Sequence[int]) -> bool:
     """Say whether a process is in the command's session and holds its output, as no daemon is."""
     own = [os.fstat(stream) for stream in streams]
     for number in (1, 2):

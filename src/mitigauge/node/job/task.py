@@ -17,7 +17,7 @@ from mitigauge.node.job.record import now
 from mitigauge.node.job.scratch import file_system, parent_of, scratch_folder
 from mitigauge.node.job.workload import Peer, Run, Skipped, Task, WorkFailed
 from mitigauge.node.private import hidden_in
-from mitigauge.node.process_table import Process, ancestors, descendants, read_table
+from mitigauge.node.process_table import ProcessEntry, ancestors, descendants, read_table
 from mitigauge.node.schema import BenchmarkSpec, Metric, Proof, State, TypedDict, Values
 
 if TYPE_CHECKING:
@@ -240,9 +240,9 @@ def _load_warning(culprit: str, cpu: str = "the CPU") -> str:
 
 def _ended_between(before: _Look, after: _Look, with_steps: bool) -> Tuple[float, str]:
     """The time of processes that ended between the looks, which their parents have inherited."""
-    gains: Dict[Process, float] = {}
+    gains: Dict[ProcessEntry, float] = {}
     for key, later in after.strangers.items():
-        # A step's time goes to its slurmstepd, and earlier to whatever reaps ours.
+        # A step's time goes to its slurmstepd, and then to whatever reaps ours.
         if not (with_steps and (key[0] in after.above_us or later.name.startswith("slurm"))):
             earlier = before.strangers.get(key)
             gains[later] = later.reaped_seconds - (earlier.reaped_seconds if earlier else 0)

@@ -28,7 +28,7 @@ _SHOW_SECONDS = 1.0
 NOT_BUILT = "It is not built from source."
 
 #: Makes one trial of a configuration, given its number, on the units with these leaders.
-Trial = Callable[[int, int, List[str]], Dict[str, Outcome]]
+MakeTrial = Callable[[int, int, List[str]], Dict[str, Outcome]]
 
 
 class Series:
@@ -94,7 +94,7 @@ class Series:
             return "The baseline already has these modules and variables."
         return None
 
-    def estimates(self) -> Dict[int, List[paired.Estimate]]:
+    def estimates(self) -> Dict[int, List[paired.PairedEstimate]]:
         """Returns each configuration's slowdown on each unit, as a difference of logs."""
         base = self._turns["baseline"]
         if base not in self.sides:
@@ -132,7 +132,7 @@ class Series:
 
 def take_turns(
     series: Series,
-    trial: Trial,
+    trial: MakeTrial,
     dice: random.Random,
     seconds: float,
     most_seconds: float,

@@ -106,7 +106,7 @@ class Task:
         """The site's launcher, for ranks in blocks over `nodes`, each with a core a thread."""
         self.require(self.launcher)
         self.may_start_steps = True
-        shape, variables = mpi.Shape(threads, gpus), [*variables, *self.process.variables]
+        shape, variables = mpi.RankShape(threads, gpus), [*variables, *self.process.variables]
         words = mpi.launcher(self._mpi, ranks, self.nodes, self.cores, shape, variables)
         return words + self.process.in_each_rank(ranks)
 

@@ -6,8 +6,8 @@ import shutil
 import sys
 
 from mitigauge.errors import MitigaugeError
-from mitigauge.node.profile.parts import Place, part_path, place_in, write_part
-from mitigauge.node.profile.rank import Options, profile_tree
+from mitigauge.node.profile.parts import RankPlace, part_path, place_in, write_part
+from mitigauge.node.profile.rank import ProfileOptions, profile_tree
 
 
 def main() -> int:
@@ -20,9 +20,11 @@ def main() -> int:
     if not shutil.which(command[0]) and os.path.isfile(command[0]):
         command[0] = os.path.join(".", command[0])
     try:
-        part = profile_tree(command, Options(launch["method"], launch["linger"]))
+        part = profile_tree(command, ProfileOptions(launch["method"], launch["linger"]))
         # Not named by its rank, as those from MPI_Comm_spawn are numbered from 0 again.
-        write_part(part_path(folder, os.urandom(8).hex()), place_in(own) or Place(0, 1, ""), part)
+        write_part(
+            part_path(folder, os.urandom(8).hex()), place_in(own) or RankPlace(0, 1, ""), part
+        )
     except (MitigaugeError, OSError) as error:
         print(f"mitigauge: {os.uname().nodename}: {error}", file=sys.stderr)
         return getattr(error, "exit_code", 2)

@@ -25,19 +25,21 @@ _LAUNCHERS = (
 )
 
 
-class Place(NamedTuple):
+class RankPlace(NamedTuple):
     rank: int
     ranks: int
     #: The same on all ranks of one launch, or "" where the launcher gives nothing of the kind.
     launch: str
 
 
-def place_in(environment: Mapping[str, str]) -> Optional[Place]:
+def place_in(environment: Mapping[str, str]) -> Optional[RankPlace]:
     for rank_name, size_name, names in _LAUNCHERS:
         rank, ranks = environment.get(rank_name, ""), environment.get(size_name, "")
         if rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks):
             marks = " ".join(environment.get(name, "") for name in names).strip()
-            return Place(int(rank), int(ranks), marks and f"{zlib.crc32(os.fsencode(marks)):08x}")
+            return RankPlace(
+                int(rank), int(ranks), marks and f"{zlib.crc32(os.fsencode(marks)):08x}"
+            )
     return None
 
 
@@ -45,7 +47,7 @@ def part_path(folder: str, name: object) -> str:
     return os.path.join(folder, f"rank-{name}.json")
 
 
-def write_part(path: str, place: Place, part: RankProfile) -> None:
+def write_part(path: str, place: RankPlace, part: RankProfile) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     write_json(path, dict(part, rank=place.rank, of_ranks=place.ranks))
 

@@ -21,14 +21,14 @@ _MPI_LAUNCHERS |= {"mpiexec.openmpi", "mpirun.mpich", "mpiexec.mpich", "mpirun_r
 _REMOTE_SHELLS = {"ssh", "rsh"}
 
 
-class Options(NamedTuple):
+class ProfileOptions(NamedTuple):
     method: str = "auto"
     #: How long to wait for processes that outlive the command.
     linger: float = 10.0
     output_to_errors: bool = False
 
 
-def profile_tree(command: List[str], options: Options) -> RankProfile:
+def profile_tree(command: List[str], options: ProfileOptions) -> RankProfile:
     """Leaves signals blocked: one that is sent to end the command must not lose its profile."""
     adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

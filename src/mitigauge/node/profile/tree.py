@@ -11,7 +11,7 @@ from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set
 
 from mitigauge.errors import InputError
 from mitigauge.node.prctl import allow_tracing_by
-from mitigauge.node.process_table import Process, own_descendants
+from mitigauge.node.process_table import ProcessEntry, own_descendants
 from mitigauge.node.profile.counter import CallCounter
 
 _USAGE = struct.Struct("=ddqqq")
@@ -148,7 +148,7 @@ class TreeWatch:
             self._due = max(time.monotonic() + self._pause, self._paid_until)
         return max(0.0, self._due - time.monotonic())
 
-    def look(self) -> List[Process]:
+    def look(self) -> List[ProcessEntry]:
         found = own_descendants(self.strangers)
         # Until its exec, the command is a copy of this process.
         begun = [each for each in found if not (each.pid == self._command and each.is_before_exec)]
@@ -163,7 +163,7 @@ class Ending(NamedTuple):
     #: Of the command, and of each orphan. Each includes the children that it waited for.
     usages: List[ResourceUsage]
     #: Those that outlived our patience.
-    left: List[Process]
+    left: List[ProcessEntry]
 
 
 def wait_for_tree(

@@ -13,7 +13,7 @@ from pathlib import Path
 import mitigauge
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
-from mitigauge.node.profile.rank import Options
+from mitigauge.node.profile.rank import ProfileOptions
 
 _FORK_AGENT = "OMPI_MCA_orte_fork_agent"
 #: With these, srun's program is not simply a word that the nodes run.
@@ -71,7 +71,7 @@ def srun_program(command: list[str], usage: str) -> int:
 
 
 @contextmanager
-def installed(folder: str, launch: Launch, options: Options) -> Iterator[None]:
+def installed(folder: str, launch: Launch, options: ProfileOptions) -> Iterator[None]:
     """The nodes may have none of the login node's packages, so the agent is copied for them."""
     package, target = Path(mitigauge.__file__).parent, Path(folder)
     source = package / "node" / "profile"

@@ -6,7 +6,7 @@ import sys
 
 from mitigauge.errors import InputError
 from mitigauge.node.profile import parts
-from mitigauge.node.profile.rank import Options, profile_tree
+from mitigauge.node.profile.rank import ProfileOptions, profile_tree
 from mitigauge.predict.profile.document import Profile, profile_of
 
 _LAUNCHERS = ("srun", "mpirun", "mpiexec", "orterun")
@@ -22,7 +22,7 @@ def parts_prefix(output: str | None) -> str:
 
 
 def profile(
-    command: list[str], options: Options, output: str | None, alone: bool
+    command: list[str], options: ProfileOptions, output: str | None, alone: bool
 ) -> tuple[Profile | None, int]:
     """The profile and the exit code. Of several ranks, only the last to end has the profile."""
     place = None if alone else parts.place_in(os.environ)
@@ -40,7 +40,7 @@ def profile(
     return found, found["exit_code"]
 
 
-def _as_launcher(command: list[str], options: Options, folder: str) -> Profile | None:
+def _as_launcher(command: list[str], options: ProfileOptions, folder: str) -> Profile | None:
     # Slow to import, and a plain command does without it.
     from mitigauge.predict.profile.launchers import installed, with_agent
 
@@ -54,7 +54,7 @@ def _as_launcher(command: list[str], options: Options, folder: str) -> Profile |
 
 
 def _as_rank(
-    command: list[str], options: Options, folder: str, place: parts.Place
+    command: list[str], options: ProfileOptions, folder: str, place: parts.RankPlace
 ) -> tuple[Profile | None, int]:
     _require_room(folder)
     if os.path.exists(path := parts.part_path(folder, place.rank)):

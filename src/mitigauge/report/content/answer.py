@@ -18,7 +18,7 @@ class Answer:
     sentence: str
 
 
-def answer(view: View, found: list[gaps.Gap]) -> Answer:
+def answer(view: View, found: list[gaps.GapEntry]) -> Answer:
     rows = [row for row in view.comparisons if not row.is_copy]
     verdict = view.result.verdict
     tone, label = verdict.value, verdict.value.capitalize()
@@ -149,7 +149,7 @@ def _advice_on_trials(rows: list[Comparison]) -> str:
     return "measure for longer"
 
 
-def _lacking(view: View, found: list[gaps.Gap]) -> str:
+def _lacking(view: View, found: list[gaps.GapEntry]) -> str:
     clauses = []
     needed = {b for each in view.result.left_out if each.withholds_ok for b in each.benchmarks}
     said: set[str] = set()

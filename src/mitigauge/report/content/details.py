@@ -8,7 +8,7 @@ import polars as pl
 from mitigauge.node.schema import Measurement, Values
 from mitigauge.report import wording
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Configuration, View, configuration_of
+from mitigauge.report.view import ConfigKey, View, configuration_of
 from mitigauge.stats.result import Timing
 from mitigauge.store.records import nodes_of
 
@@ -39,7 +39,7 @@ def remarks(view: View, benchmarks: Sequence[str] | None = None) -> list[str]:
     return [f"{wording.listing(names, 4)}: {remark}" for remark, names in said.items()]
 
 
-def _remarks(found: list[tuple[Configuration, Measurement]]) -> list[str]:
+def _remarks(found: list[tuple[ConfigKey, Measurement]]) -> list[str]:
     warned: dict[str, list[str]] = {}
     for _, measurement in found:
         for warning in measurement["warnings"]:
@@ -79,8 +79,8 @@ def conditions_table(view: View, benchmarks: list[str]) -> Table:
     return make_table("The work, and what it ran on", ["Benchmark", "What", "Value"], rows)
 
 
-def _facts(view: View, found: list[tuple[Configuration, Measurement]]) -> list[tuple[str, str]]:
-    seen: dict[str, list[tuple[Configuration, object]]] = {}
+def _facts(view: View, found: list[tuple[ConfigKey, Measurement]]) -> list[tuple[str, str]]:
+    seen: dict[str, list[tuple[ConfigKey, object]]] = {}
     for config, measurement in found:
         for key, value in _described(measurement).items():
             if not key.startswith("fracturing"):  # which has a table of its own
@@ -88,8 +88,8 @@ def _facts(view: View, found: list[tuple[Configuration, Measurement]]) -> list[t
     return [(key.replace("_", " "), _values(view, values)) for key, values in seen.items()]
 
 
-def _values(view: View, seen: list[tuple[Configuration, object]]) -> str:
-    configs: dict[str, set[Configuration]] = {}
+def _values(view: View, seen: list[tuple[ConfigKey, object]]) -> str:
+    configs: dict[str, set[ConfigKey]] = {}
     for config, value in seen:
         configs.setdefault(wording.value(value), set()).add(config)
     numbers = [value for _, value in seen if isinstance(value, int | float)]
@@ -166,7 +166,7 @@ def tlb_tables(view: View, benchmarks: list[str]) -> list[Table]:
 
 
 def _net_table(view: View, benchmarks: list[str]) -> Table:
-    walks: dict[tuple[Configuration, str, str], dict[str, str]] = {}
+    walks: dict[tuple[ConfigKey, str, str], dict[str, str]] = {}
     for timing, (measurement, run) in view.fastest_runs(benchmarks).items():
         variant = measurement["parameters"]
         if {"flush", "pages", "net_ns_per_pass"} <= {*variant, *run}:
@@ -196,7 +196,7 @@ def _net_table(view: View, benchmarks: list[str]) -> Table:
 
 
 def _fracturing_table(view: View) -> Table:
-    findings: dict[tuple[Configuration, str, str, str], list[str]] = {}
+    findings: dict[tuple[ConfigKey, str, str, str], list[str]] = {}
     for record in view.study.records:
         for measurement in record["measurements"]:
             facts = measurement["facts"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
-from mitigauge.report.view import Configuration, View, benchmark_order, configuration_of
+from mitigauge.report.view import ConfigKey, View, benchmark_order, configuration_of
 from mitigauge.store.failures import planned
 from mitigauge.store.records import counted, nodes_of
 
@@ -27,7 +27,7 @@ _MOST_NAMES = 5
 
 
 @dataclass(frozen=True)
-class Gap:
+class GapEntry:
     kind: str
     benchmarks: tuple[str, ...]
     #: The benchmarks, configurations and nodes that it touches, or the file.
@@ -40,19 +40,19 @@ class Gap:
 class _Loss(NamedTuple):
     kind: str
     benchmark: str
-    config: Configuration
+    config: ConfigKey
     nodes: tuple[str, ...]
     reason: str
 
 
-def find_gaps(view: View) -> list[Gap]:
+def find_gaps(view: View) -> list[GapEntry]:
     losses = list(_recorded_losses(view))
     losses += _left_out(view, losses)
     losses += _never_measured(view, losses)
     # Where configurations take turns, a job skips what the plan would have left out if it knew.
     if view.counts_trials:
         losses = [x._replace(kind=LEFT_OUT) if x.kind == SKIPPED else x for x in losses]
-    gaps = [Gap(UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
+    gaps = [GapEntry(UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
     for kind in _KINDS:
         gaps += _grouped(view, [loss for loss in losses if loss.kind == kind])
     return sorted(gaps, key=lambda gap: _KINDS.index(gap.kind))
@@ -123,7 +123,7 @@ def _left_out(view: View, losses: list[_Loss]) -> list[_Loss]:
         _Loss(LEFT_OUT, name, config, (), each.reason)
         for each in view.result.left_out
         for name in each.benchmarks
-        if (name, config := Configuration(each.kernel, each.configuration)) not in skipped
+        if (name, config := ConfigKey(each.kernel, each.configuration)) not in skipped
     ]
 
 
@@ -131,12 +131,12 @@ def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known = {(loss.benchmark, loss.config) for loss in losses}
     known |= {(timing.benchmark, configuration_of(timing)) for timing in view.timings}
     known |= {(asked_as(m), config) for each in view.measurements.values() for config, m in each}
-    wanted = [(name, Configuration(*config)) for *config, name in planned(view.study)]
+    wanted = [(name, ConfigKey(*config)) for *config, name in planned(view.study)]
     reason = "It is in the plan, but has no record."
     return [_Loss(MISSING, *pair, (), reason) for pair in wanted if pair not in known]
 
 
-def _grouped(view: View, losses: list[_Loss]) -> list[Gap]:
+def _grouped(view: View, losses: list[_Loss]) -> list[GapEntry]:
     groups: dict[str, list[_Loss]] = {}
     for loss in losses:
         groups.setdefault(_without_nodes(loss), []).append(loss)
@@ -153,7 +153,7 @@ def _without_nodes(loss: _Loss) -> str:
     return re.sub(r"\w+(?:[.-]\w+)*", lambda word: "" if word[0] in names else word[0], loss.reason)
 
 
-def _gap(view: View, losses: list[_Loss], reason: str) -> Gap:
+def _gap(view: View, losses: list[_Loss], reason: str) -> GapEntry:
     benchmarks = sorted({loss.benchmark for loss in losses}, key=benchmark_order)
     configs = {loss.config for loss in losses}
     if len(configs) > 2 and view.configurations and configs.issuperset(view.configurations):
@@ -168,4 +168,4 @@ def _gap(view: View, losses: list[_Loss], reason: str) -> Gap:
     briefly = benchmarks[0] if len(benchmarks) == 1 else f"{len(benchmarks)} benchmarks"
     if len(configs) == 1:
         briefly += f" under {under}"
-    return Gap(losses[0].kind, tuple(benchmarks), where, reason.strip(), briefly)
+    return GapEntry(losses[0].kind, tuple(benchmarks), where, reason.strip(), briefly)

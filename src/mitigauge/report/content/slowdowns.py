@@ -10,7 +10,7 @@ from mitigauge.report.content.states import brief
 from mitigauge.report.families import HPC, OTHER, family_of
 from mitigauge.report.published import paper
 from mitigauge.report.table import Column, Row, Table, make_table
-from mitigauge.report.view import Configuration, View, configuration_of
+from mitigauge.report.view import ConfigKey, View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
 from mitigauge.store.journal import is_all_back
 
@@ -152,7 +152,7 @@ def verdict_table(view: View, rows: list[Comparison]) -> Table:
 def compact_table(view: View) -> Table:
     """Lay out rows that count trials with a line for each benchmark, so that they fit a screen."""
     configs = sorted(set(map(configuration_of, view.comparisons)), key=view.order_of)
-    lines: dict[str, dict[Configuration, Comparison]] = {}
+    lines: dict[str, dict[ConfigKey, Comparison]] = {}
     for row in view.comparisons:
         lines.setdefault(view.subject(row), {})[configuration_of(row)] = row
     rows = []
@@ -331,7 +331,7 @@ def _matrix_cell(view: View, rows: Sequence[Comparison]) -> str:
 
 def _absence(view: View, benchmark: str, label: str) -> str:
     for each in view.result.left_out:
-        config = Configuration(each.kernel, each.configuration)
+        config = ConfigKey(each.kernel, each.configuration)
         # A metric is left out with the benchmark whose runs would give it.
         is_named = {benchmark, benchmark.rpartition(".")[0]}.intersection(each.benchmarks)
         if is_named and view.label(config) == label:

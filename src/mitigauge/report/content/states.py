@@ -9,7 +9,7 @@ from mitigauge.node.schema import Measurement, State
 from mitigauge.report import wording
 from mitigauge.report.published import paper
 from mitigauge.report.table import Row, Table, make_table
-from mitigauge.report.view import Boots, Configuration, View, baseline_of, configuration_of
+from mitigauge.report.view import BootStates, ConfigKey, View, baseline_of, configuration_of
 from mitigauge.settings.mitigations import rules
 from mitigauge.store.records import describe_state
 
@@ -77,7 +77,7 @@ def state_table(view: View) -> Table:
     )
 
 
-def _state_rows(view: View, label: str, config: Configuration, boots: Boots) -> list[Row]:
+def _state_rows(view: View, label: str, config: ConfigKey, boots: BootStates) -> list[Row]:
     alike: dict[tuple[str, ...], list[str]] = {}
     for (node, _), state in boots.items():
         cells = (
@@ -96,7 +96,7 @@ def _state_rows(view: View, label: str, config: Configuration, boots: Boots) -> 
 
 
 def change_table(view: View) -> Table:
-    by_cpu: dict[str, dict[Configuration, list[State]]] = {}
+    by_cpu: dict[str, dict[ConfigKey, list[State]]] = {}
     for config, boots in view.states.items():
         for state in boots.values():
             by_cpu.setdefault(describe_state(state)[0], {}).setdefault(config, []).append(state)
@@ -130,10 +130,10 @@ def change_table(view: View) -> Table:
 def process_table(view: View) -> Table:
     """Show what each configuration changed in the process, and what the timed processes showed."""
     seen = view.study.runs.select("kernel", "configuration", "process").unique().sort("process")
-    changes: dict[Configuration, list[tuple[str, str]]] = {}
+    changes: dict[ConfigKey, list[tuple[str, str]]] = {}
     for kernel, name, process in seen.iter_rows():
-        changes.setdefault(Configuration(kernel, name), []).extend(_process_changes(process))
-    measured: dict[Configuration, list[Measurement]] = {}
+        changes.setdefault(ConfigKey(kernel, name), []).extend(_process_changes(process))
+    measured: dict[ConfigKey, list[Measurement]] = {}
     for config, measurement in (each for own in view.measurements.values() for each in own):
         measured.setdefault(config, []).append(measurement)
     rows = [
@@ -184,9 +184,9 @@ def _from_runs(view: View) -> list[Row]:
     """A CSV file has no states, but may have these columns."""
     runs = view.study.runs.filter(control=False)
     seen = runs.select("kernel", "configuration", "cpu", "release", "microcode").unique()
-    found: dict[tuple[str, Configuration], list[list[str]]] = {}
+    found: dict[tuple[str, ConfigKey], list[list[str]]] = {}
     for kernel, name, cpu, *values in seen.iter_rows():
-        found.setdefault((view.node_type(cpu), Configuration(kernel, name)), []).append(values)
+        found.setdefault((view.node_type(cpu), ConfigKey(kernel, name)), []).append(values)
     if not any(any(values) for own in found.values() for values in own):
         return []
     return [
@@ -284,7 +284,7 @@ def _difference_table(view: View, title: str, read: _Reader) -> Table:
     return make_table(title, headings, rows)
 
 
-def _by_node(boots: Boots, read: _Reader) -> dict[str, dict[str, set[str]]]:
+def _by_node(boots: BootStates, read: _Reader) -> dict[str, dict[str, set[str]]]:
     """For each field and node, the values seen."""
     values: dict[str, dict[str, set[str]]] = {}
     for (node, _), state in boots.items():

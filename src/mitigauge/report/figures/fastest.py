@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
 from mitigauge.report.content.details import remarks
-from mitigauge.report.content.gaps import Gap
+from mitigauge.report.content.gaps import GapEntry
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREY,
@@ -35,7 +35,7 @@ _NUMBERS = 1.4
 _NARROWEST = 3.2
 
 
-def draw_fastest(view: View, figure: PaperFigure, gaps: list[Gap]) -> Picture | None:
+def draw_fastest(view: View, figure: PaperFigure, gaps: list[GapEntry]) -> Picture | None:
     """None if none of the figure's benchmarks was measured."""
     timings = [t for t in view.timings if t.benchmark in figure.benchmarks and not t.is_control]
     if not timings:

@@ -22,7 +22,7 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.view import Configuration, View, configuration_of
+from mitigauge.report.view import ConfigKey, View, configuration_of
 from mitigauge.stats.result import Timing
 
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
@@ -62,7 +62,7 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
     return sheet.finish("working_set", caption)
 
 
-def _styles(view: View, configs: set[Configuration]) -> dict[Configuration, dict[str, Any]]:
+def _styles(view: View, configs: set[ConfigKey]) -> dict[ConfigKey, dict[str, Any]]:
     """A colour and a marker for each configuration, and a kind of line for each kernel."""
     ordered = sorted(configs, key=view.order_of)
     colours = itertools.chain([INK], itertools.cycle(_COLOURS))
@@ -86,7 +86,7 @@ def _band(
     view: View,
     sheet: Sheet,
     points: list[_Point],
-    styles: dict[Configuration, Any],
+    styles: dict[ConfigKey, Any],
     slowdowns: bool,
 ) -> None:
     """A panel for each page size, on one scale."""

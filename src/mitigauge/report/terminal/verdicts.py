@@ -5,7 +5,7 @@ from rich.console import Console
 from mitigauge.report.content import attribution, campaigns
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.details import remarks
-from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
+from mitigauge.report.content.gaps import LEFT_OUT, GapEntry, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
     fastest_table,
@@ -73,7 +73,7 @@ def _print_ending(console: Console, view: View, is_compact: bool = False) -> Non
         say(console, alarm, style="bold red")
 
 
-def _print_gaps(console: Console, gaps: list[Gap], is_compact: bool) -> None:
+def _print_gaps(console: Console, gaps: list[GapEntry], is_compact: bool) -> None:
     for gap in gaps:
         if gap.kind == LEFT_OUT:
             where = gap.briefly if is_compact else gap.where

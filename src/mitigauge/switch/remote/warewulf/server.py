@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from mitigauge.node.boot.failure import BootError
-from mitigauge.settings.schema import Boot
+from mitigauge.settings.schema import BootTable
 from mitigauge.switch.remote.calls import call
 
 _SECONDS = 60
@@ -62,7 +62,7 @@ class Configuration(BaseModel):
 
 
 class Server:
-    def __init__(self, boot: Boot) -> None:
+    def __init__(self, boot: BootTable) -> None:
         self._boot = boot
 
     def run(self, *command: str | Path, given: bytes = b"") -> str:
