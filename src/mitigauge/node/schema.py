@@ -4,7 +4,7 @@ import sys
 from typing import Any, Dict, List, Optional
 
 if sys.version_info >= (3, 8):
-    from typing import TypedDict as TypedDict
+    from typing import TypedDict as TypedDict  # novermin
 else:
 
     class TypedDict(dict):
