@@ -16,14 +16,14 @@ class fio(Benchmark):
     sources = "fio"
     program = "fio_runs.py"
     variants = {
-        f"fio_{short}{direction}_qd{depth}_t{threads}{'_stress' * stress}": {
+        f"fio_{short}{direction}_qd{depth}_t{threads}{ending}": {
             "order": order,
             "direction": direction,
             "depth": depth,
             "threads": threads,
             "stress": stress,
         }
-        for stress in (False, True)
+        for stress, ending in ((False, ""), (True, "_stress"))
         for short, order in (("seq", "sequential"), ("rand", "random"))
         for direction in ("read", "write")
         for depth in (1, 32)

@@ -6,7 +6,7 @@ import pytest
 from mitigauge.report import wording
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.campaigns import alarms, history, left_drained
-from mitigauge.report.content.gaps import RETRIED, find_gaps
+from mitigauge.report.content.gaps import GapKind, find_gaps
 from mitigauge.report.view import View
 
 HARMLESS = {"production": 0, "production_microcode": 0}
@@ -81,7 +81,7 @@ def test_a_failure_that_was_made_good_is_listed_but_spoils_nothing(campaign):
     made = campaign(HARMLESS)
     made.records.append(copy.deepcopy(made.records[0]) | {"id": "first try"})
     made.lose("failed", "Cancelled.", id="first try")
-    assert [gap.kind for gap in find_gaps(View(*made.analyse()))] == [RETRIED]
+    assert [gap.kind for gap in find_gaps(View(*made.analyse()))] == [GapKind.RETRIED]
     assert answer_to(made).label == "Ok"
 
 

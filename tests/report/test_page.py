@@ -316,6 +316,16 @@ def test_in_a_browser_the_answer_is_first_and_every_figure_loads(campaign, tmp_p
 
 def test_past_its_budget_the_page_holds_bitmaps(campaign, monkeypatch):
     monkeypatch.setattr("mitigauge.report.page._MOST_SVG_BYTES", 1000)
+    made = campaign({"as_booted": 0}, ["app"])
+    (source,) = page_of(made).xpath("//img/@src")
+    bitmap = base64.b64decode(source.removeprefix("data:image/webp;base64,"))
+    assert bitmap[8:16] == b"WEBPVP8L"
+    assert len(bitmap) < (made.folder / "verdicts.png").stat().st_size / 2
+
+
+def test_a_figure_too_tall_for_webp_stays_a_png(campaign, monkeypatch):
+    monkeypatch.setattr("mitigauge.report.page._MOST_SVG_BYTES", 1000)
+    monkeypatch.setattr("mitigauge.report.figures.sheet._LONGEST_WEBP", 100)
     (source,) = page_of(campaign({"as_booted": 0}, ["app"])).xpath("//img/@src")
     assert base64.b64decode(source.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
 

@@ -131,7 +131,10 @@ class Listener:
     def count(self, expected: int) -> int:
         """The bytes received since the last count."""
         total = 0
-        while select.select([self._received], [], [], LATE_BYTE_SECONDS * (total < expected))[0]:
+        while True:
+            patience = LATE_BYTE_SECONDS if total < expected else 0
+            if not select.select([self._received], [], [], patience)[0]:
+                break
             chunk = os.read(self._received, 1 << 16)
             if not chunk:
                 break

@@ -194,8 +194,8 @@ class Session:
         """Show how far the job on this machine is."""
         with contextlib.suppress(OSError, ValueError):
             done = json.loads(self.folder.progress_file.read_bytes())
-            doing = f"{done['benchmark']}, {done['trials']} trials so far"
-            self.observer.show({doing: list(self.folder.plan.nodes)})
+            detail = f"{done['trials']} trials so far"
+            self.observer.show({done["benchmark"]: list(self.folder.plan.nodes)}, detail)
 
     def absences(self) -> str:
         by_reason: dict[str, list[str]] = {}

@@ -59,7 +59,7 @@ def _seconds(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[arguments.command[:1] == ["--"] :]
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise InputError("No command was given. Try: mitigauge profile -- ./my_program")
     if arguments.output is not None:
@@ -124,7 +124,8 @@ def _lines(profile: Profile, figures: bool) -> list[str]:
 
 def _figures(profile: Profile) -> list[str]:
     ranks, nodes = len(profile["ranks"]), len({rank["node"] for rank in profile["ranks"]})
-    where = f", over {ranks:,} ranks on {nodes:,} node{'s' * (nodes > 1)}" if ranks > 1 else ""
+    noun = "nodes" if nodes > 1 else "node"
+    where = f", over {ranks:,} ranks on {nodes:,} {noun}" if ranks > 1 else ""
     disturbed = "disturbed" if profile["timings_disturbed"] else ""
     timed = ", ".join(filter(None, [disturbed, "emulated" if profile["emulated"] else ""]))
     memory = profile["resident_bytes"]

@@ -20,33 +20,33 @@ class Observer(Protocol):
     def stage(self, headline: str, seconds_left: float | None = None) -> None:
         """Where the campaign is."""
 
-    def show(self, activity: dict[str, list[str]]) -> None:
+    def show(self, activity: dict[str | None, list[str]], detail: str = "") -> None:
         """The nodes, by what they are doing."""
 
 
 def activity(
     jobs: Iterable[Job], known: Mapping[str, Node], nodes: Sequence[str]
-) -> dict[str, list[str]]:
+) -> dict[str | None, list[str]]:
     doing: dict[str, str] = {}
     for job in jobs:
         if job.state in ("CONFIGURING", "RUNNING"):
             purpose = job.comment.partition(" #")[0]
             text = purpose if job.state == "RUNNING" else f"booting for {purpose}"
             doing |= dict.fromkeys(node_names(job.nodelist), text)
-    grouped: dict[str, list[str]] = {}
+    grouped: dict[str | None, list[str]] = {}
     for name in nodes:
         grouped.setdefault(doing.get(name) or _without_job(known.get(name)), []).append(name)
     return grouped
 
 
-def _without_job(node: Node | None) -> str:
+def _without_job(node: Node | None) -> str | None:
     if node and node.reason.startswith((TEST_BOOT, REBOOTING)):
         return node.reason.partition(": ")[2].partition(" : ")[0]
     if node and is_lost(node):
         return node.condition
     if node and node.is_rebooting:
         return "rebooting into production"
-    return "booting" if node and node.is_booting else "waiting"
+    return "booting" if node and node.is_booting else None
 
 
 def attend(chores: Sequence[Callable[[], None]]) -> None:

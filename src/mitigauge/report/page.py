@@ -1,7 +1,6 @@
 """Writes report.html, summary.md and the figures. The same records give the same bytes."""
 
 import base64
-import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
-from PIL import Image
 
 from mitigauge import __version__
 from mitigauge.cost.result import Costs
@@ -36,7 +34,7 @@ from mitigauge.report.content.states import change_table, process_table, state_t
 from mitigauge.report.families import FAMILIES, Family, family_of
 from mitigauge.report.figures.fastest import draw_fastest
 from mitigauge.report.figures.shares import draw_shares
-from mitigauge.report.figures.sheet import Picture, house_style
+from mitigauge.report.figures.sheet import Picture, house_style, small_bitmap
 from mitigauge.report.figures.verdicts import draw_verdicts, pages
 from mitigauge.report.figures.working_set import draw_working_set
 from mitigauge.report.published import paper
@@ -129,9 +127,7 @@ def _parts(view: View, gaps: list[GapEntry], costs: Costs | None) -> dict[str, o
         "gaps": gaps,
         "history": campaigns.history(view),
         "recipes": campaigns.how_to_repeat(view),
-        "report_command": campaigns.report_command(view)
-        + " --site S" * bool(view.site)
-        + " --jobs FILE" * bool(costs),
+        "report_command": campaigns.report_command(view, has_costs=costs is not None),
     }
 
 
@@ -221,7 +217,7 @@ class _Verbatim(str):
 def _render_page(pictures: list[Picture], **parts: object) -> str:
     too_large = sum(len(picture.svg) for picture in pictures) > _MOST_SVG_BYTES
     environment = _environment(autoescape=True, finalize=_html_text)
-    environment.filters["data_url"] = _small_png_url if too_large else _svg_url
+    environment.filters["data_url"] = _bitmap_url if too_large else _svg_url
     return environment.get_template("report.html").render(parts)
 
 
@@ -249,10 +245,9 @@ def _svg_url(picture: Picture) -> Markup:
     return Markup("data:image/svg+xml;base64," + base64.b64encode(picture.svg).decode())
 
 
-def _small_png_url(picture: Picture) -> Markup:
-    small, image = io.BytesIO(), Image.open(io.BytesIO(picture.png)).convert("RGB")
-    image.quantize(32, Image.Quantize.MAXCOVERAGE).save(small, format="png")
-    return Markup("data:image/png;base64," + base64.b64encode(small.getvalue()).decode())
+def _bitmap_url(picture: Picture) -> Markup:
+    kind, data = small_bitmap(picture)
+    return Markup(f"data:image/{kind};base64," + base64.b64encode(data).decode())
 
 
 def _html_text(value: object) -> str:

@@ -125,12 +125,20 @@ class View:
 
     def subject(self, row: Comparison | Timing, with_kernel: bool = False) -> str:
         """The benchmark, and whatever sets this row apart from others of the same name."""
-        mixed = row.emulated and not self.all_emulated and "emulated" not in row.group
+        mixed = (
+            row.emulated and not self.all_emulated and row.benchmark not in self._partly_emulated
+        )
         kernel = row.kernel if with_kernel and self.several_kernels else ""
         apart = ", ".join(filter(None, [kernel, row.group, "emulated" if mixed else ""]))
         for cpu, name in self._node_types.items():
             apart = re.sub(rf"cpu={re.escape(cpu)}(?=, |$)", f"on {name}", apart)
         return f"{row.benchmark} ({apart})" if apart else row.benchmark
+
+    @cached_property
+    def _partly_emulated(self) -> set[str]:
+        """Return the benchmarks with timings of both kinds, which `group` already tells apart."""
+        real = {timing.benchmark for timing in self.timings if not timing.emulated}
+        return real & {timing.benchmark for timing in self.timings if timing.emulated}
 
     @cached_property
     def all_emulated(self) -> bool:

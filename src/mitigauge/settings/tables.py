@@ -100,7 +100,8 @@ def refusal(path: Path, faults: list[Fault]) -> InputError:
     )
     if located[_FAULTS_SHOWN:]:
         listed += f"\n  and {len(located) - _FAULTS_SHOWN:,} more."
-    return InputError(f"{path} has {len(faults)} fault{'s' * (len(faults) != 1)}:{listed}")
+    noun = "fault" if len(faults) == 1 else "faults"
+    return InputError(f"{path} has {len(faults)} {noun}:{listed}")
 
 
 _WANTED = {

@@ -41,7 +41,8 @@ def split(
             reason = f"Run {number} of {measurement['benchmark']} on {measurement['node']} {why}."
             measurement.update({"status": "failed", "reason": reason, "warmups": [], "runs": []})
             return [measurement]
-    parts, warmups = [measurement] * wall_time, len(measurement["warmups"])
+    parts = [measurement] if wall_time else []
+    warmups = len(measurement["warmups"])
     for name, metric in metrics.items():
         own = [_run(run, float(values[name]), metric) for run, values in zip(runs, found)]
         part = measurement.copy()

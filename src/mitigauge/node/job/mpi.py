@@ -37,7 +37,8 @@ def launcher(
     else:
         command = _mpirun(ranks, nodes, each, bind, crowded=each * threads > len(cores))
         if shape:
-            command += ["--map-by", f"ppr:{each}:node" + f":PE={threads}" * bind]
+            mapping = f"ppr:{each}:node"
+            command += ["--map-by", f"{mapping}:PE={threads}" if bind else mapping]
         elif len(nodes) > 1:
             command += ["--map-by", "node"]
         command += [word for name in dict.fromkeys(variables) for word in ("-x", name)]

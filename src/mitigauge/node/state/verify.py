@@ -38,10 +38,8 @@ class Verification(NamedTuple):
     #: Those of `faults` where the state does not tell, and those where the site file does not.
     untold: List[str]
     unlisted: List[str]
-
-    @property
-    def wrong(self) -> List[str]:
-        return [fault for fault in self.faults if fault not in self.untold + self.unlisted]
+    #: The rest of `faults`, where the state is surely wrong.
+    wrong: List[str]
 
 
 def _shown(value: object) -> str:
@@ -65,7 +63,7 @@ def _switches(state: State, expectation: Expectation) -> Iterator[_Fault]:
         if wanted is None or found is wanted:
             continue
         evidence = [_says(state, name)]
-        if key == "pti" and "PTI" not in evidence[0] and state["flags"]:
+        if key == "pti" and "PTI" not in state["vulnerabilities"].get(name, "") and state["flags"]:
             evidence.append("The CPU flags " + ("have pti." if found else "have no pti."))
         if found is None:
             what = f"{_WORD[key]} should be {_shown(wanted)}, and the state does not tell"
@@ -273,16 +271,17 @@ def _verification(state: State, expectation: Expectation, found: Sequence[_Fault
     name = expectation.get("configuration")
     place = f"configuration {name}" if name else "the state expected"
 
-    def worded(kind: Type[object]) -> List[str]:
+    def worded(*kinds: Type[object]) -> List[str]:
         texts = []
         for fault in found:
-            if isinstance(fault, kind):
+            if type(fault) in kinds:
                 verb = "not shown to be" if isinstance(fault, (_Untold, _Unlisted)) else "not"
                 texts.append("\n  ".join([f"{node} is {verb} in {place}: {fault[0]}.", *fault[1:]]))
         return texts
 
     notes = list(_notes(state, expectation))
-    return Verification(worded(list), notes, worded(_Untold), worded(_Unlisted))
+    every = worded(list, _Untold, _Unlisted)
+    return Verification(every, notes, worded(_Untold), worded(_Unlisted), worded(list))
 
 
 def verify(state: State, expectation: Expectation) -> Verification:

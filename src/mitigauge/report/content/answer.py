@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from mitigauge.report import wording
-from mitigauge.report.content import attribution, campaigns, certainty, gaps
+from mitigauge.report.content import attribution, campaigns, certainty
+from mitigauge.report.content.gaps import GapEntry, GapKind
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Lack, Verdict
@@ -18,10 +19,11 @@ class Answer:
     sentence: str
 
 
-def answer(view: View, found: list[gaps.GapEntry]) -> Answer:
+def answer(view: View, found: list[GapEntry]) -> Answer:
     rows = [row for row in view.comparisons if not row.is_copy]
     verdict = view.result.verdict
     tone, label = verdict.value, verdict.value.capitalize()
+    gives_verdict = False
     if view.result.baseline == ALL_OFF and (clause := attribution.clause(view)):
         tone, label = "none", "Attribution"
     elif not rows:
@@ -29,10 +31,11 @@ def answer(view: View, found: list[gaps.GapEntry]) -> Answer:
     else:
         wordings = {Verdict.SLOWER: _slower, Verdict.OK: _ok, Verdict.INCONCLUSIVE: _undecided}
         clause = wordings[verdict](view, rows)
+        gives_verdict = True
     if verdict is not Verdict.OK and (lacking := _lacking(view, found)):
-        is_ok_so_far = bool(rows) and clause == _ok(view, rows)
+        is_ok_so_far = gives_verdict and all(row.verdict is Verdict.OK for row in rows)
         clause += f"; but {lacking}" if is_ok_so_far else f"; {lacking}"
-    if tone == Verdict.OK.value and view.result.left_out:
+    if gives_verdict and verdict is Verdict.OK and view.result.left_out:
         clause += "; what cannot apply here was left out, and is listed"
     if verdict is Verdict.SLOWER and view.result.warns(Kind.SAME_STATE):
         clause += "; note that the two sides of a comparison showed the same state"
@@ -110,7 +113,8 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
     if doubts := [clause for row in unsettled for clause in certainty.doubt_clauses(row)]:
         return f"the data cannot rule out that {what} is {claim}: {doubts[0]}"
     worst = max(unsettled, key=lambda row: row.slowdown)
-    so_far = f" (so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)})"
+    which = "so far at worst" if len(unsettled) > 1 else "so far"
+    so_far = f" ({which} {wording.percent(worst.slowdown)})"
     if worst.warns(Kind.ABORTED_RUNS, Kind.CHECK_UNITS, Kind.TYPICAL_RUN_MOVED):
         so_far = ""
     return f"the data cannot yet tell whether {what} is {claim}{so_far}: {_advice(unsettled)}"
@@ -149,17 +153,17 @@ def _advice_on_trials(rows: list[Comparison]) -> str:
     return "measure for longer"
 
 
-def _lacking(view: View, found: list[gaps.GapEntry]) -> str:
+def _lacking(view: View, found: list[GapEntry]) -> str:
     clauses = []
     needed = {b for each in view.result.left_out if each.withholds_ok for b in each.benchmarks}
     said: set[str] = set()
     for kinds, one, several in (
-        ((gaps.FAILED, gaps.WRONG_STATE), "had failed jobs", "had failed jobs"),
-        ((gaps.MISSING,), "is missing measurements", "are missing measurements"),
-        ((gaps.SKIPPED, gaps.LEFT_OUT), "was skipped", "were skipped"),
+        ((GapKind.FAILED, GapKind.WRONG_STATE), "had failed jobs", "had failed jobs"),
+        ((GapKind.MISSING,), "is missing measurements", "are missing measurements"),
+        ((GapKind.SKIPPED, GapKind.LEFT_OUT), "was skipped", "were skipped"),
     ):
         touched = dict.fromkeys(b for gap in found if gap.kind in kinds for b in gap.benchmarks)
-        if gaps.SKIPPED in kinds:
+        if GapKind.SKIPPED in kinds:
             touched = dict.fromkeys(name for name in touched if name in needed)
         if names := [name for name in touched if name not in said]:
             said.update(names)

@@ -71,12 +71,14 @@ def share_table(view: View, most: int | None = None) -> Table:
         if findings
         for line in lines(findings, each)
     ]
-    rest = wording.count(len(every) - len(shown), "more benchmark")
+    legend = [METHOD]
+    if rest := len(every) - len(shown):
+        legend.insert(0, f"The report has {wording.count(rest, 'more benchmark')}.")
     return make_table(
         f"What each mitigation costs in production{view.mark}",
         ["Benchmark", "Mitigation", ">Cost", ">95% interval", ">Share (interval)"],
         rows,
-        [f"The report has {rest}." * (len(shown) < len(every)), METHOD],
+        legend,
     )
 
 
@@ -117,7 +119,9 @@ def clause(view: View) -> str:
         return f"the data do not show that production's mitigations slow {what}{_unmeasured(view)}"
     worst = max(costly, key=lambda each: each.total)
     text = f"production's mitigations make {worst.benchmark} take {_amount(worst)}"
-    text += f", the most of {len(every)} benchmarks" * (len(every) > 1) + _unmeasured(view)
+    if len(every) > 1:
+        text += f", the most of {len(every)} benchmarks"
+    text += _unmeasured(view)
     sure = [
         line
         for line in lines(findings, worst)[:-1]
@@ -141,4 +145,4 @@ def _amount(breakdown: Breakdown) -> str:
 def _unmeasured(view: View) -> str:
     findings = view.attribution.findings if view.attribution else None
     stuck = [n for n in (findings.notes if findings else ()) if n.kind in ("locked", "stays_on")]
-    return f", not counting {len(stuck)} that cannot be switched off" * bool(stuck)
+    return f", not counting {len(stuck)} that cannot be switched off" if stuck else ""

@@ -73,10 +73,16 @@ def _how_to_repeat(plan: Planned) -> HowToRepeat:
     )
 
 
-def report_command(view: View) -> str:
-    baseline = shlex.quote(view.result.baseline)
-    options = f" --baseline {baseline} --tolerance {view.result.tolerance * 100:g}"
-    return "mitigauge report SOURCE..." + (options if view.comparisons else "")
+def report_command(view: View, has_costs: bool) -> str:
+    command = "mitigauge report SOURCE..."
+    if view.comparisons:
+        baseline = shlex.quote(view.result.baseline)
+        command += f" --baseline {baseline} --tolerance {view.result.tolerance * 100:g}"
+    if view.site:
+        command += " --site S"
+    if has_costs:
+        command += " --jobs FILE"
+    return command
 
 
 def locked(view: View) -> str:

@@ -76,16 +76,16 @@ def period(costs: Costs) -> str:
 
 
 def total_table(costs: Costs) -> Table:
+    legend = period(costs)
+    if costs.nodes:
+        legend += f" Capacity is {wording.count(costs.nodes, 'node')}."
     price = f"{costs.currency or 'Price'} a year"
     headings = ["Configuration", ">In the period", ">A year", ">Whole nodes", ">Of capacity"]
     return make_table(
         f"Extra node-hours against {costs.baseline}, with 95% intervals{_mark(costs)}",
         [*headings, f">{price}", ">Jobs past\ntheir limit", ">Work\nleft out"],
         (_total_row(costs, cost) for cost in ranked(costs)),
-        [
-            period(costs)
-            + (f" Capacity is {wording.count(costs.nodes, 'node')}." * bool(costs.nodes))
-        ],
+        [legend],
     )
 
 
@@ -97,7 +97,7 @@ def _total_row(costs: Costs, cost: Cost) -> Row:
     if cost.at_risk is not None:
         counts = [(each.jobs, each.fewest, each.most) for each in cost.at_risk]
         jobs, fewest, most = map(sum, zip((0, 0, 0), *counts, strict=True))
-        at_risk = f"{jobs:,}" + f"\n({fewest:,} to {most:,})" * (fewest < most)
+        at_risk = f"{jobs:,}\n({fewest:,} to {most:,})" if fewest < most else f"{jobs:,}"
     return Row(
         (
             label(costs, cost),
@@ -114,7 +114,9 @@ def _total_row(costs: Costs, cost: Cost) -> Row:
 
 def _rest(items: Sequence[object], noun: str) -> list[str]:
     rest = len(items) - MOST_ROWS
-    return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."] * (rest > 0)
+    if rest <= 0:
+        return []
+    return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."]
 
 
 def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str, Hours]]) -> Table:
@@ -155,7 +157,7 @@ def risk_table(costs: Costs, cost: Cost) -> Table:
                     f"{each.jobs:,}",
                     f"{each.fewest:,} to {each.most:,}",
                     wording.listing(
-                        (f"{j.job} ({j.user})".removesuffix(" ()") for j in each.listed), 4
+                        (f"{j.job} ({j.user})" if j.user else j.job for j in each.listed), 4
                     ),
                 )
             )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from mitigauge.node.job.metrics import asked_as
@@ -12,23 +13,26 @@ from mitigauge.report.view import ConfigKey, View, benchmark_order, configuratio
 from mitigauge.store.failures import planned
 from mitigauge.store.records import counted, nodes_of
 
-WRONG_STATE, FAILED, MISSING, UNREADABLE, SKIPPED, LEFT_OUT, RETRIED = _KINDS = (
-    "Wrong state",
-    "Failed",
-    "Not measured",
-    "Unreadable",
-    "Skipped",
-    "Left out",
-    "Failed, then measured again",
-)
 #: A thousand nodes can fail in a thousand ways; past this, the rest of a kind share one entry.
 _MOST_REASONS = 20
 _MOST_NAMES = 5
 
 
+class GapKind(StrEnum):
+    """Each value is the heading that a reader sees. Reports list the kinds in this order."""
+
+    WRONG_STATE = "Wrong state"
+    FAILED = "Failed"
+    MISSING = "Not measured"
+    UNREADABLE = "Unreadable"
+    SKIPPED = "Skipped"
+    LEFT_OUT = "Left out"
+    RETRIED = "Failed, then measured again"
+
+
 @dataclass(frozen=True)
 class GapEntry:
-    kind: str
+    kind: GapKind
     benchmarks: tuple[str, ...]
     #: The benchmarks, configurations and nodes that it touches, or the file.
     where: str
@@ -38,7 +42,7 @@ class GapEntry:
 
 
 class _Loss(NamedTuple):
-    kind: str
+    kind: GapKind
     benchmark: str
     config: ConfigKey
     nodes: tuple[str, ...]
@@ -51,11 +55,13 @@ def find_gaps(view: View) -> list[GapEntry]:
     losses += _never_measured(view, losses)
     # Where configurations take turns, a job skips what the plan would have left out if it knew.
     if view.counts_trials:
-        losses = [x._replace(kind=LEFT_OUT) if x.kind == SKIPPED else x for x in losses]
-    gaps = [GapEntry(UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
-    for kind in _KINDS:
+        losses = [
+            x._replace(kind=GapKind.LEFT_OUT) if x.kind == GapKind.SKIPPED else x for x in losses
+        ]
+    gaps = [GapEntry(GapKind.UNREADABLE, (), str(p.path), p.reason) for p in view.study.problems]
+    for kind in GapKind:
         gaps += _grouped(view, [loss for loss in losses if loss.kind == kind])
-    return sorted(gaps, key=lambda gap: _KINDS.index(gap.kind))
+    return sorted(gaps, key=lambda gap: list(GapKind).index(gap.kind))
 
 
 def _recorded_losses(view: View) -> Iterator[_Loss]:
@@ -75,7 +81,11 @@ def _after_retries(record: Record, attempts: list[Record]) -> Iterator[_Loss]:
         # A job that names no nodes may have held any, so only a whole rerun makes up for it.
         whole = loss.nodes or any(other["status"] == "ok" for other in others)
         made_up = whole and loss.benchmark in done and done[loss.benchmark].issuperset(loss.nodes)
-        yield loss._replace(kind=RETRIED) if made_up and loss.kind != SKIPPED else loss
+        yield (
+            loss._replace(kind=GapKind.RETRIED)
+            if made_up and loss.kind != GapKind.SKIPPED
+            else loss
+        )
 
 
 def _measured(records: Iterable[Record]) -> dict[str, set[str]]:
@@ -100,14 +110,14 @@ def _losses(record: Record) -> Iterator[_Loss]:
             (name,): "\n".join(seen["faults"]) for name, seen in nodes.items() if seen["faults"]
         }
         for where, fault in (faults or {tuple(nodes): reason}).items():
-            yield from (_Loss(WRONG_STATE, name, config, where, fault) for name in asked)
+            yield from (_Loss(GapKind.WRONG_STATE, name, config, where, fault) for name in asked)
         return
     lost = [m for m in measurements if m["status"] != "ok"]
     for m in lost:
-        kind = SKIPPED if m["status"] == "skipped" else FAILED
+        kind = GapKind.SKIPPED if m["status"] == "skipped" else GapKind.FAILED
         yield _Loss(kind, m["benchmark"], config, tuple(nodes_of(m)), m["reason"] or reason)
     if status != "ok":
-        kind = SKIPPED if status == "skipped" else FAILED
+        kind = GapKind.SKIPPED if status == "skipped" else GapKind.FAILED
         reached = set(map(asked_as, measurements))
         unreached = [name for name in asked if name not in reached]
         silent = set(nodes).difference(*map(nodes_of, measurements))
@@ -118,9 +128,9 @@ def _losses(record: Record) -> Iterator[_Loss]:
 
 
 def _left_out(view: View, losses: list[_Loss]) -> list[_Loss]:
-    skipped = {(loss.benchmark, loss.config) for loss in losses if loss.kind == SKIPPED}
+    skipped = {(loss.benchmark, loss.config) for loss in losses if loss.kind == GapKind.SKIPPED}
     return [
-        _Loss(LEFT_OUT, name, config, (), each.reason)
+        _Loss(GapKind.LEFT_OUT, name, config, (), each.reason)
         for each in view.result.left_out
         for name in each.benchmarks
         if (name, config := ConfigKey(each.kernel, each.configuration)) not in skipped
@@ -133,7 +143,7 @@ def _never_measured(view: View, losses: list[_Loss]) -> list[_Loss]:
     known |= {(asked_as(m), config) for each in view.measurements.values() for config, m in each}
     wanted = [(name, ConfigKey(*config)) for *config, name in planned(view.study)]
     reason = "It is in the plan, but has no record."
-    return [_Loss(MISSING, *pair, (), reason) for pair in wanted if pair not in known]
+    return [_Loss(GapKind.MISSING, *pair, (), reason) for pair in wanted if pair not in known]
 
 
 def _grouped(view: View, losses: list[_Loss]) -> list[GapEntry]:
@@ -161,7 +171,7 @@ def _gap(view: View, losses: list[_Loss], reason: str) -> GapEntry:
     else:
         under = wording.listing(map(view.label, sorted(configs, key=view.order_of)))
     nodes = wording.node_list(node for loss in losses for node in loss.nodes)
-    most = _MOST_NAMES if losses[0].kind in (SKIPPED, LEFT_OUT) else None
+    most = _MOST_NAMES if losses[0].kind in (GapKind.SKIPPED, GapKind.LEFT_OUT) else None
     where = f"{wording.listing(benchmarks, most)} under {under}" + (
         f", on {nodes}" if nodes else ""
     )

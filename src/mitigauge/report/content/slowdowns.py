@@ -292,14 +292,14 @@ def matrix_table(view: View) -> Table:
         for cpu, config in columns
     ]
     limit, rest = wording.tolerance(view.result.tolerance), len(cells) - len(shown)
+    legend = f"Slower: the whole interval is above the {limit} tolerance. Ok: it is all below."
+    if rest:
+        legend += f" The report's sections have {wording.count(rest, 'more row')}."
     return Table(
         f"Extra time against {view.result.baseline}, with 95% intervals{view.mark}",
         tuple(map(Column, names)),
         tuple(body),
-        (
-            f"Slower: the whole interval is above the {limit} tolerance. Ok: it is all below."
-            + f" The report's sections have {wording.count(rest, 'more row')}." * (rest > 0),
-        ),
+        (legend,),
     )
 
 
@@ -324,7 +324,7 @@ def _matrix_cell(view: View, rows: Sequence[Comparison]) -> str:
     lines = []
     for row in rows:
         ends = wording.interval(row.interval) if row.interval else "no interval"
-        emulated = ", emulated" * (row.emulated and not view.all_emulated)
+        emulated = ", emulated" if row.emulated and not view.all_emulated else ""
         lines.append(f"{wording.percent(row.slowdown)} ({ends}) {row.verdict.value}{emulated}")
     return "\n".join(lines)
 

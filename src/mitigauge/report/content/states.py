@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from mitigauge.node.arguments import name_of
+from mitigauge.node.arguments import LABEL, name_of
 from mitigauge.node.schema import Measurement, State
 from mitigauge.report import wording
 from mitigauge.report.published import paper
@@ -48,7 +48,7 @@ def brief(states: Collection[State]) -> tuple[str, str]:
 
 def _mitigations(state: State) -> str:
     named = ", ".join(
-        name + "?" * (is_on is None)
+        name if is_on else f"{name}?"
         for is_on, name in ((state["pti"], "PTI"), (state["retpoline"], "retpolines"))
         if is_on is not False
     )
@@ -65,8 +65,9 @@ def state_table(view: View) -> Table:
         for row in _state_rows(view, view.label(config) + role, config, boots)
     ]
     headings = ["Configuration", "In the paper", "Kernel", "PTI", "Retpoline", "Microcode"]
+    number = "Table 1. " if view.repeats_the_paper else ""
     return make_table(
-        "Table 1. " * view.repeats_the_paper + "The state seen on the nodes" + view.mark,
+        f"{number}The state seen on the nodes{view.mark}",
         [*headings, "Other mitigations on", ">Nodes", ">Boots"],
         rows,
         [
@@ -215,7 +216,7 @@ def _arguments(states: list[State]) -> list[str]:
     """Without a node's own, such as its address, and the label that names the boot."""
     lines = dict.fromkeys(state["cmdline"] or "" for state in states)
     words = _in_all(line.split() for line in lines)
-    return [word for word in words if not word.startswith("mitigauge=")]
+    return [word for word in words if not word.startswith(LABEL)]
 
 
 def _in_all(lists: Iterable[list[str]]) -> list[str]:
@@ -225,8 +226,8 @@ def _in_all(lists: Iterable[list[str]]) -> list[str]:
 
 
 def _joined(words: list[str]) -> str:
-    more = len(words) - _MOST_ARGUMENTS
-    return " ".join(words[:_MOST_ARGUMENTS]) + f" and {more} more" * (more > 0)
+    shown, more = " ".join(words[:_MOST_ARGUMENTS]), len(words) - _MOST_ARGUMENTS
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def _machine(state: State) -> dict[str, object]:

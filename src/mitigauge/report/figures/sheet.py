@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import matplotlib.image
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -28,6 +29,8 @@ INK, MUTED, GREY = "#1c2430", "#505a66", "#9aa4af"
 BLUE, ORANGE, GREEN, VERMILION = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY = "#cc79a7", "#56b4e9"
 _LONGEST_LABEL = 70
+#: WebP cannot hold an image with a longer side than this, in pixels.
+_LONGEST_WEBP = 16383
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,15 @@ class Picture:
     title: str
     svg: bytes
     png: bytes
+
+
+def small_bitmap(picture: Picture) -> tuple[str, bytes]:
+    """Return the format and bytes of a picture as lossless WebP, a third the size of its PNG."""
+    pixels, small = matplotlib.image.imread(io.BytesIO(picture.png)), io.BytesIO()
+    if max(pixels.shape) > _LONGEST_WEBP:
+        return "png", picture.png
+    matplotlib.image.imsave(small, pixels, format="webp", pil_kwargs={"lossless": True})
+    return "webp", small.getvalue()
 
 
 @contextmanager

@@ -31,6 +31,9 @@ def print_costs(costs: Costs) -> None:
     headings = ["Configuration", "What", "Amount"]
     print_table(console, make_table(totals.title, headings, rows, totals.legend))
     print_paragraphs(console, [f"Warning: {text}" for text in content.warnings(costs)])
-    print_paragraphs(console, list(filter(None, [costs.note, wording.EMULATED * costs.emulated])))
+    notes = [costs.note] if costs.note else []
+    if costs.emulated:
+        notes.append(wording.EMULATED)
+    print_paragraphs(console, notes)
     for cost in ranked:
         say(console, content.sentence(costs, cost), style="bold", hanging="")

@@ -11,7 +11,10 @@ from mitigauge.settings.values import fold_nodes
 def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
     count, each = len(plan.nodes), planned.reboots_a_node
     reboots = f"{each} a node, the last into production; {each * count} in all"
-    reboots += ", done by you" * planned.is_manual
+    if planned.is_manual:
+        reboots += ", done by you"
+    controls = [("Controls", fold_nodes(plan.controls))] if plan.controls else []
+    rounds = f"at most {plan.rounds}" if plan.until_decided else str(plan.rounds)
     order = [
         (f"  {n}", side or ", ".join(_with_turns(plan, label) for label in labels))
         for n, labels in enumerate(plan.order, 1)
@@ -19,11 +22,11 @@ def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
     rows = [
         ("Site", plan.site or "this machine"),
         ("Nodes", f"{fold_nodes(plan.nodes)} ({count})"),
-        *[("Controls", fold_nodes(plan.controls))] * bool(plan.controls),
+        *controls,
         ("Protocol", plan.protocol),
         ("Benchmarks", ", ".join(plan.benchmarks)),
         ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
-        ("Rounds", f"{'at most ' * plan.until_decided}{plan.rounds}, from seed {plan.seed}"),
+        ("Rounds", f"{rounds}, from seed {plan.seed}"),
         *(_before_discovery(plan, planned) if plan.needs_discovery else order),
         *_left_out(plan),
         ("Reboots", reboots if each else "none by mitigauge"),

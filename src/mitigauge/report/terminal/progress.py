@@ -22,11 +22,6 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
-def _wording(rows: list[str]) -> list[str]:
-    """Drop the count of trials, which is no reason for another line in a log."""
-    return [row.partition(", ")[0] if row.endswith("so far") else row for row in rows]
-
-
 class Progress:
     def __init__(self, may_redraw: bool = True):
         self._began = self._spoke = time.monotonic()
@@ -62,17 +57,24 @@ class Progress:
         self._ends = None if seconds_left is None else time.monotonic() + seconds_left
         self.say(self._status())
 
-    def show(self, activity: dict[str, list[str]]) -> None:
-        rows = [f"{fold_nodes(nodes)}: {doing}" for doing, nodes in activity.items()][:_MOST_ROWS]
+    def show(self, activity: dict[str | None, list[str]], detail: str = "") -> None:
+        """Show the nodes by what they are doing. Those under None are waiting.
+
+        A log gets a line when the activity changes, but not for a new `detail` such as a count.
+        """
+        rows = [f"{fold_nodes(nodes)}: {doing or 'waiting'}" for doing, nodes in activity.items()][
+            :_MOST_ROWS
+        ]
+        is_news = rows != self._rows and list(activity) != [None]
+        self._rows = rows
+        if detail:
+            rows = [f"{row}, {detail}" for row in rows]
         if self._live:
             text = Text(no_wrap=True, overflow="ellipsis")
             text.append(self._status(), "bold").append("".join(f"\n  {row}" for row in rows))
             self._live.update(text, refresh=True)
-        elif (_wording(rows) != _wording(self._rows) and list(activity) != ["waiting"]) or (
-            self._is_quiet()
-        ):
+        elif is_news or self._is_quiet():
             self.say("; ".join(rows))
-        self._rows = rows
 
     def _is_quiet(self) -> bool:
         return time.monotonic() - self._spoke > _QUIET_SECONDS

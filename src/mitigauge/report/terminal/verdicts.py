@@ -5,7 +5,7 @@ from rich.console import Console
 from mitigauge.report.content import attribution, campaigns
 from mitigauge.report.content.answer import answer
 from mitigauge.report.content.details import remarks
-from mitigauge.report.content.gaps import LEFT_OUT, GapEntry, find_gaps
+from mitigauge.report.content.gaps import GapEntry, GapKind, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
     fastest_table,
@@ -75,9 +75,9 @@ def _print_ending(console: Console, view: View, is_compact: bool = False) -> Non
 
 def _print_gaps(console: Console, gaps: list[GapEntry], is_compact: bool) -> None:
     for gap in gaps:
-        if gap.kind == LEFT_OUT:
+        if gap.kind is GapKind.LEFT_OUT:
             where = gap.briefly if is_compact else gap.where
-            say(console, one_line(f"{LEFT_OUT}: {where}. {gap.reason}"))
+            say(console, one_line(f"{gap.kind}: {where}. {gap.reason}"))
             continue
         say(console, f"{gap.kind}: {gap.where}", hanging="    ")
         for line in printable(gap.reason).split("\n"):
