@@ -35,7 +35,10 @@ class application(Benchmark):
         return next(check for check in offered if check.name == self.application_name)
 
     def benchmark_sizes(self) -> dict[str, Size]:
-        """A table's sizes are no variables: one may have the name of ReFrame's own."""
+        """Return the sizes from the application's table, with this case's numbers of runs.
+
+        They are not ReFrame variables, because a size may have the name of one of ReFrame's own.
+        """
         sizes = Case.benchmark_sizes(self).items()
         return {name: each.but(runs=self.runs, warmups=self.warmups) for name, each in sizes}
 

@@ -146,7 +146,7 @@ def _nbody(task: Task) -> Iterator[Run]:
 
 
 def _compression(task: Task) -> Iterator[Run]:
-    """Times the zlib in the node's Python, which needs no headers on the login node."""
+    """Time the zlib in the node's Python, which needs no headers on the login node."""
     pieces, script = task.sizes["pieces"], os.path.join(task.source, "cpu_compression.py")
     task.identify(zlib=zlib.ZLIB_RUNTIME_VERSION)
     while True:
@@ -161,7 +161,7 @@ _MASK = 0xFFFFFFFF
 
 
 def chacha_block(counter: int, nonce: int) -> List[int]:
-    """RFC 8439's block function under a key of zeros, to check the timed one against."""
+    """Compute RFC 8439's block function under a key of zeros, to check the timed one against."""
     state = [*_CONSTANTS, *[0] * 8, counter, nonce, 0, 0]
     x = list(state)
     for number in range(20):

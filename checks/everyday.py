@@ -175,7 +175,7 @@ NEEDLE = "needle"
 
 
 def _text(index: int) -> bytes:
-    """About 8 KiB, with the needle and the file's number on its last line."""
+    """Return about 8 KiB of text, with the needle and the file's number on its last line."""
     digits = hashlib.shake_128(str(index).encode()).hexdigest(LINES * 8)
     lines = (
         f"{digits[at : at + 16]} = some ordinary text, of the kind in any source\n"

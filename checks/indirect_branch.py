@@ -37,7 +37,10 @@ TARGETS = 8
 
 
 def value_after(rounds: int) -> int:
-    """Step n is x -> 3x + n, so a round is x -> ax + c, and rounds make a geometric series."""
+    """Return the value that the timed loop must end with.
+
+    Step n is x -> 3x + n, so a round is x -> ax + c, and the rounds make a geometric series.
+    """
     a = 3**TARGETS
     c = sum(n * 3 ** (TARGETS - n) for n in range(1, TARGETS + 1))
     return int(c * ((pow(a, rounds, (a - 1) * WORD) - 1) // (a - 1)) % WORD)

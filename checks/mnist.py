@@ -99,7 +99,7 @@ class Digits:
 
 
 def prepare(site: Site, sizes: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Writes just the digits of these sizes where nodes can read them."""
+    """Write just the digits of these sizes where nodes can read them."""
     import numpy
 
     python = site.paths.tensorflow_python or _own_python()
@@ -153,7 +153,7 @@ def _find_digits(site: Site, python: str, download: bool) -> Digits:
 
 
 def _download(python: str, cached: Path) -> None:
-    """Runs Keras's loader in a folder of its own, so that a cut-off file never looks cached."""
+    """Run Keras's loader in a folder of its own, so that a cut-off file never looks cached."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cached.parent) as home:

@@ -103,7 +103,10 @@ def _require_full_flush(task: Task) -> None:
 
 
 def _note_fracturing(task: Task) -> None:
-    """Variants run one after another, which is too coarse; these trials interleave all six."""
+    """Record whether the node fractures pages, from trials that interleave all six variants.
+
+    The variants themselves run one after another, which is too noisy for this.
+    """
     if task.state["emulated"]:
         task.note(fracturing=None, fracturing_reason="An emulator has no real TLB.")
         return
@@ -147,7 +150,7 @@ def _effects(trials: List[WalkTimes], pages: str) -> Set[str]:
 
 
 def find_fracturing(trials: List[WalkTimes]) -> Fracturing:
-    """Whether flushing one page also drops the TLB entries of unrelated huge pages.
+    """Say whether flushing one page also drops the TLB entries of unrelated huge pages.
 
     It answers only when every trial agrees. 4 KiB pages are the control.
     """

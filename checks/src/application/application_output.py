@@ -34,7 +34,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Written:
-    """Made before a run, to tell what it writes from what earlier runs left."""
+    """Tells the files that a run writes from those of earlier runs. Make it before the run."""
 
     def __init__(self, folder: str, pattern: Optional[str]):
         self._pattern = os.path.join(glob.escape(folder), pattern) if pattern else ""
@@ -85,7 +85,7 @@ class Written:
         return is_same_file and _fingerprint(_bytes(path)) == self._beginnings[path]
 
     def text(self, path: str) -> str:
-        """Of a file that the run appended to, only what it added."""
+        """Return a file's text. If the run appended to the file, return only what it added."""
         data = _bytes(path)
         size, digest = self._beginnings.get(path, (0, b""))
         if len(data) > size and _fingerprint(data[:size]) == (size, digest):

@@ -100,7 +100,7 @@ def _with_output_kept(task: Task, error: WorkFailed, paths: List[str]) -> WorkFa
 
 
 def _variable(task: Task, name: str) -> Optional[str]:
-    """Returns the value that the configuration or else the application's table gives a variable."""
+    """Return the value that the configuration or else the application's table gives a variable."""
     return dict(task.inputs["environment"], **task.process.wanted["environment"]).get(name)
 
 
@@ -110,7 +110,7 @@ def _threads(task: Task) -> int:
 
 
 def _ranks(task: Task) -> int:
-    """On all nodes together. With none, the command needs no launcher."""
+    """Return the number of ranks on all nodes together, or 0 if the command needs no launcher."""
     each = task.inputs["ranks_per_node"] or int(len(task.nodes) > 1)
     if each == "all":
         each = max(1, task.physical_cores // _threads(task))
@@ -126,7 +126,10 @@ def _launcher(task: Task, ranks: int) -> List[str]:
 
 
 def _filled(task: Task, words: List[str], ranks: int) -> List[str]:
-    """Only an application with sizes has placeholders, so that any other's braces stay."""
+    """Fill in the placeholders of a command, such as {ranks}.
+
+    Only an application with sizes has placeholders, so any other keeps its braces.
+    """
     if not task.inputs["sizes"]:
         return words
     values = dict(task.sizes, ranks=ranks or 1, shipped=os.path.join(task.source, "inputs"))
@@ -134,7 +137,10 @@ def _filled(task: Task, words: List[str], ranks: int) -> List[str]:
 
 
 def _located(task: Task, command: List[str]) -> List[str]:
-    """A launcher's own word on a missing program is long, and differs from one to the next."""
+    """Return the command with its program's full path, or raise if that is not installed.
+
+    A launcher's own message about a missing program is long, and differs from one to the next.
+    """
     program, path = command[0], _variable(task, "PATH")
     if os.sep in program:
         return command
@@ -148,7 +154,7 @@ def _located(task: Task, command: List[str]) -> List[str]:
 
 
 def _prepared(task: Task, command: List[str]) -> Optional[str]:
-    """The folder that each run starts with a copy of, if there is one."""
+    """Prepare the inputs once. Return the folder that each run gets a copy of, if there is one."""
     if not command:
         return None
     key = json.dumps([command, task.work], sort_keys=True).encode()

@@ -52,7 +52,7 @@ def runs(task: Task) -> Iterator[Run]:
 
 
 def _operations(task: Task) -> int:
-    """One request at a time is so much slower that it has a count of its own."""
+    """Return the operations of one run. One request at a time is far slower, so it gets fewer."""
     serial = task.parameters["depth"] == task.parameters["threads"] == 1
     return int(task.sizes["serial_operations" if serial else "parallel_operations"])
 
@@ -76,7 +76,7 @@ def _skipped(task: Task, problem: str) -> Skipped:
 
 
 def _probe(task: Task, path: str) -> bool:
-    """Skips what the file system cannot do. Returns whether the kernel counts its reads."""
+    """Raise Skipped if the file system cannot do this variant. Say whether reads are counted."""
     direction, depth = task.parameters["direction"], task.parameters["depth"]
     program = os.path.join(task.source, "direct_io")
     found = json.loads(task.output([program, path, direction, str(depth)]))
@@ -157,7 +157,7 @@ def _prove_jobs(task: Task, jobs: List[FioJob]) -> None:
 
 
 def _run(task: Task, jobs: List[FioJob]) -> Run:
-    """The threads start together, so the slowest one's time is the time of the whole."""
+    """Sum fio's threads up as one run. They start together, so the slowest one gives the time."""
     direction = task.parameters["direction"]
     seconds = max(job[direction]["runtime"] for job in jobs) / 1000
     if seconds < COARSE_SECONDS:
@@ -179,7 +179,10 @@ def _run(task: Task, jobs: List[FioJob]) -> Run:
 
 
 def _create_file(task: Task) -> str:
-    """Random bytes, really written: holes and zeros can be read without touching the device."""
+    """Write the file that fio works on, and return its path.
+
+    It holds random bytes, because holes and zeros can be read without touching the device.
+    """
     mib, free = task.sizes["file_mib"], shutil.disk_usage(task.scratch).free // MIB
     if free < mib + SPARE_MIB:
         raise WorkFailed(
@@ -232,7 +235,7 @@ class Stress:
             )
 
     def _workers(self) -> int:
-        """Those in its process group that want the CPU now, and have had some."""
+        """Count the processes of stress-ng that want the CPU now, and have already had some."""
         return sum(
             process.group == self._process.pid != pid and process.is_running and process.seconds > 0
             for pid, process in read_table().items()

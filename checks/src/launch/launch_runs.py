@@ -49,7 +49,7 @@ def runs(task: Task) -> Iterator[Run]:
 
 
 def _job_environment(task: Task) -> Dict[str, str]:
-    """As Slurm gave it to the job. This process may be in a step, which has another shape."""
+    """Return the job's variables as Slurm gave them. This process may have a step's instead."""
     with open(task.inputs["job_environment"], "rb") as file:
         pairs = [os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each]
     environment = {name: value for name, _, value in pairs}
@@ -60,7 +60,7 @@ def _job_environment(task: Task) -> Dict[str, str]:
 
 
 def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List[Run]:
-    """Runs the script once, and its launch line once for each number."""
+    """Run the script once, and its launch line once for each number."""
     keep, made = task.inputs["keep"], []
     paths = {end: os.path.join(task.inputs["stage"], task.inputs[end]) for end in STREAMS}
     line = ChangedLine(task)
@@ -101,7 +101,7 @@ def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List
 
 
 class _Shell:
-    """The job script, which stops at its launch line: see repeat.sh."""
+    """Runs the job script, which waits for an order at its launch line: see repeat.sh."""
 
     def __init__(self, task: Task, environment: Dict[str, str], paths: Dict[str, str]):
         (self._asked, self._ask), (told, self._tell) = os.pipe(), os.pipe()
@@ -127,7 +127,10 @@ class _Shell:
         os.write(self._ask, word)
 
     def report(self) -> Tuple[int, Optional[List[float]]]:
-        """An exit code, and the user and system seconds so far: none if the shell has ended."""
+        """Wait for the shell, and return an exit code and its user and system seconds so far.
+
+        The seconds are None if the shell has ended.
+        """
         code = self._told.readline()
         self.reported_at = time.perf_counter()
         if code == "ended\n":
@@ -190,7 +193,7 @@ class ChangedLine:
         }
 
     def note_shell(self, pid: int) -> None:
-        """Reads what the shell has, once it stands at the launch line."""
+        """Record the shell's protections, modules and program, once it is at the launch line."""
         if not self._process.is_proved:
             return
         self._process.note_process(pid)

@@ -14,7 +14,7 @@ LEVEL = 6
 
 
 def _text() -> bytes:
-    """Returns made-up words, which are the same on every machine."""
+    """Return made-up words, which are the same on every machine."""
     noise = hashlib.shake_128(b"mitigauge").digest(PIECE_BYTES)
     letters = noise.translate((b"etaoinshrdlucmfw" * 16))
     words = [letters[10 * index : 10 * index + 3 + index % 7] for index in range(1024)]

@@ -53,7 +53,10 @@ def timed_fit(model: Any, batches: Any, epochs: int) -> Dict[str, float]:
 
 
 def accuracy(model: Any, images: Any, labels: Any, batch: int) -> float:
-    """Calls the model directly, since evaluate() would trace a second graph."""
+    """Return the share of digits that the model gets right.
+
+    It calls the model directly, since evaluate() would trace a second graph.
+    """
     right = 0
     for at in range(0, len(images), batch):
         guesses = model(images[at : at + batch], training=False).numpy().argmax(axis=1)
@@ -112,7 +115,7 @@ def main(path: str, batch: int, epochs: int, runs: int, threads: int) -> None:
 
 
 def uses_onednn() -> Any:
-    """None where this TensorFlow keeps the answer elsewhere: it has no public way to ask."""
+    """Say whether TensorFlow uses oneDNN, or return None if its private call for that has moved."""
     try:
         from tensorflow.python.util._pywrap_util_port import IsMklEnabled
     except ImportError:

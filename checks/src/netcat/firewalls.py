@@ -20,7 +20,7 @@ QUEUES = "/proc/net/netfilter/nfnetlink_queue"
 
 
 class Daemon:
-    """A program that answers in lines."""
+    """Runs a program that answers each question with one line."""
 
     def __init__(self, task: Task, command: List[str], env: Optional[Dict[str, str]] = None):
         self._errors = processes.log_file()
@@ -47,7 +47,7 @@ class Daemon:
 
 
 class PrivateNetwork(Daemon):
-    """A network namespace with only loopback, in which the job's user may set firewall rules."""
+    """Holds a network namespace with only loopback, in which the job's user may set rules."""
 
     def __init__(self, task: Task):
         user = ["--user", "--map-root-user"] if os.geteuid() else []
@@ -77,7 +77,10 @@ class Ident(Daemon):
 
 
 class Firewall(Daemon):
-    """The rule and the deciding daemon. `prefix` must give CAP_NET_ADMIN and CAP_NET_RAW."""
+    """Sets the rule, and runs the daemon that judges connections.
+
+    `prefix` must give CAP_NET_ADMIN and CAP_NET_RAW.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,7 @@ class Firewall(Daemon):
         super().__init__(task, self._script + place + daemon, env)
 
     def verdicts(self) -> Dict[str, int]:
-        """How many connections got each verdict so far."""
+        """Return how many connections have got each verdict so far."""
         counts: Dict[str, int] = json.loads(self.answer(b"\n"))
         return counts
 
@@ -122,7 +125,7 @@ def site_firewall_is_running() -> bool:
 
 
 def site_counter(task: Task, privilege: List[str]) -> Tuple[str, int]:
-    """The best count within reach that rises with each connection judged here, and its name."""
+    """Return the name and value of the best counter that rises with each judged connection."""
     if privilege or os.access(QUEUES, os.R_OK):
         queues = task.output([*privilege, "cat", QUEUES]).splitlines()
         return "queued packets", sum(int(queue.split()[7]) for queue in queues)

@@ -73,7 +73,7 @@ class Netcat(NamedTuple):
 
 
 def find_netcat(task: Task, wanted: str) -> Netcat:
-    """`wanted` is a flavour's name, or "auto" for the first that is installed."""
+    """Find the netcat of the flavour `wanted`, or with "auto" the first that is installed."""
     names = [flavour.name for flavour in FLAVOURS]
     if wanted not in ["auto", *names]:
         raise WorkFailed(
@@ -93,7 +93,7 @@ def find_netcat(task: Task, wanted: str) -> Netcat:
 
 
 class Listener:
-    """Netcat listening on a free port. What it receives waits in a pipe until it is counted."""
+    """Runs netcat on a free port. What it receives waits in a pipe until it is counted."""
 
     def __init__(self, task: Task, flavour: str, address: str, inside: List[str]):
         self._node = task.node
@@ -116,7 +116,10 @@ class Listener:
         self._started = False
 
     def prepare(self, connections: int) -> None:
-        """Traditional netcat serves one connection, so a run needs that many, sharing the port."""
+        """Start the listeners for one run, and wait until they listen.
+
+        Traditional netcat serves one connection, so a run needs that many, sharing the port.
+        """
         wanted = 1 if self._netcat.flavour.keeps_listening else connections
         if not (self._started and self._netcat.flavour.keeps_listening):
             os.write(self._orders, b"%d\n" % wanted)
@@ -129,7 +132,7 @@ class Listener:
             time.sleep(0.02)
 
     def count(self, expected: int) -> int:
-        """The bytes received since the last count."""
+        """Return the bytes received since the last count."""
         total = 0
         while True:
             patience = LATE_BYTE_SECONDS if total < expected else 0

@@ -1,4 +1,4 @@
-"""One-byte connections from netcat to netcat."""
+"""Times one-byte connections from netcat to netcat."""
 
 from typing import Iterator, List, Optional
 

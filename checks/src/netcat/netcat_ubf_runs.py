@@ -1,4 +1,4 @@
-"""The netcat benchmark behind a user-based firewall: the site's, or mitigauge's own."""
+"""Times the netcat benchmark behind a user-based firewall: the site's, or mitigauge's own."""
 
 import contextlib
 import os

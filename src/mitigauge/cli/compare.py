@@ -1,4 +1,4 @@
-"""mitigauge compare: the verdict on campaigns or CSV files."""
+"""mitigauge compare: gives the verdict on campaigns or CSV files."""
 
 import argparse
 import json
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def percentage(text: str) -> float:
-    """Reads 2, 2% or 2,5 as a fraction."""
+    """Read 2, 2% or 2,5 as a fraction."""
     try:
         percent = float(text.strip().removesuffix("%").replace(",", "."))
     except ValueError:
@@ -65,5 +65,5 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def exit_code(result: Result, gaps: int) -> int:
-    """Let a slowdown stand whatever else is missing. Nothing milder does."""
+    """Return 1 for a slowdown, else the exit code for the gaps if any, else the verdict's."""
     return result.exit_code if result.verdict is Verdict.SLOWER else gaps or result.exit_code

@@ -1,4 +1,4 @@
-"""mitigauge completion: the shell's side of Tab completion, and the answers to it."""
+"""mitigauge completion: prints the shell's code for Tab completion, and answers each Tab."""
 
 import argparse
 import os
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
 def complete(
     parser_for: Callable[[str | None], argparse.ArgumentParser], commands: Collection[str]
 ) -> None:
-    """Answers the shell, and ends the process."""
+    """Answer the shell, and end the process."""
     typed = os.environ.get("COMP_LINE", "").split()
     parser = parser_for(next((word for word in typed[1:] if word in commands), None))
     _add_completers(parser)

@@ -1,4 +1,4 @@
-"""mitigauge cost: the node-hours that each configuration would cost."""
+"""mitigauge cost: gives the node-hours that each configuration would cost."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""mitigauge export: every counted run, as CSV on standard output."""
+"""mitigauge export: prints every counted run as CSV."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""mitigauge kernel build"""
+"""mitigauge kernel build: builds the paper's three kernels from a Linux source tree."""
 
 import argparse
 import os
@@ -62,7 +62,7 @@ def _order(arguments: argparse.Namespace) -> kernel.KernelOrder:
 
 
 def _configure(order: kernel.KernelOrder, names: list[str]) -> None:
-    """All before any compiling, so that a bad one costs seconds and not hours."""
+    """Configure every build before any is compiled, so that a bad one costs seconds, not hours."""
     finals = {name: kernel.configure(order, name) for name in names}
     for name, final in finals.items():
         changed = set(kernel.differing_options(finals[names[0]], final)) - {"CONFIG_LOCALVERSION"}

@@ -1,4 +1,4 @@
-"""`mitigauge lab`: the virtual cluster."""
+"""mitigauge lab: starts, uses and stops the virtual cluster."""
 
 import argparse
 import json

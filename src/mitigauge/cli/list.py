@@ -1,4 +1,4 @@
-"""mitigauge list: benchmarks, configurations and protocols."""
+"""mitigauge list: lists the benchmarks, configurations and protocols."""
 
 import argparse
 import json

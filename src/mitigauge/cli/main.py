@@ -37,7 +37,10 @@ _ANALYSES = ("compare", "report", "cost", "export", "predict")
 
 class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """argparse would pass unknown words up, and show the usage of the wrong command."""
+        """Refuse an unknown argument here, and suggest the nearest spelling.
+
+        argparse would pass it up to the main parser, and show the usage of the wrong command.
+        """
         found, unknown = super().parse_known_args(args, namespace)
         if unknown:
             hint = _nearest(unknown[0].partition("=")[0], self._option_string_actions)
@@ -143,7 +146,7 @@ def _run(argv: list[str]) -> int:
 
 
 def _crashed(error: BaseException) -> int:
-    """Never 1, which would read as "slower"."""
+    """Report an unexpected error, and return exit code 2, because 1 would read as "slower"."""
     # Under a cap, a library that cannot be mapped or cannot start a thread has run out too.
     is_starved = type(error).__name__ in ("ImportError", "PanicException", "RuntimeError")
     if isinstance(error, MemoryError) or (is_starved and process.memory_cap()):

@@ -1,4 +1,4 @@
-"""mitigauge microcode"""
+"""mitigauge microcode: lists a vendor's updates, and makes an early-load image of them."""
 
 import argparse
 import json

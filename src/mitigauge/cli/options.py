@@ -1,4 +1,4 @@
-"""The options that say what a campaign measures, for the commands that plan one."""
+"""Defines the options that say what a campaign measures, for the commands that plan one."""
 
 import argparse
 import os

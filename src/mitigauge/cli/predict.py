@@ -1,4 +1,4 @@
-"""mitigauge predict: an application's slowdown, from its profile and a campaign."""
+"""mitigauge predict: estimates an application's slowdown from its profile and a campaign."""
 
 import argparse
 import json

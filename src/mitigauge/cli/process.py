@@ -76,7 +76,7 @@ def _caps() -> list[tuple[str, int, int]]:
 
 
 def memory_cap() -> str:
-    """Such as "ulimit -v 1000000", or nothing."""
+    """Return the caps on this process's memory, such as "ulimit -v 1000000", or "" with none."""
     return ", ".join(f"{name} {size}" for name, size, _ in _caps())
 
 

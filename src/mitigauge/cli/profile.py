@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _require_writable(output: str) -> None:
-    """Before the run, which may take hours."""
+    """Refuse an output file that cannot be written, before a run that may take hours."""
     is_special = os.path.exists(output) and not os.path.isfile(output)
     place = output if is_special else os.path.dirname(os.path.realpath(output))
     if not os.path.basename(output) or os.path.isdir(output):

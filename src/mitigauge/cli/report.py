@@ -1,4 +1,4 @@
-"""mitigauge report: what `compare` says, as a page with figures and a summary for a ticket."""
+"""mitigauge report: writes the verdict as a page with figures, and a summary for a ticket."""
 
 import argparse
 import sys
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """The verdict is not in the exit code: a report of a slowdown is a good report."""
+    """Write the report. A slowdown does not change the exit code: the report is still good."""
     study = read_sources(arguments)
     gaps = warn_of_gaps(study)
     result = compare_study(study, arguments.baseline, arguments.tolerance)

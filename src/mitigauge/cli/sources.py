@@ -1,4 +1,4 @@
-"""The SOURCE arguments that compare and export share, and what must be said about them."""
+"""Reads the SOURCE arguments of the commands that analyse results, and warns of their gaps."""
 
 import argparse
 import gc
@@ -37,7 +37,10 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
 
 
 def read_sources(arguments: argparse.Namespace) -> Study:
-    """The study lives as long as the command, so the garbage collector need never search it."""
+    """Load the sources as one study.
+
+    It lives as long as the command, so the garbage collector is told never to search it.
+    """
     gc.disable()
     try:
         study = load(arguments.sources)
@@ -50,7 +53,7 @@ def read_sources(arguments: argparse.Namespace) -> Study:
 
 
 def warn_of_gaps(study: Study, is_quiet: bool = False) -> int:
-    """Names what could not be read or measured. Returns the exit code that this alone deserves."""
+    """Warn of what could not be read or measured, and return the exit code for that alone."""
     failed = failures(study.records)
     lines = [*map(str, study.problems), *failed[:_FAILURES_SHOWN]]
     if len(failed) > _FAILURES_SHOWN:

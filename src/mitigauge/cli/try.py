@@ -1,4 +1,4 @@
-"""mitigauge try: a verdict on this machine, from configurations that need no reboot."""
+"""mitigauge try: gives a verdict on this machine, from configurations that need no reboot."""
 
 import argparse
 import contextlib

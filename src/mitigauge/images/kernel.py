@@ -29,7 +29,7 @@ _UNSET = re.compile(r"#\s*(CONFIG_\w+) is not set")
 
 @dataclass(frozen=True)
 class Fragment:
-    """One option under each of the names that it has had."""
+    """Holds a .config file that sets one option, under each name that Linux has given it."""
 
     path: Path
     options: ConfigOptions
@@ -122,7 +122,7 @@ def load_flavour(name: str) -> FlavourBuilds:
 
 @dataclass(frozen=True)
 class KernelOrder:
-    """What all the builds share. Paths are absolute."""
+    """Holds what the user asked for, which all the builds share. Its paths are absolute."""
 
     flavour: FlavourBuilds
     source: Path
@@ -147,7 +147,7 @@ class Built:
 
 
 def prepare(order: KernelOrder) -> KernelOrder:
-    """Checks the order and applies its patch, to a copy: the user's tree is never changed."""
+    """Check the order and apply its patch, to a copy: the user's tree is never changed."""
     if not all((order.source / name).is_file() for name in ("Makefile", "Kconfig")):
         raise InputError(
             f"{order.source} is not a Linux source tree: it has no Makefile and Kconfig. "
@@ -187,7 +187,10 @@ def _patched(order: KernelOrder, patch: Path) -> Path:
 
 
 def configure(order: KernelOrder, build: str) -> ConfigOptions:
-    """The build's final .config, checked: Kconfig drops what it cannot grant without a word."""
+    """Write a build's .config, check it, and return its options.
+
+    The check is needed because Kconfig silently drops an option that it cannot grant.
+    """
     folder = order.output / build
     folder.mkdir(exist_ok=True)
     fragments = order.flavour.builds[build]
@@ -215,7 +218,7 @@ def configure(order: KernelOrder, build: str) -> ConfigOptions:
 
 
 def compile_build(order: KernelOrder, build: str) -> Built:
-    """Compiles a configured build, and puts its image, .config and record in the output folder."""
+    """Compile a configured build, and put its image, .config and record in the output folder."""
     folder = order.output / build
     modular = read_config(folder / ".config").get("CONFIG_MODULES") == "y"
     _make(order, build, f"--jobs={order.jobs}", "bzImage", *(["modules"] if modular else []))
@@ -242,7 +245,7 @@ def compile_build(order: KernelOrder, build: str) -> Built:
 
 
 def site_lines(name: str, builds: Sequence[Built], folder: Path) -> str:
-    """The site file's tables for these builds, once their images are in `folder` on the nodes."""
+    """Return the site file's tables for builds whose images are in `folder` on the nodes."""
     lines = [f"[kernel.{name}]", f"flavour = {_quoted(builds[0].flavour)}"]
     for built in builds:
         lines += [
@@ -262,7 +265,7 @@ def _quoted(value: object) -> str:
 
 
 def _compiler(folder: Path) -> str:
-    """As the kernel itself will give it in /proc/version."""
+    """Return the compiler's name, as the kernel itself will give it in /proc/version."""
     header = (folder / "include/generated/compile.h").read_text(errors="replace")
     match = re.search(r'LINUX_COMPILER\s+"(.*)"', header)
     return match[1].strip() if match else "unknown compiler"

@@ -10,7 +10,7 @@ Rules = Dict[str, List[str]]
 
 
 def spelled(word: str) -> str:
-    """The kernel takes - and _ in an argument's name to be the same, and drops quotes."""
+    """Return an argument as the kernel reads it: without quotes, and with _ for - in its name."""
     name, equals, value = word.replace('"', "").partition("=")
     return name.replace("-", "_") + equals + value
 
@@ -20,7 +20,7 @@ def name_of(word: str) -> str:
 
 
 def weakening(words: Iterable[str], rules: Rules) -> List[str]:
-    """Those of the words that may weaken a boot. `rules` is `settings.mitigations.rules()`.
+    """Return the words that may weaken a boot. `rules` is `settings.mitigations.rules()`.
 
     Words after `--` count too, because some of x86's early code reads the whole line.
     """

@@ -54,7 +54,7 @@ def for_this_python(value: Any) -> Any:
 
 
 def readable(text: str) -> str:
-    """The reverse, for text that came from either kind of Python."""
+    """Turn the surrogates that `for_this_python` made back into letters."""
     return _utf8(text).decode("utf-8", "surrogateescape")
 
 

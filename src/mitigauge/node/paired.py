@@ -22,7 +22,7 @@ class PairedEstimate(NamedTuple):
 
 
 def estimate(differences: Sequence[float]) -> PairedEstimate:
-    """Returns the trimmed mean of the differences of logs, in measured order, with its error.
+    """Return the trimmed mean of the differences of logs, in measured order, with its error.
 
     The error is Tukey and McLaughlin's. It is taken from batches of neighbouring trials where that
     gives a larger one, since noise can last longer than a trial.

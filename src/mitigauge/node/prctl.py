@@ -12,12 +12,12 @@ def end_with_parent() -> None:
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent has gone, as a daemon's has, becomes our child and not init's."""
+    """Become the parent of any descendant whose own parent dies, such as a daemon."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def allow_tracing_by(pid: int) -> None:
-    """Under Yama only an ancestor may attach, unless a process names another and its children."""
+    """Let a process and its children trace this one. Under Yama, only ancestors may otherwise."""
     _prctl(_PR_SET_PTRACER, pid)
 
 

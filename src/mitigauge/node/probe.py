@@ -50,7 +50,10 @@ class Observation(NamedTuple):
 
 
 def _mapped_mib(path: str) -> float:
-    """Of the direct map of all memory, which Meltdown reads. PTI may leave kernel code mapped."""
+    """Return how many MiB of the direct map of memory a dump of page tables shows.
+
+    That map is what Meltdown reads. Kernel code is not counted, because PTI may leave it mapped.
+    """
     total, inside = 0, False
     with open(path, encoding="ascii", errors="replace") as dump:
         for line in dump:
@@ -102,7 +105,7 @@ def observe_page_tables(debugfs: str = DEBUGFS) -> Observation:
 
 
 class Events(NamedTuple):
-    """Raw codes, as unit mask << 8 | event, from perf's tables in tools/perf/pmu-events."""
+    """Holds raw codes, as unit mask << 8 | event, from perf's tables in tools/perf/pmu-events."""
 
     indirect: Tuple[int, ...]
     #: Set where the vendor does not say that `indirect` leaves returns out.
@@ -131,7 +134,7 @@ def events_for(vendor: Optional[str], signature: Optional[str]) -> Optional[Even
 
 
 def count_per_read(kind: int, code: int, in_kernel: bool) -> float:
-    """Counts one event of this process over many reads. Raises OSError where it cannot."""
+    """Count one event of this process over many reads. Raise OSError where it cannot."""
     # Pinned, the counter is either on for the whole time or reports nothing.
     bits = _PINNED | (_NOT_USER if in_kernel else _NOT_KERNEL)
     attributes = ctypes.create_string_buffer(struct.pack("IIQ24xQ16x", kind, 64, code, bits))
@@ -150,7 +153,11 @@ def count_per_read(kind: int, code: int, in_kernel: bool) -> float:
 
 
 def weigh(kernel: float, user: float, returns: Optional[float]) -> Observation:
-    """All three are counts for one read."""
+    """Judge from the counts for one read() whether the kernel uses retpolines.
+
+    Each read() reaches its driver through a function pointer. That is at least one indirect branch,
+    unless a retpoline has turned it into a return.
+    """
     # The interpreter is full of indirect branches, so a working counter cannot stay still there.
     if user < 1:
         return Observation(None, "The counter does not count indirect branches even in user mode.")

@@ -1,4 +1,4 @@
-"""The one reader of the processes in /proc."""
+"""Reads the processes in /proc, with their parents, CPU time and memory."""
 
 import os
 from typing import Dict, Iterable, List, NamedTuple, Optional, Set
@@ -33,7 +33,7 @@ ProcessTable = Dict[int, ProcessEntry]
 
 
 def read_table() -> ProcessTable:
-    """Every process that this user may see, without the kernel's threads."""
+    """Return every process that this user may see, without the kernel's threads."""
     return {each.pid: each for each in _read(filter(str.isdigit, os.listdir("/proc")))}
 
 
@@ -111,7 +111,7 @@ def _read(pids: Iterable[str]) -> List[ProcessEntry]:
 
 
 def _text(path: str) -> str:
-    """Empty if the process has just gone."""
+    """Return the text of a file in /proc, or "" if its process has just gone."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace")

@@ -43,14 +43,14 @@ CONTROLS = {
 
 
 def status_of(pid: object = "self") -> "Dict[str, str]":
-    """Returns what Linux says of each control. A process that has ended keeps it until reaped."""
+    """Return what Linux says of each control. A process that has ended keeps it until reaped."""
     with open(f"/proc/{pid}/status", errors="replace") as file:
         lines = {key: text.strip() for key, _, text in (line.partition(":") for line in file)}
     return {name: lines.get(control.key, "not shown") for name, control in CONTROLS.items()}
 
 
 def why_not_switchable(name: str, status: str) -> "Optional[str]":
-    """Says why protecting a process with this status would change nothing, if that is so."""
+    """Say why protecting a process with this status would change nothing, if that is so."""
     control = CONTROLS[name]
     if status == control.off:
         return None
@@ -61,7 +61,7 @@ def why_not_switchable(name: str, status: str) -> "Optional[str]":
 
 
 def protect(names: "List[str]") -> None:
-    """Asks for protection. The call can succeed with no effect, so only the status is proof."""
+    """Ask for protection. The call can succeed with no effect, so only the status is proof."""
     for name in names:
         values = (CONTROLS[name].number, _PR_SPEC_FORCE_DISABLE, 0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_SPECULATION_CTRL, *map(ctypes.c_ulong, values))

@@ -1,4 +1,4 @@
-"""The data that passes between the login node and the compute nodes. Each is JSON as it stands."""
+"""Defines the data that passes between the login node and the compute nodes, all plain JSON."""
 
 import sys
 from typing import Any, Dict, List, Optional
@@ -42,7 +42,7 @@ class Settings(TypedDict):
 
 
 class Platform(TypedDict):
-    """The part of a state that nodes of one kind share in one configuration."""
+    """Holds the part of a state that nodes of one kind share in one configuration."""
 
     cpu: Cpu
     kernel: Optional[str]
@@ -57,7 +57,7 @@ class Platform(TypedDict):
 
 
 class State(Platform):
-    """What a node is running. None or empty means that it cannot be told."""
+    """Says what a node is running. None or an empty value means that it cannot be told."""
 
     cmdline: Optional[str]
     boot_id: Optional[str]
@@ -72,14 +72,14 @@ class State(Platform):
 
 
 class Changed(TypedDict):
-    """What a boot's switches were found to change from production."""
+    """Says what a boot's switches were found to change from production."""
 
     lines: Dict[str, str]
     pti: Optional[bool]
 
 
 class Expectation(TypedDict, total=False):
-    """The state that a configuration must show. A key that is absent is not verified."""
+    """Gives the state that a configuration must show. A key that is absent is not verified."""
 
     configuration: str
     pti: Optional[bool]
@@ -113,7 +113,7 @@ Values = Dict[str, Any]
 
 
 class Metric(TypedDict):
-    """A figure of merit."""
+    """Describes a figure of merit, such as GFLOP/s."""
 
     unit: str
     #: "higher" or "lower".
@@ -121,7 +121,7 @@ class Metric(TypedDict):
 
 
 class Process(TypedDict):
-    """What a configuration changes in the timed process. It needs no reboot."""
+    """Says what a configuration changes in the timed process. That needs no reboot."""
 
     #: Linux's per-process controls: "store_bypass" and "indirect_branch".
     protect: List[str]
@@ -131,7 +131,7 @@ class Process(TypedDict):
 
 
 class Proof(TypedDict):
-    """What the timed processes showed, in a campaign that changes the process."""
+    """Holds what the timed processes showed, in a campaign that changes the process."""
 
     #: By control, its distinct lines in /proc/PID/status, such as "thread force mitigated".
     status: Dict[str, List[str]]
@@ -147,7 +147,7 @@ PROGRAM_KEYS = ("binary_sha256", "build", "variables")
 
 
 class Measurement(TypedDict):
-    """One benchmark on one node or group of nodes, in one boot."""
+    """Holds the runs of one benchmark on one node or group of nodes, in one boot."""
 
     benchmark: str
     #: Of a metric: the benchmark whose runs gave it, and the keys of its Metric.
@@ -180,7 +180,7 @@ class Measurement(TypedDict):
 
 
 class NodeStates(TypedDict):
-    """A node as a job found it and left it."""
+    """Holds a node's state before and after a job, and what was wrong with it."""
 
     before: State
     after: Optional[State]
@@ -189,7 +189,7 @@ class NodeStates(TypedDict):
 
 
 class Heading(TypedDict):
-    """Whose record it is, and what its job was asked for."""
+    """Says where in a campaign a record belongs, and what its job was asked for."""
 
     id: str
     campaign: Optional[str]
@@ -207,7 +207,7 @@ class Heading(TypedDict):
 
 
 class Record(Heading):
-    """All that one job measured."""
+    """Holds all that one job measured in one configuration."""
 
     format: int
     kind: str
@@ -231,7 +231,7 @@ class Mpi(TypedDict):
 
 
 class BenchmarkSpec(TypedDict):
-    """One benchmark of a job."""
+    """Tells a job how to run one of its benchmarks."""
 
     benchmark: str
     parameters: Values
@@ -289,7 +289,7 @@ class StateJobSpec(Allocation, total=False):
 
 
 class Side(TypedDict):
-    """One configuration's part in a measuring job."""
+    """Tells a measuring job what to measure in one configuration, and where to record it."""
 
     heading: Heading
     #: The file to write.
@@ -300,7 +300,7 @@ class Side(TypedDict):
 
 
 class Turns(TypedDict):
-    """How the configurations of one job take turns."""
+    """Tells a job how its configurations take turns."""
 
     #: Those besides the job's own. Each has some of its benchmarks.
     others: List[Side]
@@ -318,7 +318,7 @@ class Turns(TypedDict):
 
 
 class JobSpec(Allocation, Side):
-    """All that a measuring job is told: one check, on one group of nodes, in one boot."""
+    """Tells a measuring job how to run one check on one group of nodes, in one boot."""
 
     #: A part of the Slurm comment of every job for these nodes and this boot.
     same_boot: str
@@ -337,7 +337,7 @@ def sides_of(spec: JobSpec) -> List[Side]:
 
 
 class RankUsage(TypedDict):
-    """What one rank of a profiled command used."""
+    """Says what one rank of a profiled command used."""
 
     rank: int
     node: str
@@ -355,7 +355,7 @@ class RankUsage(TypedDict):
 
 
 class RankProfile(RankUsage):
-    """What the profiler of one rank hands back."""
+    """Holds all that the profiler of one rank hands back."""
 
     of_ranks: int
     syscalls_reason: Optional[str]

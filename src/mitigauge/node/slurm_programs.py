@@ -6,6 +6,6 @@ from typing import Optional
 
 
 def slurm_program(name: str, slurm_bin: Optional[str]) -> str:
-    """From the job's PATH, else from the site's folder."""
+    """Return the path of a Slurm program, from the job's PATH or else the site's folder."""
     folders = filter(None, [*os.get_exec_path(), slurm_bin])
     return shutil.which(name, path=os.pathsep.join(folders)) or name

@@ -1,4 +1,4 @@
-"""What every run ends with: the table on the terminal, and the report in the campaign's folder."""
+"""Ends a campaign: prints its table, and writes the report into its folder."""
 
 import sys
 from pathlib import Path

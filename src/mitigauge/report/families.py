@@ -1,4 +1,4 @@
-"""The families of benchmarks, in the order of the report, and what each one's slowdown means."""
+"""Sorts benchmarks into the families of the report, and says what each one's slowdown means."""
 
 import re
 from dataclasses import dataclass

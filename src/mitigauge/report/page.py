@@ -59,7 +59,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 def write_report(
     study: Study, result: Result, folder: Path, site: Site | None = None, costs: Costs | None = None
 ) -> Path:
-    """Returns the path of the page."""
+    """Write the report into a folder, and return the path of the page."""
     view, page = View(study, result, site), folder / "report.html"
     folder.mkdir(parents=True, exist_ok=True)
     gaps = find_gaps(view)
@@ -163,7 +163,10 @@ class _Section:
 
 
 def _sections(view: View, gaps: list[GapEntry], with_verdicts: bool) -> list[_Section]:
-    """`with_verdicts` is for a page whose first table cannot hold them all."""
+    """Return a section for each family of benchmarks, with its figures and tables.
+
+    `with_verdicts` adds the verdicts, for a page whose first table cannot hold them all.
+    """
     troubled = dict.fromkeys(name for gap in gaps for name in gap.benchmarks)
     absent = [name for name in troubled if name not in view.benchmarks]
     present = {family_of(name) for name in [*view.benchmarks, *absent]}
@@ -211,7 +214,7 @@ def _section(
 
 
 class _Verbatim(str):
-    """Markdown that is already safe."""
+    """Marks text that is already safe Markdown, so that it is not escaped again."""
 
 
 def _render_page(pictures: list[Picture], **parts: object) -> str:
@@ -262,5 +265,5 @@ def _markdown_text(value: object) -> str:
 
 
 def _markdown_code(command: str) -> str:
-    """An indented block, which nothing inside can close."""
+    """Return a command as an indented block, which nothing inside it can close."""
     return _Verbatim("    " + wording.one_line(command))

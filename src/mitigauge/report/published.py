@@ -1,4 +1,4 @@
-"""The paper's own figures, from config/published.toml."""
+"""Reads the paper's own figures from config/published.toml."""
 
 import functools
 import tomllib
@@ -30,7 +30,7 @@ class Paper(BaseModel):
         return [name for figure in self.figures for name in figure.benchmarks]
 
     def slowdown(self, configuration: str, benchmark: str, flavour: str) -> float | None:
-        """A flavour that the paper did not have, such as a distribution's, gets mainline's."""
+        """Return a published slowdown, if any. A flavour that the paper lacked gets mainline's."""
         known = self.slowdowns.get(configuration, {}).get(benchmark, {})
         return known.get(flavour, known.get("any", known.get("mainline")))
 

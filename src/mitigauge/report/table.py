@@ -1,4 +1,4 @@
-"""A table as plain text, for the terminal, the page and the summary to lay out."""
+"""Defines a table of plain text, for the terminal, the page and the summary to lay out."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Table:
 
     @property
     def footnotes(self) -> dict[str, int]:
-        """Each distinct note, with its number."""
+        """Return each distinct note, with its number."""
         notes = dict.fromkeys(note for row in self.rows for note in row.notes)
         return {note: number for number, note in enumerate(notes, 1)}
 
@@ -39,7 +39,7 @@ class Table:
 def make_table(
     title: str, headings: Iterable[str], rows: Iterable[Row], legend: Iterable[str] = ()
 ) -> Table:
-    """A heading that starts with > is of numbers. A column with nothing in it is left out."""
+    """Make a table without its empty columns. A heading that starts with > marks numbers."""
     rows = tuple(rows)
     kept = {i: name for i, name in enumerate(headings) if any(row.cells[i] for row in rows)}
     return Table(

@@ -1,4 +1,4 @@
-"""A study and its result, named and ordered once for every table and figure."""
+"""Names and orders the parts of a study and its result, once for every table and figure."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ BootStates = dict[tuple[str, str], State]
 
 
 class ConfigKey(NamedTuple):
-    """A configuration of one kernel."""
+    """Identifies a configuration in results, by its kernel and its name."""
 
     kernel: str
     name: str
@@ -74,7 +74,7 @@ class View:
 
     @cached_property
     def timings(self) -> list[Timing]:
-        """A timing that is compared with a baseline in several states is here once for each."""
+        """Return the timings in order. One with several baseline states appears once for each."""
         groups: dict[tuple[str, ConfigKey, str], list[str]] = {}
         for row in self.comparisons:
             groups.setdefault((row.benchmark, configuration_of(row), row.timing_group), []).append(
@@ -93,12 +93,12 @@ class View:
 
     @cached_property
     def configurations(self) -> list[ConfigKey]:
-        """Those with a timing."""
+        """Return the configurations that have a timing."""
         return sorted({configuration_of(timing) for timing in self.timings}, key=self.order_of)
 
     @cached_property
     def benchmarks(self) -> list[str]:
-        """Those with a timing."""
+        """Return the benchmarks that have a timing."""
         return list(dict.fromkeys(timing.benchmark for timing in self.timings))
 
     @cached_property
@@ -112,7 +112,7 @@ class View:
         return config.name
 
     def node_type(self, cpu: str) -> str:
-        """The site's name for it, where that is of this CPU model alone."""
+        """Return a CPU model's node type if that type has no other model, or else the model."""
         return self._node_types.get(cpu, cpu)
 
     @cached_property
@@ -124,7 +124,7 @@ class View:
         return {cpu: wording.listing(own) for cpu, own in names.items()}
 
     def subject(self, row: Comparison | Timing, with_kernel: bool = False) -> str:
-        """The benchmark, and whatever sets this row apart from others of the same name."""
+        """Return a row's benchmark, with whatever sets it apart from others of that name."""
         mixed = (
             row.emulated and not self.all_emulated and row.benchmark not in self._partly_emulated
         )
@@ -146,7 +146,7 @@ class View:
 
     @property
     def mark(self) -> str:
-        """Follows the title of every table and figure."""
+        """Return the warning of emulation that follows each table's and figure's title, or ""."""
         if not self.result.emulated:
             return ""
         return " (emulated timings)" if self.all_emulated else " (some timings are emulated)"
@@ -185,13 +185,16 @@ class View:
 
     @cached_property
     def repeats_the_paper(self) -> bool:
-        """Anyone may call a configuration baseline, so that name alone does not count."""
+        """Say whether the study has any of the paper's configurations.
+
+        The name baseline does not count, because anyone may use it.
+        """
         names = {each.name for each in self.configurations}
         names.update(record["configuration"] for record in self.study.records)
         return not names.isdisjoint(paper().rows.keys() - {"baseline"})
 
     def published(self, row: Comparison) -> float | None:
-        """The paper's figure, only where this row compares the same two things as the paper.
+        """Return the paper's figure, if this row compares the same two things as the paper did.
 
         Each of its figures is for new microcode, which no guest can load.
         """
@@ -202,7 +205,7 @@ class View:
 
     @cached_property
     def measurements(self) -> dict[str, list[tuple[ConfigKey, Measurement]]]:
-        """Those that count, by benchmark."""
+        """Return the measurements that count, by benchmark."""
         found: dict[str, list[tuple[ConfigKey, Measurement]]] = {}
         for record in self.study.records:
             config = configuration_of(record)
@@ -212,7 +215,7 @@ class View:
 
     @cached_property
     def states(self) -> dict[ConfigKey, BootStates]:
-        """Only those behind timings that count, and not the control nodes'."""
+        """Return the states behind the timings that count, without those of the control nodes."""
         return self._states(control=False)
 
     @cached_property
@@ -231,7 +234,7 @@ class View:
         return {config: seen[config] for config in sorted(seen, key=self.order_of)}
 
     def fastest_runs(self, benchmarks: list[str]) -> dict[Timing, tuple[Measurement, Values]]:
-        """The measurement and the run behind each timing. A CSV file has neither."""
+        """Return the measurement and the run behind each timing. A CSV file has neither."""
         wanted = {(t.benchmark, configuration_of(t), t.fastest_seconds): t for t in self.timings}
         found = {
             timing: (measurement, run)

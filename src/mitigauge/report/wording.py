@@ -1,4 +1,4 @@
-"""How numbers, lists and other people's text are written, the same in every output."""
+"""Formats numbers, lists and other people's text in the same way for every output."""
 
 import functools
 import math
@@ -37,7 +37,7 @@ def interval(ends: tuple[float, float] | None) -> str:
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit that suits a time, and how many of it make a second."""
+    """Return the unit that suits a time, and how many of it make a second."""
     if abs(seconds) >= 0.1 or seconds == 0:
         return "s", 1
     if abs(seconds) >= 1e-4:
@@ -46,19 +46,19 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def tick(seconds: float) -> str:
-    """A round time, on an axis."""
+    """Format a round time for an axis."""
     unit, scale = time_unit(seconds)
     return f"{seconds * scale:g} {unit}"
 
 
 def duration(seconds: float) -> str:
-    """Four significant digits, so that a change of 0.1% shows."""
+    """Format a time with four significant digits, so that a change of 0.1% shows."""
     unit, scale = time_unit(seconds)
     return f"{_four_digits(seconds * scale)} {unit}"
 
 
 def figure(value: float, unit: str) -> str:
-    """A time, or a metric in its own unit."""
+    """Format a time, or a metric in its own unit."""
     if unit == "s":
         return duration(value)
     return f"{_four_digits(value) if 1e-4 <= value < 1e9 else f'{value:.3e}'} {unit}"
@@ -81,13 +81,13 @@ def listing(items: Iterable[str], most: int | None = None, last: str = "and") ->
 
 
 def natural(name: str) -> list[Any]:
-    """A sort key that puts n2 before n10."""
+    """Return a sort key that puts n2 before n10."""
     parts = re.split(r"([0-9]{1,18})", name)
     return [*(int(part) if odd % 2 else part for odd, part in enumerate(parts)), -1, name]
 
 
 def node_list(names: Iterable[str], most: int | None = 12) -> str:
-    """In Slurm's range syntax, where the names allow it."""
+    """Format a list of nodes, in Slurm's range syntax where their names allow it."""
     return _folded(frozenset(names), most)
 
 
@@ -105,7 +105,7 @@ def _folded(names: frozenset[str], most: int | None) -> str:
 
 
 def value(found: Any) -> str:
-    """A value from a record, as a reader would say it."""
+    """Format a value from a record as a reader would say it."""
     if found is None or found == "":
         return "unknown"
     if isinstance(found, bool):

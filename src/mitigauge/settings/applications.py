@@ -1,4 +1,4 @@
-"""An application: a command, its shape, its proof and its metrics. Some are shipped."""
+"""Defines the table of an application, with its proof and metrics, and reads the shipped ones."""
 
 import re
 from functools import cache
@@ -44,7 +44,7 @@ class MetricTable(TomlTable):
 
 
 class ProofTable(TomlTable):
-    """A number in the output, such as an energy, which a correct run keeps within limits."""
+    """Describes a number in the output, such as an energy, that must stay within limits."""
 
     pattern: Capture
     min: float | None = None
@@ -95,7 +95,10 @@ def shipped() -> dict[str, Application]:
 
 
 def completed(tables: Any) -> Any:
-    """A table with `like`, or with a shipped name and no command, changes a shipped one."""
+    """Fill in the application tables that build on a shipped one.
+
+    Those are the tables with `like`, or with a shipped name and no command.
+    """
     if not isinstance(tables, dict):
         return tables
     return {k: _completed(k, v) if isinstance(v, dict) else v for k, v in tables.items()}

@@ -70,7 +70,7 @@ def default_names(site: Site) -> list[str]:
 
 
 def resolve(site: Site | None, names: Sequence[str]) -> list[Configuration]:
-    """Each name on each of the site's kernels, or on one as KERNEL/NAME."""
+    """Return each named configuration on each of the site's kernels, or on one for KERNEL/NAME."""
     known, kernels = recipes(site), (site or Site()).kernels
     found: dict[str, Configuration] = {}
     for text in names:
@@ -93,7 +93,7 @@ def resolve(site: Site | None, names: Sequence[str]) -> list[Configuration]:
 
 
 def bootable(site: Site) -> list[Configuration]:
-    """All that the site's helper must know how to boot."""
+    """Return every configuration that the site's boot helper must know how to boot."""
     names = [
         name for name, r in recipes(site).items() if r.has_own_boot and not lacking(site, name)
     ]
@@ -103,7 +103,10 @@ def bootable(site: Site) -> list[Configuration]:
 
 
 def switched(name: str) -> Configuration:
-    """Production with some mitigations off. An attribution discovers what its state must be."""
+    """Return the configuration that is production with some mitigations off.
+
+    It expects no particular state, because an attribution discovers what that must be.
+    """
     arguments = switched_boots()[name]
     change = "every mitigation off" if name == ALL_OFF else " ".join(arguments)
     return Configuration(
@@ -124,7 +127,7 @@ def switched(name: str) -> Configuration:
 
 
 def displaced(site: Site, configuration: Configuration) -> list[str]:
-    """The names of production's arguments that would fight a configuration's own."""
+    """Return the names of production's arguments that conflict with a configuration's own."""
     # console= and others may be repeated, so only a switch's earlier value is dropped.
     names = spellings([*site.boot.base_arguments, *configuration.arguments])
     names |= production.in_the_way(site.boot, configuration.own_arguments)
@@ -147,7 +150,7 @@ def _beside_production(site: Site, configuration: Configuration) -> Configuratio
 
 
 def lacking(site: Site, name: str) -> str | None:
-    """What the site file must add before a configuration can be booted and verified."""
+    """Say what the site file must add, if anything, to boot and verify a configuration."""
     if recipes(site)[name].microcode != "new":
         return None
     if not site.microcode:

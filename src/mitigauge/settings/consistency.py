@@ -1,4 +1,4 @@
-"""Faults that lie between the keys of a site file, or between it and the shipped data."""
+"""Finds the faults that lie between the keys of a site file, or between it and the shipped data."""
 
 import difflib
 import math
@@ -151,7 +151,11 @@ def _boot(site: Site) -> Iterator[Fault]:
 
 
 def _are_confusable(one: Microcode, other: Microcode) -> bool:
-    """Platforms have ranges of their own. Nodes with different BIOSes share only `new`."""
+    """Say whether a node's revision could belong to either of two [[microcode]] tables.
+
+    It cannot if their ranges are apart, as two platforms' are, or if they differ only in `old`, as
+    those of nodes with different BIOSes do.
+    """
     if one.cpu != other.cpu or (one.new == other.new and one.old != other.old):
         return False
     return int(one.old, 16) <= int(other.new, 16) and int(other.old, 16) <= int(one.new, 16)

@@ -1,4 +1,4 @@
-"""What a configuration's boot must show, and whether a state outside any campaign shows it."""
+"""Says what a configuration's boot must show, and whether a state outside a campaign shows it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -89,7 +89,7 @@ def mitigations_off(words: Iterable[str]) -> str:
 
 
 def _doubts(state: State, boot: Configuration) -> Iterator[str]:
-    """Yield what a campaign makes sure of as it boots or starts a job, and a state cannot show."""
+    """Yield a doubt for each of the boot's arguments that a later one could override."""
     words, own = (state["cmdline"] or "").split(), set(map(spelled, boot.own_arguments))
     for word in among(state["cmdline"], boot.own_arguments):
         last = [each for each in words if name_of(each) == name_of(word)][-1]
@@ -119,6 +119,6 @@ def _against(state: State, boot: Configuration, site: Site | None) -> Expected:
 
 
 def verified(state: State, allowed: Sequence[Configuration], site: Site | None = None) -> Expected:
-    """Hold a state against each configuration, and return the result for the nearest."""
+    """Verify a state against each configuration, and return the result for the nearest."""
     results = (_against(state, boot, site) for boot in allowed)
     return min(results, key=lambda each: (len(each.faults), not each.matches))

@@ -66,19 +66,19 @@ def switch_names() -> set[str]:
 
 
 def spellings(words: Iterable[str]) -> set[str]:
-    """Every name of the switches that these words set."""
+    """Return every name of the switches that these words set."""
     names = set(map(name_of, words))
     return {name for switch in _switches() if names.intersection(switch) for name in switch}
 
 
 def paper_switches() -> dict[str, list[str]]:
-    """The names of the switch behind each of a configuration's keys `pti` and `retpoline`."""
+    """Return the names of the switches behind a configuration's `pti` and `retpoline`."""
     known = catalogue().mitigation
     return {key: sorted(spellings(known[name].off)) for key, name in _PAPER_KEYS.items()}
 
 
 def rules() -> Rules:
-    """What `node.arguments.weakening` needs to decide on a node, as data for JSON."""
+    """Return what `node.arguments.weakening` needs to decide on a node, as data for JSON."""
     table = catalogue()
     found = {name: list(safe) for name, safe in (table.features | table.microcode).items()}
     for switch in _switches():
@@ -88,12 +88,12 @@ def rules() -> Rules:
 
 
 def weakening(words: Iterable[str]) -> list[str]:
-    """Those of a command line's words that may leave a boot less protected than the default."""
+    """Return the words of a command line that may leave a boot less protected than the default."""
     return arguments.weakening(words, rules())
 
 
 def switching_off(words: Iterable[str]) -> list[str]:
-    """Those of the weakening words that surely switch a mitigation off, wholly or in part.
+    """Return the weakening words that surely switch a mitigation off, wholly or in part.
 
     `spectre_v2=retpoline` and `tsx=on` are not among them: they weaken only some machines.
     """
@@ -108,7 +108,7 @@ def switching_off(words: Iterable[str]) -> list[str]:
 
 
 def others_off() -> tuple[str, ...]:
-    """The arguments that switch off every mitigation but those of the paper."""
+    """Return the arguments that switch off every mitigation but those of the paper."""
     table = catalogue()
     names = dict.fromkeys([*table.order, *table.mitigation])
     others = (table.mitigation[name] for name in names if name not in _PAPER_KEYS.values())
@@ -116,13 +116,13 @@ def others_off() -> tuple[str, ...]:
 
 
 def without(name: str) -> str:
-    """The boot with one mitigation, or one family, off."""
+    """Return the name of the boot that has one mitigation, or one family, off."""
     return f"without_{name}"
 
 
 @cache
 def families() -> dict[str, list[str]]:
-    """The members of each, the smallest family first."""
+    """Return the members of each family of mitigations, the smallest family first."""
     found: dict[str, list[str]] = {}
     for name, each in catalogue().mitigation.items():
         for family in each.families:
@@ -132,7 +132,7 @@ def families() -> dict[str, list[str]]:
 
 @cache
 def switched_boots() -> dict[str, tuple[str, ...]]:
-    """The arguments of each boot that an attribution may ask for."""
+    """Return the arguments of each boot that an attribution may ask for."""
     known = catalogue().mitigation
     boots = {without(name): each.off for name, each in known.items() if each.off}
     for family, members in families().items():

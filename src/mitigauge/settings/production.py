@@ -1,4 +1,4 @@
-"""What becomes of production's own kernel arguments in another boot."""
+"""Decides what becomes of production's own kernel arguments in another boot."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _ALL = "mitigations"
 
 
 def usual_arguments(boot: BootTable) -> set[str]:
-    """All that the site says production has, in one spelling."""
+    """Return all the arguments that the site file says production has, in one spelling."""
     return set(map(spelled, [*boot.base_arguments, *boot.production_arguments]))
 
 
@@ -20,7 +20,7 @@ def _switching_on(arguments: Sequence[str]) -> list[str]:
 
 
 def others_kept_off(boot: BootTable, arguments: Sequence[str]) -> list[str]:
-    """What stands in for production's `mitigations=off` where that would override `arguments`.
+    """Return arguments to replace production's `mitigations=off`, if it would override `arguments`.
 
     Dropping it alone would turn every mitigation on, and charge them all to one switch.
     """
@@ -35,7 +35,7 @@ def others_kept_off(boot: BootTable, arguments: Sequence[str]) -> list[str]:
 
 
 def in_the_way(boot: BootTable, arguments: Sequence[str]) -> set[str]:
-    """The names of those of `production_arguments` that could defeat `arguments`."""
+    """Return the names of the `production_arguments` that could defeat `arguments`."""
     names = spellings(arguments) | set(map(name_of, arguments))
     on = set(map(name_of, _switching_on(arguments)))
     if _ALL in on:
@@ -46,6 +46,6 @@ def in_the_way(boot: BootTable, arguments: Sequence[str]) -> set[str]:
 
 
 def overriding(boot: BootTable, arguments: Sequence[str]) -> list[str]:
-    """Those of `base_arguments`, which no boot is without, that defeat `arguments`."""
+    """Return the `base_arguments` that defeat `arguments`. Every boot has them."""
     names = spellings(_switching_on(arguments)).intersection(catalogue().overriding)
     return [word for word in boot.base_arguments if name_of(word) in names]

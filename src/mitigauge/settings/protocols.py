@@ -1,4 +1,4 @@
-"""Protocols: how large each benchmark is, and how often it runs."""
+"""Reads the protocols, which say how large each benchmark is and how often it runs."""
 
 import ast
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Size:
         return self.sizes | {"runs": self.runs, "warmups": self.warmups}
 
     def but(self, **variables: Any) -> "Size":
-        """With other values for those of these that it has."""
+        """Return a copy with these values. Names that it does not have are ignored."""
         values = {name: variables.get(name, value) for name, value in self.variables.items()}
         return replace(self, runs=values.pop("runs"), warmups=values.pop("warmups"), sizes=values)
 
@@ -54,7 +54,7 @@ def protocol(name: str) -> Protocol:
 
 @cache
 def size_tables() -> dict[str, dict[str, Any]]:
-    """The `protocols` of each shipped check. They are read, since importing ReFrame is slow."""
+    """Return each shipped check's `protocols`, from its source, since importing ReFrame is slow."""
     return {
         path.stem: ast.literal_eval(node.value)
         for path in sorted((DATA / "checks").glob("*.py"))
@@ -66,7 +66,10 @@ def size_tables() -> dict[str, dict[str, Any]]:
 
 
 def size(site: Site, name: str, check: str, benchmark: str = "", is_own: bool = False) -> Size:
-    """Later wins: the protocol, the check's table, its table for the benchmark, the site.
+    """Return a benchmark's sizes and numbers of runs under the protocol `name`.
+
+    Each of these overrides the ones before: the protocol, the check's table, the check's table for
+    the benchmark, and the site file.
 
     A check of the site's own takes nothing from a shipped application of its name.
     """

@@ -51,7 +51,7 @@ class ReframeTable(TomlTable):
     check: dict[str, CheckOptions] = {}
 
     def of(self, check: str) -> CheckOptions:
-        """Where several tables match, a later one wins."""
+        """Return a check's options. Where several tables match its name, a later one wins."""
         values: dict[str, Any] = {}
         for table in (table for key, table in self.check.items() if fnmatchcase(check, key)):
             better = values.get("better", {}) | table.better
@@ -73,7 +73,7 @@ class SlurmTable(TomlTable):
 
     @property
     def constraints(self) -> list[str]:
-        """The site's own, from `options`."""
+        """Return the values of the site's own --constraint options."""
         given = (each.partition("=") for each in self.options)
         return [value.replace(",", "&") for flag, _, value in given if flag == "--constraint"]
 
@@ -145,7 +145,7 @@ class KernelTable(Build):
 
 
 class Recipe(Build):
-    """A configuration as config/configurations.toml or a site file gives it."""
+    """Holds a configuration as config/configurations.toml or a site file gives it."""
 
     description: str = ""
     paper: str | None = None
@@ -162,7 +162,7 @@ class Recipe(Build):
 
     @property
     def process(self) -> Process | None:
-        """What it changes in the timed process, if anything."""
+        """Return what the configuration changes in the timed process, or None."""
         process = Process(
             protect=list(dict.fromkeys(self.protect)),
             modules=list(self.modules),
@@ -173,7 +173,7 @@ class Recipe(Build):
 
     @property
     def changes_only_process(self) -> bool:
-        """Whether it runs in another configuration's boot, and so needs none of its own."""
+        """Say whether it runs in another configuration's boot, and so needs none of its own."""
         of_boot = self.image or self.arguments or self.removes_flags or self.microcode != "normal"
         return bool(self.process) and self.pti is None and not of_boot
 
@@ -204,7 +204,7 @@ class NodeType(TomlTable):
     price: Price | None = None
 
     def has_cpu(self, model: str) -> bool:
-        """Whether results of this CPU model are this type's. A pair of nodes has "one + other"."""
+        """Say whether results of a CPU model are this type's. A pair has "one + other"."""
         if not self.cpu.strip():
             return not model
         words = r"\s+".join(map(re.escape, self.cpu.split()))
@@ -250,7 +250,7 @@ class Site(TomlTable):
 
     @property
     def applications(self) -> dict[str, Application]:
-        """The shipped ones, and the site's own."""
+        """Return the shipped applications and the site's own."""
         return shipped() | self.application
 
     def modules_of(self, check: str) -> list[str]:
@@ -258,7 +258,10 @@ class Site(TomlTable):
         return [*self.modules.load.get(check, ()), *(application.modules if application else ())]
 
     def microcode_of(self, cpu: str | None, revision: str | None) -> Microcode | None:
-        """The table of a node. Platforms that share a signature have ranges of their own."""
+        """Return the [[microcode]] table for a node's CPU and revision.
+
+        Platforms that share a CPU signature have ranges of their own, so the nearest range counts.
+        """
 
         def distance(row: Microcode) -> tuple[bool, int]:
             old, running, new = (int(each, 16) for each in (row.old, revision or "0", row.new))
@@ -275,7 +278,7 @@ class Site(TomlTable):
 
     @property
     def is_local(self) -> bool:
-        """A site without a [slurm] table is this machine."""
+        """Say whether the site is only this machine, as it is without a [slurm] table."""
         return "slurm" not in self.model_fields_set
 
     @property

@@ -16,14 +16,14 @@ DERIVED = "derived-site.json"
 
 
 def lab_folder() -> Path:
-    """Where the lab keeps its files, its site file among them."""
+    """Return the folder in which the lab keeps its files, its site file among them."""
     if named := os.environ.get("MITIGAUGE_LAB"):
         return Path(named).absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "mitigauge/lab"
 
 
 def site_path(name: str | Path) -> Path:
-    """A path, or a name in site/ here or in the installation."""
+    """Find a site file by its path, or by its name in site/ here or in the installation."""
     if str(name) == "lab":
         path = lab_folder() / "site.toml"
         if not path.exists():
@@ -41,7 +41,7 @@ def site_path(name: str | Path) -> Path:
 
 
 def load_site(name: str | Path | None) -> Site:
-    """With no name, this machine."""
+    """Read and check a site file. With no name, return the site that is only this machine."""
     if not name:
         return Site()
     path = site_path(name)

@@ -1,4 +1,4 @@
-"""Reads TOML into frozen models, and words everything that is wrong with it."""
+"""Reads TOML into frozen models, and explains each fault with its line and key."""
 
 import copy
 import difflib
@@ -33,7 +33,7 @@ class Fault(NamedTuple):
 
 
 def choices(word: str, allowed: Iterable[str]) -> str:
-    """The hint for a word that is not one of those allowed."""
+    """Return the hint for a word that is not one of those allowed."""
     allowed = list(allowed)
     nearest = difflib.get_close_matches(word.lower(), allowed, n=1)
     hint = f"Did you mean {nearest[0]}? " if nearest else ""
@@ -75,7 +75,7 @@ def read_table(model: type[T], values: dict[str, Any], path: Path) -> T:
 
 
 def salvage(model: type[T], values: dict[str, Any]) -> tuple[T | None, list[Fault]]:
-    """What is left of a table without its faulty keys, so that checks across keys can still run."""
+    """Return a table without its faulty keys, and the faults. Checks across keys can then run."""
     values, faults = copy.deepcopy(values), list[Fault]()
     for attempt in range(4):
         try:
@@ -129,7 +129,7 @@ def _fault(model: type[BaseModel], error: dict[str, Any]) -> Fault:
 
 
 def _keys(model: type[BaseModel], place: KeyPath) -> list[str]:
-    """The keys of the table at a place. Names and indexes on the way are not fields."""
+    """Return the keys allowed in the table at a place, which may include names and indexes."""
     kind: Any = model
     for part in place:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
@@ -140,7 +140,7 @@ def _keys(model: type[BaseModel], place: KeyPath) -> list[str]:
 
 
 def _drop(values: Any, place: KeyPath) -> None:
-    """Removes a key, or the table that lacks it."""
+    """Remove the key at a place. If that key is missing, remove the table that lacks it."""
     try:
         parent = values
         for part in place[:-1]:
@@ -156,12 +156,12 @@ def _dotted(place: KeyPath) -> str:
 
 
 def _line(places: dict[KeyPath, int], place: KeyPath) -> int:
-    """The line of the longest part of a place that the file spells out; 0 with none."""
+    """Return the line of a place, or else of the nearest table around it, or else 0."""
     return next((places[place[:n]] for n in range(len(place), 0, -1) if place[:n] in places), 0)
 
 
 def _places(lines: list[str]) -> dict[KeyPath, int]:
-    """The first line of each table and key."""
+    """Return the first line of each table and key."""
     places, table, seen = dict[KeyPath, int](), list[str | int](), dict[str, int]()
     for number, line in enumerate(lines, 1):
         here = None

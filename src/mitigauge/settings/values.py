@@ -1,4 +1,4 @@
-"""The kinds of value that settings hold, each checked and put into one spelling."""
+"""Defines the kinds of value that settings hold, each checked and put into one spelling."""
 
 import os
 import re
@@ -12,7 +12,7 @@ MAX_NODES = 200_000
 
 
 def expand_nodes(text: str) -> list[str]:
-    """Slurm's range syntax as sorted names. Raises ValueError."""
+    """Expand Slurm's range syntax into sorted names, or raise ValueError."""
     hint = "Write it as Slurm does, as in n[001-016,020]."
     if not re.fullmatch(r"[\w.,\[\] -]+", text, re.ASCII):
         raise ValueError(f"{text!r} is not a list of nodes. {hint}")
@@ -29,7 +29,7 @@ def expand_nodes(text: str) -> list[str]:
 
 
 def fold_nodes(nodes: Iterable[str]) -> str:
-    """In a form that every Slurm takes: 22.05 rejects text after a name's last bracket."""
+    """Fold names into ranges that every Slurm takes. 22.05 rejects text after the last bracket."""
     nodes = list(nodes)
     numbered = NodeSet.fromlist([name for name in nodes if name[-1:].isdigit()])
     numbered.fold_axis = [-1]

@@ -41,7 +41,7 @@ def changes_only_builds(process: Process) -> bool:
 
 
 def loading(modules: List[str]) -> List[str]:
-    """Returns shell commands that load modules, and fail unless all of them are loaded then."""
+    """Return shell commands that load modules, and fail unless all of them are loaded then."""
     names = [shlex.quote(name) for name in modules]
     # A load can fail and still exit with 0, and a later one can swap an earlier one out.
     return [f"module load {name}" for name in names] + [
@@ -50,13 +50,13 @@ def loading(modules: List[str]) -> List[str]:
 
 
 def shell_commands(process: Process) -> List[str]:
-    """Returns the commands that give a shell a configuration's modules and variables."""
+    """Return the commands that give a shell a configuration's modules and variables."""
     pairs = process["environment"].items()
     return loading(process["modules"]) + [f"export {k}={shlex.quote(v)}" for k, v in pairs]
 
 
 def before_building(process: Process, job_package: str, folder: str) -> List[str]:
-    """Returns the commands that make a build use the configuration's compiler flags, if it has any.
+    """Return the commands that make a build use the configuration's compiler flags, if it has any.
 
     `job_package` is this file's folder as the build sees it, and `folder` is one that it may make.
     """
@@ -66,7 +66,7 @@ def before_building(process: Process, job_package: str, folder: str) -> List[str
 
 
 def with_modules(modules: List[str], node: str) -> Dict[str, str]:
-    """Returns this process's environment as it would be with some more modules loaded."""
+    """Return this process's environment as it would be with some more modules loaded."""
     if not modules:
         return dict(os.environ)
     script = f"{{ {' && '.join(loading(modules))}; }} >&2 && env -0"
@@ -84,10 +84,13 @@ def with_modules(modules: List[str], node: str) -> Dict[str, str]:
 
 
 class TimedProcess:
-    """What a task's timed commands are started with. With no `process`, it does nothing."""
+    """Starts a task's timed commands as a configuration asks, and gathers the proof.
+
+    With no `process`, it does nothing.
+    """
 
     def __init__(self, process: Optional[Process] = None, node: str = "", folder: str = ""):
-        """`folder` is one that every node of the job can write."""
+        """Every node of the job must be able to write to `folder`."""
         self.is_proved = process is not None
         self.wanted = process or UNCHANGED
         self._node, self._folder = node, folder
@@ -102,7 +105,7 @@ class TimedProcess:
         self.modules = ""
 
     def enter(self, loaded: Dict[str, str]) -> None:
-        """Changes this process for good. `loaded` is the environment from `with_modules`."""
+        """Change this process for good. `loaded` is the environment from `with_modules`."""
         for name in self.wanted["protect"]:
             why = protection.why_not_switchable(name, protection.status_of()[name])
             if why:
@@ -119,7 +122,7 @@ class TimedProcess:
         self.modules = environment.get("LOADEDMODULES", "")
 
     def in_each_rank(self, ranks: int) -> List[str]:
-        """Returns the words that stand between a launcher and its program."""
+        """Return the words that stand between a launcher and its program."""
         if not self.is_proved:
             return []
         self._expected_ranks = ranks
@@ -127,7 +130,7 @@ class TimedProcess:
         return [*script, ",".join(self.wanted["protect"]), *self.wanted["wrapper"]]
 
     def command(self, argv: List[str]) -> List[str]:
-        """Returns a timed command behind the wrapper, unless each of its ranks has that."""
+        """Return a timed command behind the wrapper, unless each of its ranks has that."""
         if protection.__file__ in argv:
             return argv
         if self._is_inherited and os.path.basename(argv[0]) in _HAND_OVER:
@@ -135,7 +138,7 @@ class TimedProcess:
         return [*self.wanted["wrapper"], *argv]
 
     def watching_for_steps(self) -> Dict[str, str]:
-        """Returns a variable that makes Slurm leave a mark if a command starts steps of its own."""
+        """Return a variable that makes Slurm leave a mark if a command starts steps of its own."""
         if not self._is_inherited or self._expected_ranks:
             return {}
         prolog = os.path.join(self._folder, "task-prolog")
@@ -145,7 +148,7 @@ class TimedProcess:
         return {"SLURM_TASK_PROLOG": prolog, "MITIGAUGE_STEP_MARK": self._step_mark}
 
     def note_process(self, pid: int) -> None:
-        """Reads the status of a timed process, which /proc shows until it is reaped."""
+        """Read the status of a timed process, which /proc shows until it is reaped."""
         if self.is_proved and not self._expected_ranks:
             # Under hidepid, a program that changes its user cannot be seen.
             with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -162,7 +165,7 @@ class TimedProcess:
                 self._status[name].append(text)
 
     def prove_run(self, argv: Sequence[str], *streams: IO[bytes]) -> None:
-        """Checks the lines that a run's ranks wrote, and takes them out of its output."""
+        """Check the lines that a run's ranks wrote, and take them out of its output."""
         if self._is_inherited and os.path.exists(self._step_mark):
             os.remove(self._step_mark)
             raise _handed_over("srun")
@@ -195,7 +198,7 @@ class TimedProcess:
 
     @property
     def _is_inherited(self) -> bool:
-        """Whether the change reaches only this process's descendants, as variables do not."""
+        """Say whether only descendants get the change. A launcher passes on only variables."""
         return bool(self.wanted["protect"] or self.wanted["wrapper"])
 
     @property
@@ -221,7 +224,7 @@ def _handed_over(launcher: str) -> Skipped:
 
 
 def in_a_copy(work: Callable[[], Any]) -> Any:
-    """Calls a function in a forked copy of this process, and returns its result, which is JSON."""
+    """Call a function in a forked copy of this process, and return its result, which is JSON."""
     reading, writing = os.pipe()
     child = os.fork()
     if not child:

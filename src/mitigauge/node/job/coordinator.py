@@ -33,7 +33,7 @@ class Coordinator:
             self._requests.flush()
 
     def ask(self, do: str, **arguments: Any) -> Dict[str, Any]:
-        """Every node's answer, by node."""
+        """Send a request to every worker, and return their answers by node."""
         self.tell(do, **arguments)
         pieces = dict.fromkeys(self._nodes, "")
         answers: Dict[str, Any] = {}
@@ -58,8 +58,11 @@ class Coordinator:
 def _give_up_if_abandoned(
     coordinator: Coordinator, srun: "subprocess.Popen[str]", restore: RestoreFolder
 ) -> None:
-    """srun can wait for ever for a node that crashed as the job began. With no mitigauge left to
-    cancel the job, it would hold the others in their test boot until its time limit."""
+    """Kill srun if the workers have not all answered by the time that the restore job is due.
+
+    srun can wait for ever for a node that crashed as the job began. With no mitigauge left to
+    cancel the job, it would hold the others in their test boot until its time limit.
+    """
     while not coordinator.is_assembled.wait(_LOOK_SECONDS):
         left = restore.seconds_until_due()
         if left is not None and left <= 0:

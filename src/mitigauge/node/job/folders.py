@@ -1,4 +1,4 @@
-"""Exchanges what a folder holds. The folder stays, since a process may be standing in it."""
+"""Replaces what a folder holds. The folder itself stays, since a process may be working in it."""
 
 import os
 import shutil
@@ -13,12 +13,12 @@ _LEAST_FIRST_SECONDS = 0.1
 
 
 def has_carried_on(first_seconds: float, seconds: float) -> bool:
-    """Says whether a run in a folder that was not renewed skipped the first run's work."""
+    """Say whether a run in a folder that was not renewed skipped the first run's work."""
     return first_seconds > max(_RESUMED_SPEED_UP * seconds, _LEAST_FIRST_SECONDS)
 
 
 def fill(folder: AnyPath, source: Optional[AnyPath] = None) -> None:
-    """Makes a folder a copy of another, or empty."""
+    """Make a folder a copy of another, or empty."""
     os.makedirs(folder, exist_ok=True)
     for entry in list(os.scandir(folder)):
         (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
@@ -30,7 +30,7 @@ def fill(folder: AnyPath, source: Optional[AnyPath] = None) -> None:
 
 
 def move(source: AnyPath, folder: AnyPath) -> None:
-    """What `folder` held is lost."""
+    """Move all that `source` holds into `folder`, and delete what `folder` held before."""
     fill(folder)
     for name in os.listdir(source):
         os.rename(os.path.join(source, name), os.path.join(folder, name))

@@ -1,4 +1,4 @@
-"""A measuring job: prove the state, time the runs, prove it again, write the record."""
+"""Runs a measuring job: it proves the state, times the runs, proves it again and writes records."""
 
 import contextlib
 import fcntl
@@ -76,7 +76,10 @@ def run(spec: JobSpec) -> int:
 
 @contextlib.contextmanager
 def _reaping(spec: JobSpec) -> Iterator[None]:
-    """On one node the job stands in for a reaper that is killed. On more, srun ends the step."""
+    """In a job on one node, clear the node if the worker's own reaper is killed.
+
+    On more nodes, srun does that as it ends the step.
+    """
     if len(spec["nodes"]) > 1:
         yield
         return
@@ -95,7 +98,10 @@ def _reaping(spec: JobSpec) -> Iterator[None]:
 
 
 def _cancel_same_boot(spec: JobSpec) -> None:
-    """A node that fell back to production would be rebooted again for each of these jobs."""
+    """Cancel the waiting jobs for this boot, after a node was found in the wrong state.
+
+    A node that fell back to production would be rebooted again for each of them.
+    """
     which = [f"--name={os.environ['SLURM_JOB_NAME']}", f"--user={os.getuid()}", "--states=PENDING"]
     slurm_bin = spec["slurm_bin"]
     squeue = [slurm_program("squeue", slurm_bin), "--noheader", "--all", "--format=%i %k", *which]
@@ -131,7 +137,7 @@ def _fill(records: List[Record], coordinator: Coordinator, spec: JobSpec) -> Non
 
 
 def settle(record: Record) -> None:
-    """Gives a record the status and reason that its measurements amount to."""
+    """Give a record the status and reason that its measurements amount to."""
     for status in ("failed", "ok", "skipped"):
         reasons = [m["reason"] for m in record["measurements"] if m["status"] == status]
         if reasons:
@@ -154,7 +160,7 @@ class _Measurer:
         self._began, self._token = time.monotonic(), os.urandom(16).hex()
 
     def measure_all(self) -> Iterator[Tuple[int, Measurement]]:
-        """Yields each measurement, with the place of its configuration in the job."""
+        """Yield each measurement, with the place of its configuration in the job."""
         batches = [
             (benchmark, units)
             for benchmark in self._spec["benchmarks"]
@@ -189,7 +195,7 @@ class _Measurer:
         outcomes: Dict[str, Outcome],
         seconds: float,
     ) -> None:
-        """Replaces the outcomes that other processes disturbed, if the job has the time."""
+        """Replace the outcomes that other processes disturbed, if the job has the time."""
         spoiled = {n for n, o in outcomes.items() if o["status"] == "ok" and o.get("disturbed")}
         left, _ = signal.getitimer(signal.ITIMER_REAL)
         if spoiled and left > _ROOM_FOR_RETAKE * seconds:
@@ -198,7 +204,7 @@ class _Measurer:
     def _once(
         self, benchmark: BenchmarkSpec, units: List[Unit], side: int = 0, trial: int = 0
     ) -> Dict[str, Outcome]:
-        """Returns each unit's outcome, by its leader."""
+        """Measure a benchmark once, and return each unit's outcome by its first node."""
         ask, is_pair = self._coordinator.ask, benchmark["placement"] == "pair"
         peers = [unit[1] for unit in units if is_pair and len(unit) > 1]
         places = ask("listen", nodes=peers, token=self._token) if peers else {}
@@ -276,7 +282,7 @@ def _add_warnings(
 
 
 def _batches(units: List[Unit], one_by_one: bool) -> List[List[Unit]]:
-    """Returns sets of units that can run side by side, because they share no node."""
+    """Return sets of units that can run side by side, because they share no node."""
     batches: List[List[Unit]] = []
     busy: List[str] = []
     for unit in units:

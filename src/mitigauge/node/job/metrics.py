@@ -1,4 +1,4 @@
-"""Figures of merit. Each becomes a measurement of its own, named BENCHMARK.METRIC."""
+"""Turns each figure of merit into a measurement of its own, named BENCHMARK.METRIC."""
 
 from typing import Any, Dict, List, Optional
 
@@ -9,12 +9,12 @@ SMALLEST, LARGEST = 1e-24, 1e24
 
 
 def as_seconds(value: float, better: str) -> float:
-    """The time for one unit of work, so that a slowdown is the extra time for the same work."""
+    """Return the time for one unit of work, so that a slowdown always means extra time."""
     return 1 / value if better == "higher" else value
 
 
 def fault(name: str, found: Any) -> Optional[str]:
-    """Why what a run gave, as text or as a number, is no figure of merit."""
+    """Say why a run's text or number is not a valid figure of merit, or return None if it is."""
     if found is None:
         return f"gave no {name}"
     try:
@@ -28,7 +28,7 @@ def fault(name: str, found: Any) -> Optional[str]:
 def split(
     measurement: Measurement, metrics: Dict[str, Metric], wall_time: bool = True
 ) -> List[Measurement]:
-    """The measurement, unless it is judged by its metrics alone, and one more for each metric.
+    """Return the measurement, if its wall time is judged, and one more for each metric.
 
     It takes the key `metrics` out of each run: the values by name. One bad value fails them all.
     """
@@ -61,5 +61,5 @@ def _run(timed: Values, value: float, metric: Metric) -> Values:
 
 
 def asked_as(measurement: Measurement) -> str:
-    """The name under which the plan has it."""
+    """Return the benchmark's name in the plan. For a metric, that is the benchmark that gave it."""
     return measurement.get("metric_of") or measurement["benchmark"]

@@ -1,4 +1,4 @@
-"""The command that starts MPI ranks from inside a task."""
+"""Builds the command that starts MPI ranks from inside a task."""
 
 import os
 from typing import List, NamedTuple, Optional, Sequence
@@ -7,7 +7,7 @@ from mitigauge.node.schema import Mpi
 
 
 class RankShape(NamedTuple):
-    """What an application asks for besides its ranks."""
+    """Says what an application asks for besides its ranks."""
 
     threads: int
     gpus_per_node: int
@@ -21,7 +21,7 @@ def launcher(
     shape: Optional[RankShape] = None,
     variables: Sequence[str] = (),
 ) -> List[str]:
-    """Returns the launcher's words. `variables` names those that must reach every rank."""
+    """Return the launcher's words. `variables` names those that must reach every rank."""
     each, physical = -(-ranks // len(nodes)), physical_cores(cores)
     threads = shape.threads if shape else 1
     bind = each * threads <= physical

@@ -12,7 +12,7 @@ _CONNECT_SECONDS = 120
 
 
 class Address(TypedDict):
-    """Where the second node of a pair listens, and the word that it asks of a caller."""
+    """Says where the second node of a pair listens, and which token a caller must give."""
 
     node: str
     host: str
@@ -62,7 +62,7 @@ def listen() -> socket.socket:
 
 
 def serve(listener: socket.socket, token: str, server: Callable[[], Any]) -> None:
-    """Answers the one caller that knows the token, until it hangs up."""
+    """Answer the one caller that knows the token, until it hangs up."""
     while True:
         connection, _ = listener.accept()
         with connection, connection.makefile("rw", errors="replace") as line:

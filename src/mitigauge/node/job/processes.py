@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.002
 
 
 def log_file() -> IO[bytes]:
-    """A nameless file, in memory where possible, so that a full scratch cannot hide its error."""
+    """Open a nameless file for errors, in memory if possible, so that it works on a full disk."""
     try:
         return open(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600), "w+b")
     except OSError:
@@ -47,21 +47,24 @@ def last_words(log: IO[bytes]) -> str:
 
 
 def wait(child: "subprocess.Popen[Any]") -> int:
-    """Sleeps in the kernel until the child has ended; then ends whatever it left behind."""
+    """Wait until the child has ended, kill what it left in its group, and return its exit code."""
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
     child.returncode, _ = reap(child.pid)
     return child.returncode
 
 
 def reap(pid: int) -> Tuple[int, "resource.struct_rusage"]:
-    """Kills the group first: once its leader is reaped, the id may be someone else's."""
+    """Kill a process's group, collect the process, and return its exit code and usage.
+
+    The group goes first, because once its leader is collected the id may be someone else's.
+    """
     _signal_group(pid, signal.SIGKILL)
     _, status, usage = os.wait4(pid, 0)
     return os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status), usage
 
 
 def ask_to_end(pid: int) -> None:
-    """Gives a launcher time to take its ranks with it."""
+    """Send a group SIGTERM and wait a while, so that a launcher can end its ranks."""
     _signal_group(pid, signal.SIGTERM)
     deadline = time.monotonic() + GRACE_SECONDS
     while not _has_ended(pid) and time.monotonic() < deadline:
@@ -92,7 +95,7 @@ def time_command(
     cwd: Optional[str],
     inspect: Optional[Callable[[int, float], None]] = None,
 ) -> Tuple[int, Dict[str, float]]:
-    """Returns the exit code and the times.
+    """Run a command, and return its exit code and times.
 
     `argv[0]` is a path, and `streams` become descriptors 0 to 2. `inspect` gets the id of the
     process and its time once it has ended, while /proc still shows it and its group lives.
@@ -132,7 +135,7 @@ def _strings(texts: Sequence[str]) -> Any:
 
 
 def _attributes() -> Any:
-    """A process group of its own, and the default for the signals that Python ignores."""
+    """Return spawn attributes for a new process group, which also undo Python's ignored signals."""
     attributes, defaults = _Opaque(), _Opaque()
     _libc.sigemptyset(defaults)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -158,7 +161,7 @@ def _redirections(streams: Sequence[int]) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _inside(folder: Optional[str]) -> Iterator[None]:
-    """posix_spawn cannot change folder before glibc 2.29."""
+    """Work in a folder for a while, since posix_spawn cannot change folder before glibc 2.29."""
     here = os.open(".", os.O_PATH)
     try:
         os.chdir(folder or ".")

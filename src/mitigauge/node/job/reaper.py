@@ -1,4 +1,4 @@
-"""A worker's parent, which sleeps until the worker or the job has gone, and then clears the node.
+"""Forks a worker, sleeps until the worker or the job has gone, and then clears the node.
 
 Orphans pass to it, so that it finds even those that left their session. If it is killed itself,
 the kernel tells the worker to stop.
@@ -23,7 +23,10 @@ Ended = Dict[int, int]
 
 
 def end_descendants() -> None:
-    """Asks first, so that a launcher can take its ranks along, and a script its firewall rule."""
+    """End every descendant, with SIGTERM and then SIGKILL.
+
+    The first lets a launcher end its ranks, and a script remove its firewall rule.
+    """
     for number in (signal.SIGTERM, signal.SIGKILL):
         # Bounded even for SIGKILL, which cannot reach a process that sudo started.
         deadline, told = time.monotonic() + GRACE_SECONDS, False
@@ -37,7 +40,7 @@ def end_descendants() -> None:
 
 
 def split() -> Optional[bool]:
-    """Forks, and returns None in the worker.
+    """Fork, and return None in the worker.
 
     The caller becomes the reaper. It returns when no process is left, with whether the worker
     ended in good order.
@@ -70,7 +73,10 @@ def _watch(worker: int) -> bool:
 
 
 def _sleep(worker: int) -> Optional[int]:
-    """The worker's status; or None once a signal says to stop, or the job closes its requests."""
+    """Wait for the worker, and return its status.
+
+    Return None at once if a signal says to stop, or if the job closes the pipe of requests.
+    """
     signals, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(bell)
     for number in _SIGNALS:
@@ -88,7 +94,7 @@ def _sleep(worker: int) -> Optional[int]:
 
 
 def _reap(ended: Ended) -> bool:
-    """Whether any child is left."""
+    """Collect the children that have ended into `ended`, and say whether any child is left."""
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)

@@ -23,7 +23,7 @@ def now() -> str:
 
 
 def new_record(heading: Heading) -> Record:
-    """`heading` says whose record it is. It counts as failed until the job says otherwise."""
+    """Return an empty record, which counts as failed until the job says otherwise."""
     return {
         "format": FORMAT,
         "kind": "mitigauge-record",
@@ -44,7 +44,7 @@ def new_record(heading: Heading) -> Record:
 def unmeasured(
     spec: BenchmarkSpec, unit: Sequence[str], controls: Sequence[str], status: str, reason: str
 ) -> Measurement:
-    """A measurement that has no runs."""
+    """Return a measurement that has this status and reason, and no runs."""
     return {
         "benchmark": spec["benchmark"],
         "metric_of": None,
@@ -74,7 +74,10 @@ def give_up(
     status: str,
     reason: str,
 ) -> None:
-    """Says of each thing asked for that it would end this way again."""
+    """Give a record, and each measurement that its job was asked for, this status and reason.
+
+    That marks them as attempted: a second try would end in the same way.
+    """
     measurements = [
         unmeasured(spec, unit, controls, status, reason)
         for spec in benchmarks

@@ -1,4 +1,4 @@
-"""A task's private folder, and what kind of file system it is on."""
+"""Makes and removes a task's private folder, and finds the kind of file system that it is on."""
 
 import contextlib
 import fcntl
@@ -19,7 +19,10 @@ def parent_of(spec: BenchmarkSpec) -> Optional[str]:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Optional[str], node: str) -> Iterator[str]:
-    """It is locked while in use, so that `sweep` can tell it from one that a killed job left."""
+    """Make a private folder, and remove it afterwards.
+
+    It is locked while in use, so that `sweep` can tell it from one that a killed job left.
+    """
     parent = _or_default(parent)
     sweep(parent, node)
     try:
@@ -43,7 +46,10 @@ def scratch_folder(parent: Optional[str], node: str) -> Iterator[str]:
 
 
 def sweep(parent: Optional[str], node: str) -> None:
-    """Removes this user's abandoned folders. Only this node's: a lock may not reach others."""
+    """Remove the folders that this user's killed jobs left on this node.
+
+    Other nodes' folders stay, because their locks may not show here.
+    """
     parent = _or_default(parent)
     pattern = re.compile(re.escape(_prefix(node)) + "[0-9a-f]{16}")
     with contextlib.suppress(OSError):
@@ -114,7 +120,7 @@ def _is_full(folder: str) -> bool:
 
 
 def mounts() -> Iterator[Tuple[str, str, str]]:
-    """The source, place and type of each, in the order of mounting."""
+    """Yield the source, place and type of each mount, in the order of mounting."""
     with open("/proc/self/mounts", "rb") as table:
         for line in table:
             source, escaped, kind = map(os.fsdecode, line.split(b" ")[:3])
@@ -122,7 +128,7 @@ def mounts() -> Iterator[Tuple[str, str, str]]:
 
 
 def file_system(path: str) -> Dict[str, str]:
-    """The last mount over a path."""
+    """Return the type and mount point of the file system that holds a path."""
     path, found = os.path.realpath(path) + "/", {"type": "unknown", "mount": ""}
     for _, mount, kind in mounts():
         if path.startswith(mount.rstrip("/") + "/") and len(mount) >= len(found["mount"]):

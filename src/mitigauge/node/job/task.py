@@ -36,7 +36,7 @@ _SAMPLING_ERROR = 0.05
 
 
 class Outcome(TypedDict, total=False):
-    """The keys of a Measurement that one node fills in, and what it is to be split into."""
+    """Holds one node's part of a Measurement, and the metrics that it is to be split into."""
 
     status: str
     reason: Optional[str]
@@ -67,7 +67,7 @@ def measure(
     process: Optional[TimedProcess] = None,
     trial: int = 0,
 ) -> Outcome:
-    """Makes a benchmark's runs, or those of one trial.
+    """Make a benchmark's runs, or those of one trial.
 
     `other` says where the peer listens; without it a pair is this node twice.
     """
@@ -110,7 +110,7 @@ def measure(
 def serve(
     spec: BenchmarkSpec, node: str, state: State, listener: "socket.socket", token: str, reaper: int
 ) -> Outcome:
-    """What the second node of a pair adds to the measurement."""
+    """Serve a pair's first node until it hangs up, and return warnings of load on this one."""
     from mitigauge.node.job import peer
 
     watch = _LoadWatch(reaper)
@@ -125,7 +125,7 @@ def serve(
 
 
 def stand_by(reaper: int, cpu: str = "another node's CPU") -> Callable[[], Outcome]:
-    """Watches a node's load while others do the work. Call what it returns once they have ended."""
+    """Watch a node's load while others do the work. Call what it returns once they have ended."""
     return functools.partial(_load, _LoadWatch(reaper), cpu)
 
 
@@ -139,7 +139,7 @@ def _load(watch: "_LoadWatch", cpu: str) -> Outcome:
 
 @contextlib.contextmanager
 def _opened(spec: BenchmarkSpec, task: Task) -> Iterator[Any]:
-    """The program's module, with the task's scratch folder and processes around it."""
+    """Give a task its scratch folder and yield its program's module. Clear both away afterwards."""
     if MODULE_ERROR in os.environ:
         raise WorkFailed(f"A module could not be loaded: {os.environ[MODULE_ERROR].strip()}")
     with scratch_folder(parent_of(spec), task.node) as folder:
@@ -154,7 +154,7 @@ def _opened(spec: BenchmarkSpec, task: Task) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def imported(path: str) -> Iterator[Any]:
-    """Imports a program, and afterwards forgets all but the standard modules that it brought."""
+    """Import a program, and afterwards forget all but the standard modules that it brought."""
     source, before = os.path.dirname(path), set(sys.modules)
     sys.path.insert(0, source)
     try:
@@ -201,14 +201,14 @@ class _Look:
 
 
 class _LoadWatch:
-    """`family` is the process from which all of the benchmark's descend."""
+    """Watches for CPU use by any process that does not descend from the process `family`."""
 
     def __init__(self, family: int):
         self._family, self._cores = family, sorted(os.sched_getaffinity(0))
         self._before = _Look(family, self._cores)
 
     def culprit(self, with_steps: bool) -> Optional[str]:
-        """What used the most, if all used a notable amount.
+        """Return the name of the busiest other process, if together they used a notable amount.
 
         `with_steps` says that Slurm may have started some of the work, outside the family.
         """
@@ -239,7 +239,10 @@ def _load_warning(culprit: str, cpu: str = "the CPU") -> str:
 
 
 def _ended_between(before: _Look, after: _Look, with_steps: bool) -> Tuple[float, str]:
-    """The time of processes that ended between the looks, which their parents have inherited."""
+    """Return the CPU time of processes that ended between the looks, and a name for them.
+
+    Their parents have inherited that time.
+    """
     gains: Dict[ProcessEntry, float] = {}
     for key, later in after.strangers.items():
         # A step's time goes to its slurmstepd, and then to whatever reaps ours.
@@ -254,7 +257,10 @@ def _ended_between(before: _Look, after: _Look, with_steps: bool) -> Tuple[float
 
 
 def _by_anyone_else(before: _Look, after: _Look) -> float:
-    """Sees past hidepid and containers. User time alone, as the kernel's threads work for us."""
+    """Return the user time that the cores spent on others, even on those that /proc hides.
+
+    System time is left out, because the kernel's threads also work for the benchmark.
+    """
     ours = after.our_user_seconds - before.our_user_seconds
     return after.user_seconds - before.user_seconds - ours * (1 + _SAMPLING_ERROR)
 

@@ -10,7 +10,7 @@ WORD = 2**64
 
 
 def built(task: Task, name: str) -> str:
-    """The path of a program that the Makefile made."""
+    """Return the path of a program that the Makefile made."""
     path = os.path.join(task.source, name)
     if not os.path.isfile(path):
         raise WorkFailed(f"{path} has not been built. Run make in that folder.")
@@ -18,14 +18,14 @@ def built(task: Task, name: str) -> str:
 
 
 def identified(task: Task, name: str) -> str:
-    """As `built`, and times from any other binary will not be compared with this one's."""
+    """Return a built program's path, and record its checksum as part of the work."""
     path = built(task, name)
     task.identify(binary_sha256=checksum(path))
     return path
 
 
 def chosen_cpu(task: Task) -> int:
-    """The last, because the first tends to take the interrupts."""
+    """Return the CPU to pin a benchmark to: the last, since the first tends to take interrupts."""
     task.note(cpu=task.cores[-1])
     return task.cores[-1]
 
@@ -42,7 +42,7 @@ def printed(task: Task, argv: Sequence[Any]) -> List[Run]:
 
 
 def timed_runs(task: Task, name: str, *arguments: Any) -> Iterator[Run]:
-    """A new process for each run, so that no one layout of memory decides them all."""
+    """Yield runs of a built program, each in a new process with a new layout of memory."""
     argv = [identified(task, name), chosen_cpu(task), *arguments]
     while True:
         yield printed(task, argv)[-1]

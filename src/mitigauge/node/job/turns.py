@@ -1,4 +1,4 @@
-"""Configurations that share a boot take turns, so that drift hits them all alike.
+"""Has the configurations that share a boot take turns, so that drift hits them all alike.
 
 A block is one trial of each, in a random order. Blocks follow each other until the time is up,
 or until the verdict is plain.
@@ -32,10 +32,10 @@ MakeTrial = Callable[[int, int, List[str]], Dict[str, Outcome]]
 
 
 class Series:
-    """The trials of one benchmark so far, for each configuration and unit."""
+    """Collects the trials of one benchmark, for each configuration and unit."""
 
     def __init__(self, processes: Dict[int, Optional[Process]], leaders: List[str], turns: Turns):
-        """`processes` is by the configuration's place in the job. The first one leads."""
+        """`processes` is keyed by each configuration's place in the job. The first one leads."""
         self._processes, self._leaders, self._turns = processes, leaders, turns
         self.outcomes: Dict[int, Dict[str, Outcome]] = {side: {} for side in processes}
         self._fastest: Dict[int, Dict[str, List[float]]] = {
@@ -44,7 +44,7 @@ class Series:
         self.blocks = 0
 
     def going(self, side: int) -> List[str]:
-        """Returns the leaders of the units on which a configuration has not failed or stopped."""
+        """Return the leaders of the units on which a configuration has not failed or stopped."""
         ended = {name for name, each in self.outcomes[side].items() if each["status"] != "ok"}
         return [leader for leader in self._leaders if leader not in ended]
 
@@ -72,7 +72,7 @@ class Series:
             whole["warnings"] += [text for text in new["warnings"] if text not in whole["warnings"]]
 
     def _why_unaffected(self, side: int, leader: str) -> Optional[str]:
-        """Says why a configuration changes nothing here, from its first trial and the leader's."""
+        """Say why a configuration changes nothing here, from its first trial and the leader's."""
         process, first = self._processes[side] or UNCHANGED, min(self._processes)
         own, leading = self.outcomes[side][leader], self.outcomes[first].get(leader)
         # Two configurations that both change the process may well agree in some of it.
@@ -95,7 +95,7 @@ class Series:
         return None
 
     def estimates(self) -> Dict[int, List[paired.PairedEstimate]]:
-        """Returns each configuration's slowdown on each unit, as a difference of logs."""
+        """Return each configuration's slowdown on each unit, as a difference of logs."""
         base = self._turns["baseline"]
         if base not in self.sides:
             return {}
@@ -139,7 +139,7 @@ def take_turns(
     spec: BenchmarkSpec,
     show: Callable[[], None],
 ) -> None:
-    """Fills a series for `seconds`, or for up to `most_seconds` while it has too few trials.
+    """Fill a series for `seconds`, or for up to `most_seconds` while it has too few trials.
 
     A configuration that is left on its own stops at the benchmark's number of runs.
     """

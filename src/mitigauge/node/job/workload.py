@@ -1,4 +1,4 @@
-"""All that a workload's program sees: its task."""
+"""Defines the Task, through which a benchmark's program starts commands and records its work."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ Environment = Optional[Dict[str, str]]
 
 
 class Peer:
-    """A pair of one node: the server is in this process, and traffic goes over loopback."""
+    """Stands for the second node when a pair has only one. Its traffic goes over loopback."""
 
     is_loopback = True
     address = "127.0.0.1"
@@ -33,7 +33,7 @@ class Peer:
 
 
 class Task:
-    """One benchmark on one node. Every `env` here adds to the job's environment."""
+    """Runs the commands of one benchmark on one node. Every `env` adds to the job's environment."""
 
     peer: Peer
 
@@ -82,7 +82,7 @@ class Task:
         return path
 
     def identify(self, **work: Any) -> None:
-        """Records what must be the same on both sides of a comparison."""
+        """Record what must be the same on both sides of a comparison."""
         self.work.update(work)
 
     def note(self, **facts: Any) -> None:
@@ -93,7 +93,7 @@ class Task:
             self.warnings.append(text)
 
     def mpi(self, ranks: int, across_pair: bool = False) -> List[str]:
-        """The site's launcher, for ranks on this node or spread over it and its peer."""
+        """Return the site's launcher, for ranks on this node or spread over it and its peer."""
         nodes = [self.node]
         if across_pair and not self.peer.is_loopback:
             nodes.append(self.peer.node)
@@ -103,7 +103,7 @@ class Task:
         return words + self.process.in_each_rank(ranks)
 
     def mpi_on_all(self, ranks: int, threads: int, gpus: int, variables: List[str]) -> List[str]:
-        """The site's launcher, for ranks in blocks over `nodes`, each with a core a thread."""
+        """Return the site's launcher, for ranks in blocks over `nodes`, with a core a thread."""
         self.require(self.launcher)
         self.may_start_steps = True
         shape, variables = mpi.RankShape(threads, gpus), [*variables, *self.process.variables]
@@ -119,12 +119,12 @@ class Task:
         return mpi.physical_cores(self.cores)
 
     def environment(self, additions: Environment = None) -> Dict[str, str]:
-        """Returns a command's variables. The configuration's own have the last word."""
+        """Return a command's variables. The configuration's own have the last word."""
         own = self.process.wanted["environment"]
         return {**os.environ, "LC_ALL": "C", **(additions or {}), **own}
 
     def start(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
-        """Starts a program in a process group that ends with the task."""
+        """Start a program in a process group that ends with the task."""
         options["env"] = self.environment(options.get("env"))
         options.setdefault("stdin", subprocess.DEVNULL)
         try:
@@ -145,7 +145,7 @@ class Task:
         called: Optional[str] = None,
         is_measured: bool = True,
     ) -> Run:
-        """Times a whole command. Its streams are paths, and `called` names it in an error."""
+        """Time a whole command. Its streams are paths, and `called` names it in an error."""
         process = self.process if is_measured else TimedProcess()
         called, argv = called or str(argv[0]), process.command([str(word) for word in argv])
         variables = self.environment({**(env or {}), **process.watching_for_steps()})
@@ -193,7 +193,7 @@ class Task:
         env: Environment = None,
         is_measured: bool = False,
     ) -> str:
-        """Runs a command, and returns what it printed. One that is measured times itself."""
+        """Run a command, and return what it printed. One that is measured times itself."""
         process = self.process if is_measured else TimedProcess()
         command = process.command([str(word) for word in argv])
         with processes.log_file() as errors, processes.log_file() as printed:
@@ -210,7 +210,7 @@ class Task:
     def stream(
         self, argv: Sequence[str], cwd: Optional[str] = None, env: Environment = None
     ) -> Iterator[Values]:
-        """The JSON objects, one a line, of a program that times itself.
+        """Run a program that times itself, and yield the JSON object on each line that it prints.
 
         They are read once it has ended, so that nothing here wakes during its runs, and so that a
         program which fails after its last run yields none of them.

@@ -1,4 +1,7 @@
-"""What a launcher starts in each rank's place: `python3 FOLDER COMMAND...`, this as __main__.py."""
+"""Profiles one rank. A launcher starts it in the rank's place, as `python3 FOLDER COMMAND...`.
+
+This file is copied to FOLDER as its __main__.py.
+"""
 
 import json
 import os

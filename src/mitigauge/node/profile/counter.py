@@ -28,7 +28,7 @@ _CLONE_NEWNS, _MS_REC, _MS_PRIVATE = 0x20000, 0x4000, 0x40000
 
 
 class CannotCount(Exception):
-    """Why there is no exact count."""
+    """The calls cannot be counted exactly, for the reason given."""
 
 
 class CallCounter(ABC):
@@ -41,16 +41,16 @@ class CallCounter(ABC):
     pid = 0
 
     def reap(self) -> None:
-        """Called when that child has ended."""
+        """Collect the child that does the counting, once it has ended."""
         os.waitpid(self.pid, 0)
 
     @abstractmethod
     def total(self, all_ended: bool) -> int:
-        """Stops counting. Raises CannotCount rather than give a part of the calls."""
+        """Stop counting, and return the count. Raise CannotCount if some calls were missed."""
 
 
 def time_a_call(calls: int, blocks: int = 5) -> float:
-    """Makes `calls` system calls in each block, and gives the time of one in the median block."""
+    """Make `calls` system calls in each block, and give the time of one in the median block."""
     times = []
     for _ in range(blocks):
         began = time.perf_counter()
@@ -92,7 +92,7 @@ class Tracepoints(CallCounter):
 
 
 def _close_in_background(events: List[int]) -> None:
-    """The last close of a tracepoint sleeps for tens of milliseconds. Let a child do that."""
+    """Have a child close the events, since the last close sleeps for tens of milliseconds."""
     reader, writer = os.pipe()
     with contextlib.suppress(OSError):
         if not os.fork():
@@ -107,7 +107,7 @@ def _close_in_background(events: List[int]) -> None:
 
 
 def _trial(number: int) -> float:
-    """Shows on this very process that the event counts, and times a counted call."""
+    """Show on this very process that the event counts, and time a counted call."""
     event = _open(number, 0, 0)
     try:
         seconds = time_a_call(_TRIAL_CALLS)
@@ -164,7 +164,7 @@ def _read_ids(place: str, names: Sequence[str]) -> List[int]:
 
 
 def _from_private_mount(names: Sequence[str]) -> List[int]:
-    """Root may mount tracefs in a child's own namespace, which leaves the node as it was."""
+    """Read the ids in a child that mounts tracefs in a namespace of its own. It needs root."""
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:

@@ -29,7 +29,10 @@ class ProfileOptions(NamedTuple):
 
 
 def profile_tree(command: List[str], options: ProfileOptions) -> RankProfile:
-    """Leaves signals blocked: one that is sent to end the command must not lose its profile."""
+    """Run a command, and return the profile of it and its descendants.
+
+    Signals stay blocked afterwards, so that one sent to end the command does not lose the profile.
+    """
     adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, tree.SIGNALS)

@@ -18,7 +18,7 @@ _ROW = re.compile(r"^ *[\d.]+ +[\d.]+ +\d+ +(\d+) +(?:\d+ +)?(?!total$)[^\d\s]\S
 
 
 def calls_in(summary: str) -> int:
-    """The sum of the rows, as the total's columns differ between versions."""
+    """Add up the rows of strace's summary. The total's own columns differ between versions."""
     return sum(map(int, _ROW.findall(summary)))
 
 
@@ -43,7 +43,7 @@ class Strace(CallCounter):
 
 
 class _Tracer:
-    """Attaches rather than starts, so that the command stays our child and gets its own signals."""
+    """Attaches strace to a process, which thus stays our child and gets its own signals."""
 
     def __init__(self, pid: int) -> None:
         program = shutil.which("strace")
@@ -72,7 +72,10 @@ class _Tracer:
             time.sleep(0.002)
 
     def finish(self, detach: bool) -> int:
-        """strace ends by itself after its last process. Ending sooner, it has missed calls."""
+        """Wait for strace, or with `detach` stop it, and return the number of calls.
+
+        strace ends by itself after its last process. If it ended sooner, it has missed calls.
+        """
         asked = detach and self.process.poll() is None
         if asked:
             self.process.terminate()

@@ -76,7 +76,7 @@ class HeldChild:
         os.waitpid(self.pid, 0)
 
     def raise_if_not_started(self) -> None:
-        """Once it has ended."""
+        """Raise NotStarted if the exec failed. Call this once the child has ended."""
         with open(self._news, "rb") as news:
             code = news.read()
         if code:
@@ -84,7 +84,7 @@ class HeldChild:
 
 
 def _environment() -> Dict[bytes, bytes]:
-    """Python sets LC_CTYPE for itself in the C locale, and the command must not inherit that."""
+    """Return the command's variables, without the LC_CTYPE that Python sets in the C locale."""
     environment = dict(os.environb)
     with open("/proc/self/environ", "rb") as file:
         given = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
@@ -119,7 +119,7 @@ def _become(
 
 
 def _found(program: str) -> str:
-    """Searching beforehand keeps the failed tries out of the count. "" is not found."""
+    """Return a program's path, or "". Searching beforehand keeps failed execs out of the count."""
     if "/" in program:
         return program
     paths = [os.path.join(folder or ".", program) for folder in os.get_exec_path()]
@@ -139,7 +139,7 @@ class TreeWatch:
         self.resident_bytes = 0
 
     def look_if_due(self) -> float:
-        """Gives the seconds until the next look."""
+        """Look at the processes if it is time to, and return the seconds until the next look."""
         if time.monotonic() >= self._due:
             began = time.process_time()
             self.look()
@@ -217,7 +217,7 @@ def _pass_on(pid: int, number: int) -> None:
 
 
 def _ended_children() -> Iterator[int]:
-    """Each must be reaped before the next is asked for."""
+    """Yield the id of each child that has ended. Reap it before asking for the next."""
     while True:
         try:
             ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

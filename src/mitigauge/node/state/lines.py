@@ -1,4 +1,4 @@
-"""What the lines in /sys/devices/system/cpu/vulnerabilities/ mean.
+"""Interprets the lines in /sys/devices/system/cpu/vulnerabilities/.
 
 The wordings are those of arch/x86/kernel/cpu/bugs.c, its arm64 and powerpc counterparts, and
 Red Hat's kernels. "On" means that the kernel does work which a switch could spare it. That is
@@ -31,13 +31,16 @@ _PASSING = r" - vulnerable module loaded|; VMX: (conditional cache flushes|flush
 
 
 def _first_clause(text: str) -> str:
-    """The words after Mitigation or Vulnerable. lscpu prints that first colon as a semicolon."""
+    """Return the clause after Mitigation or Vulnerable. lscpu prints that colon as a semicolon."""
     rest = re.sub(r"^(mitigation\W*|vulnerable: *)", "", text.lower())
     return re.split(r"[,;]| - ", rest)[0]
 
 
 def pti_of(meltdown: Optional[str], flags: Sequence[str]) -> Optional[bool]:
-    """`flags` is the whole list of an x86 CPU, or empty where it is not known to be whole."""
+    """Say whether PTI is on, or return None if that cannot be told.
+
+    `flags` is the whole list of an x86 CPU, or empty where it is not known to be whole.
+    """
     said = (meltdown or "").lower()
     if re.match(r"mitigation\W+k?pti\b", said) or "pti" in flags or "kaiser" in flags:
         return True
@@ -84,7 +87,7 @@ def _more_than_retpolines(text: str) -> bool:
 
 
 def is_on(name: str, text: str) -> bool:
-    """Whether this line shows a mitigation at work, other than PTI and retpolines themselves."""
+    """Say whether a line shows a mitigation at work, other than PTI and retpolines."""
     text = text.lower()
     if name in _ON_ONLY_WITH:
         return bool(re.search(_ON_ONLY_WITH[name], text))
@@ -109,7 +112,7 @@ def _is_safe(text: str) -> bool:
 
 
 def _open_parts(text: str) -> Dict[str, bool]:
-    """For each part that a line reports on by name, whether it is left open."""
+    """Return whether each part that a line names, such as STIBP, is left open."""
     parts = re.findall(r"\b(ibpb|stibp|pbrsb-eibrs|bhi|vmx|smt):? ([\w-]+)", text)
     return {
         part: word == "vulnerable" or (word == "disabled" and part in ("ibpb", "stibp"))
@@ -118,7 +121,7 @@ def _open_parts(text: str) -> Dict[str, bool]:
 
 
 def is_weaker(now: str, before: str) -> bool:
-    """Whether something that `before` had closed is open, or not known, in `now`."""
+    """Say whether something that `before` had closed is open, or not known, in `now`."""
     now, before = now.lower(), before.lower()
     if _is_safe(before) and not _is_safe(now):
         return True
@@ -129,5 +132,5 @@ def is_weaker(now: str, before: str) -> bool:
 
 
 def lasting(text: str) -> str:
-    """A line without what can change on a node that nobody has reconfigured."""
+    """Return a line without the parts that can change by themselves while a node runs."""
     return re.sub(_PASSING, "", text).replace("Split huge pages", "VMX disabled")

@@ -23,13 +23,13 @@ _CPUINFO_LINE = re.compile(
 
 
 def revisions(texts: Iterable[str]) -> List[str]:
-    """The distinct microcode revisions, in order, in lower-case hex with no leading zeros."""
+    """Return the distinct microcode revisions in order, as lower-case hex without padding."""
     numbers = {int(text, 16) for text in texts if re.fullmatch(r"0[xX][0-9a-fA-F]+", text)}
     return [hex(number) for number in sorted(numbers)]
 
 
 def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Cpu:
-    """`fields` has the keys of /proc/cpuinfo."""
+    """Describe a CPU from `fields`, which has the keys of /proc/cpuinfo."""
     parts = [fields.get(key, "") for key in ("cpu family", "model", "stepping")]
     known = all(re.fullmatch(r"[0-9]+", part) for part in parts)
     return {
@@ -41,7 +41,7 @@ def describe_cpu(fields: Dict[str, str], count: Optional[int]) -> Cpu:
 
 
 def arm_name(cpuinfo: str) -> Optional[str]:
-    """Arm has no model name, and without one two kinds of CPU would be pooled."""
+    """Make up a name for an Arm CPU, which has none. Without it, two kinds would be pooled."""
     found = [re.search(rf"\nCPU {key}\s*: *(\w+)", cpuinfo) for key in ("implementer", "part")]
     numbers = [each.group(1) for each in found if each]
     return "Arm implementer {} part {}".format(*numbers) if len(numbers) == 2 else None
@@ -50,7 +50,7 @@ def arm_name(cpuinfo: str) -> Optional[str]:
 def make_state(
     vulnerabilities: Dict[str, str], flags: Sequence[str], microcodes: List[str]
 ) -> State:
-    """Draws the conclusions. The caller fills in whatever else it knows."""
+    """Return the state that these lines and flags show. The caller fills in the rest."""
     return {
         "pti": pti_of(vulnerabilities.get("meltdown"), flags),
         "retpoline": retpoline_of(vulnerabilities.get("spectre_v2")),
@@ -73,7 +73,7 @@ def make_state(
 
 
 class _Files:
-    """/proc and /sys, where any file may be missing or closed."""
+    """Reads /proc and /sys, where any file may be missing or unreadable."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -148,7 +148,7 @@ def _is_emulated(files: _Files, cpu_name: str, x86: bool) -> bool:
 
 
 def read_state(root: str = "/") -> State:
-    """The state of this node, or of the one whose /proc and /sys are under `root`."""
+    """Return the state of this node, or of the one whose /proc and /sys are under `root`."""
     files = _Files(root)
     cpuinfo = "\n" + (files.text("proc/cpuinfo") or "")
     pairs = _CPUINFO_LINE.findall(cpuinfo)

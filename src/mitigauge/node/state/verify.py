@@ -164,7 +164,7 @@ def _flags(state: State, expectation: Expectation) -> Iterator[_Fault]:
 
 
 def _arguments(state: State, expectation: Expectation) -> Iterator[_Fault]:
-    """For a site's own arguments, whose effect no line of the state is known to show."""
+    """Yield a fault for a wrong command line. No other part of a state shows a site's arguments."""
     line = state["cmdline"]
     named = [*expectation.get("arguments", ()), *expectation.get("arguments_absent", ())]
     if named and line is None:
@@ -229,7 +229,10 @@ def _same_kernel(state: State, production: State, hint: str) -> Iterator[_Fault]
 
 
 def _same_threads(state: State, production: State) -> Iterator[_Fault]:
-    """A switch that displaces a site's `mds=full,nosmt` would be credited with SMT's effect."""
+    """Yield a fault if SMT or the number of CPUs is not as in production.
+
+    Otherwise a switch that displaces a site's `mds=full,nosmt` would be credited with SMT's effect.
+    """
     found, wanted = ((s["cpu"]["count"], s["settings"]["smt"]) for s in (state, production))
     if found != wanted:
         yield [
@@ -312,7 +315,7 @@ def _stripped(state: State) -> Iterator[_Fault]:
 
 
 def verify_production(state: State, name: str = "production") -> Verification:
-    """Check what can be said of production with no record of it: that it is not stripped."""
+    """Check that a node's mitigations are not switched off, where production was never recorded."""
     return _verification(state, {"configuration": name}, list(_stripped(state)))
 
 
@@ -330,7 +333,7 @@ def _must_hold(state: State) -> Dict[str, object]:
 
 
 def changes(before: State, after: State) -> List[str]:
-    """What differs between the start and the end of a job that must not."""
+    """Return a fault for each thing that changed during a job and must not."""
     old, new = _must_hold(before), _must_hold(after)
     found = [
         (key, _shown(old[key]), _shown(new.get(key))) for key in old if old[key] != new.get(key)
@@ -347,7 +350,7 @@ def _words_matching(state: State, pattern: str) -> List[str]:
 
 
 def _switch_hints(state: State, key: str, wanted: bool, names: List[str]) -> List[str]:
-    """`key` is pti or retpoline, and it is not as wanted. `names` spell its switch."""
+    """Say why `key`, which is pti or retpoline, is not as wanted. `names` spell its switch."""
     argument = "pti=" if key == "pti" else "spectre_v2="
     if wanted and _words_matching(state, "mitigations=off"):
         return [

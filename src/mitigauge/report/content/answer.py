@@ -1,4 +1,4 @@
-"""The answer, in one plain sentence that hides nothing."""
+"""Gives the answer in one plain sentence, which also names whatever is missing."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""An attribution in words and tables: the shares, and what each switch would expose."""
+"""Shows an attribution: each mitigation's share, and what switching it off would expose."""
 
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def _title(part: Part) -> str:
 
 
 def lines(findings: Findings, breakdown: Breakdown) -> list[Line]:
-    """The parts, what is unexplained, and the total."""
+    """Return a line for each part, one for what is unexplained, and one for the total."""
     total = Share(findings.total.configuration, breakdown.total, breakdown.total_interval)
     shares = zip(findings.parts, breakdown.parts, strict=True)
     return [
@@ -58,7 +58,7 @@ def share_text(share: Share) -> str:
 
 
 def share_table(view: View, most: int | None = None) -> Table:
-    """With `most`, only as many benchmarks as fit in that many rows, the costliest."""
+    """Return the table of shares. With `most`, keep the costliest benchmarks that fit."""
     findings = view.attribution.findings if view.attribution else None
     every = shown = breakdowns(view)
     if findings and most is not None:
@@ -109,7 +109,7 @@ def notes(view: View) -> list[str]:
 
 
 def clause(view: View) -> str:
-    """The answer, for the benchmark that loses most; "" without an attribution."""
+    """Return the answer for the benchmark that loses most, or "" without an attribution."""
     every = breakdowns(view)
     if not every or not view.attribution or not (findings := view.attribution.findings):
         return ""

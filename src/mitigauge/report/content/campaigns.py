@@ -25,7 +25,7 @@ class HowToRepeat:
 
 
 def overview(view: View) -> list[tuple[str, str]]:
-    """The size of the study, for the top of the page and the summary."""
+    """Return the size of the study, for the top of the page and the summary."""
     runs, records = view.study.runs, view.study.records
     # Only in a record is "n1+n2" known to be a pair.
     timed = (m for found in view.measurements.values() for _, m in found)
@@ -86,7 +86,7 @@ def report_command(view: View, has_costs: bool) -> str:
 
 
 def locked(view: View) -> str:
-    """Mitigations that firmware keeps on, by the site's word or the kernel's."""
+    """Name the mitigations that firmware keeps on, as the site file or the kernel says."""
     names = {name for plan in view.study.plans for name in plan["locked"]}
     for boots in view.states.values():
         for state in boots.values():
@@ -101,7 +101,7 @@ def locked(view: View) -> str:
 
 
 def state_notes(view: View) -> list[str]:
-    """What the check of the state let pass with a remark."""
+    """Return the remarks that verifying the nodes' states gave, where it found no fault."""
     noted: dict[str, list[str]] = {}
     for record in view.study.records:
         for node, seen in record["nodes"].items():
@@ -111,7 +111,7 @@ def state_notes(view: View) -> list[str]:
 
 
 def unfinished(view: View) -> list[str]:
-    """One notice for each such campaign."""
+    """Return a notice for each campaign that did not do all that it planned."""
     notices = []
     stops = [e for e in view.study.events if e["event"] in ("stopped", "resumed", "step")]
     for plan in view.study.plans:
@@ -131,7 +131,10 @@ def unfinished(view: View) -> list[str]:
 
 
 def _done_and_planned(view: View, plan: Planned) -> tuple[int, int]:
-    """A measurement is one benchmark in one configuration and round. A skipped one is done."""
+    """Count the measurements that are done, skipped ones included, and those that were planned.
+
+    Here a measurement is one benchmark in one configuration and round.
+    """
     done = set()
     for record in (each for each in view.study.records if each["campaign"] == plan["id"]):
         names = {m["benchmark"] for m in counted(record)}
@@ -160,7 +163,7 @@ def _ended_as(view: View, ending: str) -> str:
 
 
 def alarms(view: View) -> list[str]:
-    """Names every node that is not verified back in production."""
+    """Return warnings that name every node that is not verified back in production."""
     found = []
     if nodes := _ended_as(view, "not_restored"):
         found.append(
@@ -190,7 +193,7 @@ def left_out(view: View) -> list[str]:
 
 
 def history(view: View) -> list[str]:
-    """One line for each thing that a reader of the results should know happened."""
+    """Return a line for each event in the journals that a reader of the results should know of."""
     occasions: dict[str, list[str]] = {}
     lines = []
     for event in view.study.events:

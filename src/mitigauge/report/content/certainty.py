@@ -117,7 +117,7 @@ def odd_table(view: View) -> Table:
 
 
 def no_odd_nodes(view: View) -> str:
-    """What an empty table of odd nodes means."""
+    """Return the sentence that stands in place of an empty table of odd nodes."""
     if all(row.node_effects.height < 2 for row in view.comparisons):
         return "Too few nodes were measured on both sides to look for odd ones."
     return "No node was singled out as disagreeing with the others."

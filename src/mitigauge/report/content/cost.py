@@ -1,4 +1,4 @@
-"""The cost in node-hours: in a sentence, and by who would pay it."""
+"""Shows the cost in node-hours: in a sentence, and in tables of who would pay it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MOST_HINTS = 3
 
 
 def number(value: float) -> str:
-    """Whole from 100, and below that about three digits."""
+    """Format a number as a whole one from 100 up, and with about three digits below that."""
     digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
     return f"{round(value, digits) or 0.0:,.{digits}f}"
 
@@ -137,7 +137,7 @@ def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str,
 
 
 def breakdowns(costs: Costs, cost: Cost) -> list[Table]:
-    """By account first."""
+    """Return the tables of the cost by account, by workload and by node type, in that order."""
     return [
         _hours_table(costs, cost, "account", [(p.account, p) for p in cost.by_account]),
         _hours_table(costs, cost, "workload", [(p.benchmark, p) for p in cost.by_workload]),
@@ -197,7 +197,7 @@ def unmatched_table(costs: Costs, cost: Cost) -> Table:
 
 
 def hints(costs: Costs) -> list[str]:
-    """What to add to the site file, or to measure, for the largest work that is left out."""
+    """Say what to add to the site file, or to measure, to count the largest work left out."""
     largest = (work for cost in ranked(costs) for work in cost.unmatched[:_MOST_HINTS])
     return list(dict.fromkeys(work.hint for work in largest))
 
@@ -209,7 +209,7 @@ def warnings(costs: Costs) -> list[str]:
 
 @dataclass(frozen=True)
 class CostSection:
-    """For the page and the summary. The sentence is of the costliest configuration."""
+    """Holds the cost for the page and the summary. Its sentence is of the worst configuration."""
 
     sentence: str
     note: str

@@ -30,7 +30,7 @@ def _described(measurement: Measurement) -> Values:
 
 
 def remarks(view: View, benchmarks: Sequence[str] | None = None) -> list[str]:
-    """What a reader must know before trusting a benchmark's number."""
+    """Return what a reader must know before trusting each benchmark's number."""
     said: dict[str, list[str]] = {}
     for name, found in view.measurements.items():
         if benchmarks is None or name in benchmarks:
@@ -54,7 +54,7 @@ def _remarks(found: list[tuple[ConfigKey, Measurement]]) -> list[str]:
 
 
 def _essentials(measurement: Measurement, shown: list[str]) -> Iterator[str]:
-    """What changes the meaning of a timing."""
+    """Yield the facts that change the meaning of a timing, such as a run over loopback."""
     facts, warnings = _described(measurement), measurement["warnings"]
     # The checks warn of loopback and of stand-in data themselves, and once is enough.
     if not warnings or not set(warnings) <= set(shown):
@@ -70,7 +70,7 @@ def _essentials(measurement: Measurement, shown: list[str]) -> Iterator[str]:
 
 
 def conditions_table(view: View, benchmarks: list[str]) -> Table:
-    """What all these benchmarks share is said once."""
+    """Return the table of each benchmark's work and facts. What they all share is given once."""
     facts = {n: _facts(view, view.measurements[n]) for n in benchmarks if n in view.measurements}
     first = next(iter(facts.values())) if len(facts) > 1 else []
     shared = [fact for fact in first if all(fact in others for others in facts.values())]
@@ -112,7 +112,7 @@ _NO_EXTRAS = ("seconds", "value", "started", *Split._fields)
 
 
 def splits(view: View) -> dict[Timing, Split]:
-    """Of each timing's fastest run, where it has them."""
+    """Return the user and system time of each timing's fastest run, where it has them."""
     names = ["benchmark", "kernel", "configuration", "seconds"]
     wanted = {(t.benchmark, t.kernel, t.configuration, t.fastest_seconds): t for t in view.timings}
     runs = view.study.runs.filter(
@@ -151,7 +151,7 @@ def split_table(view: View, benchmarks: list[str], known: dict[Timing, Split]) -
 
 
 def extras_table(view: View, benchmarks: list[str]) -> Table:
-    """What rides along with the time, such as nanoseconds a system call or the accuracy reached."""
+    """Return the table of what else the fastest runs recorded, such as nanoseconds for a call."""
     rows = [
         Row((view.subject(timing, with_kernel=True), timing.configuration, wording.value(extras)))
         for timing, (_, run) in view.fastest_runs(benchmarks).items()

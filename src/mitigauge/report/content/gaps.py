@@ -1,4 +1,4 @@
-"""What was skipped, failed, never measured or could not be read, grouped by its reason."""
+"""Finds what was skipped, failed, never measured or unreadable, and groups it by its reason."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -89,7 +89,7 @@ def _after_retries(record: Record, attempts: list[Record]) -> Iterator[_Loss]:
 
 
 def _measured(records: Iterable[Record]) -> dict[str, set[str]]:
-    """The nodes with a timing, by benchmark."""
+    """Return the nodes with a timing, by benchmark."""
     done: dict[str, set[str]] = {}
     for measurement in (m for record in records for m in counted(record)):
         done.setdefault(asked_as(measurement), set()).update(nodes_of(measurement))

@@ -90,7 +90,7 @@ def _fastest_row(view: View, timing: Timing, state: tuple[str, str]) -> Row:
 
 
 def _unlike(view: View, row: Comparison) -> tuple[str, ...]:
-    """Explains a slowdown that the baseline's line in the table does not give."""
+    """Return notes for a slowdown that does not follow from the baseline's line in the table."""
     shown = [
         t.fastest_seconds
         for t in view.timings
@@ -111,7 +111,10 @@ def _published(view: View, row: Comparison) -> str:
 
 
 def leading_table(view: View, most: int) -> Table:
-    """The verdicts, or with nothing compared the times; of very many, those that matter most."""
+    """Return the first table: the verdicts, or the times if nothing was compared.
+
+    With more than `most` rows, it keeps the worst verdicts or the first times.
+    """
     if not view.comparisons:
         table = fastest_table(view)
         if len(table.rows) > most:
@@ -218,7 +221,7 @@ def _verdict_row(view: View, row: Comparison) -> Row:
 
 
 def doubts(view: View) -> list[str]:
-    """The notes of the verdict table, for where that is not shown."""
+    """Return the notes of the verdict table, for an output that does not show that table."""
     subjects: dict[str, list[str]] = {}
     for row in (each for each in view.comparisons if not each.is_copy):
         for note in _verdict_row(view, row).notes:
@@ -264,7 +267,10 @@ def published_table(view: View) -> Table:
 
 
 def matrix_table(view: View) -> Table:
-    """The configurations are columns while they fit, and rows otherwise."""
+    """Return the table of each benchmark's slowdown on each node type.
+
+    The configurations are columns while they fit, and rows otherwise.
+    """
     rows = [row for row in view.comparisons if not row.is_copy]
     in_order = sorted({configuration_of(row) for row in rows}, key=view.order_of)
     configs = list(map(view.label, in_order))
@@ -304,7 +310,7 @@ def matrix_table(view: View) -> Table:
 
 
 def _matrix_rows(view: View, cells: dict[_Key, dict[_Key, list[Comparison]]]) -> list[_Key]:
-    """The site's applications come first. Of too many rows, the worst one always stays."""
+    """Choose the rows to show, with the site's applications first. The worst row always stays."""
     weighed = {each.benchmark for each in view.site.workload} if view.site else set()
 
     def is_ours(key: _Key) -> bool:
@@ -320,7 +326,7 @@ def _matrix_rows(view: View, cells: dict[_Key, dict[_Key, list[Comparison]]]) ->
 
 
 def _matrix_cell(view: View, rows: Sequence[Comparison]) -> str:
-    """Several rows differ in their sizes or states, which the full table names."""
+    """Return a line for each comparison. There are several where sizes or states differ."""
     lines = []
     for row in rows:
         ends = wording.interval(row.interval) if row.interval else "no interval"

@@ -41,7 +41,7 @@ def _microcode(state: State) -> str:
 
 
 def brief(states: Collection[State]) -> tuple[str, str]:
-    """The mitigations and the microcode. States that differ are all given."""
+    """Sum up the mitigations and the microcode of some states, giving each value that differs."""
     mitigations = " or ".join(sorted({_mitigations(state) for state in states}))
     return mitigations, " or ".join(sorted({_microcode(state) for state in states}))
 
@@ -182,7 +182,7 @@ def _proved(measurements: list[Measurement]) -> list[tuple[str, str]]:
 
 
 def _from_runs(view: View) -> list[Row]:
-    """A CSV file has no states, but may have these columns."""
+    """Return rows from the columns of a CSV file, which has no states but may name these values."""
     runs = view.study.runs.filter(control=False)
     seen = runs.select("kernel", "configuration", "cpu", "release", "microcode").unique()
     found: dict[tuple[str, ConfigKey], list[list[str]]] = {}
@@ -213,7 +213,10 @@ def _either(values: Iterable[str | None]) -> str:
 
 
 def _arguments(states: list[State]) -> list[str]:
-    """Without a node's own, such as its address, and the label that names the boot."""
+    """Return the kernel arguments that all these boots had, without the label that names the boot.
+
+    That leaves out each node's own, such as its address.
+    """
     lines = dict.fromkeys(state["cmdline"] or "" for state in states)
     words = _in_all(line.split() for line in lines)
     return [word for word in words if not word.startswith(LABEL)]
@@ -260,7 +263,7 @@ def mitigation_table(view: View) -> Table:
 
 
 def unchanged(view: View, differed: Table) -> str:
-    """Says which settings were the same, and which no node could tell."""
+    """Say which settings were the same, and which no node could tell."""
     states = [state for boots in view.states.values() for state in boots.values()]
     if not states or not view.comparisons:
         return ""
@@ -286,7 +289,7 @@ def _difference_table(view: View, title: str, read: _Reader) -> Table:
 
 
 def _by_node(boots: BootStates, read: _Reader) -> dict[str, dict[str, set[str]]]:
-    """For each field and node, the values seen."""
+    """Return the values that were seen, for each field and node."""
     values: dict[str, dict[str, set[str]]] = {}
     for (node, _), state in boots.items():
         for field, value in read(state).items():

@@ -1,4 +1,4 @@
-"""Figures 2, 3 and 4: the fastest time of each benchmark, by kernel and configuration."""
+"""Draws the paper's figures 2, 3 and 4: each benchmark's fastest time in each configuration."""
 
 import textwrap
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ _NARROWEST = 3.2
 
 
 def draw_fastest(view: View, figure: PaperFigure, gaps: list[GapEntry]) -> Picture | None:
-    """None if none of the figure's benchmarks was measured."""
+    """Draw one of the paper's figures, or return None if none of its benchmarks was measured."""
     timings = [t for t in view.timings if t.benchmark in figure.benchmarks and not t.is_control]
     if not timings:
         return None
@@ -63,7 +63,7 @@ def draw_fastest(view: View, figure: PaperFigure, gaps: list[GapEntry]) -> Pictu
 
 
 class _Bar(NamedTuple):
-    """Its length and both of its labels come from these."""
+    """Holds the values that give a bar its length and both of its labels."""
 
     seconds: float
     #: The length of the baseline's bar for it.
@@ -73,8 +73,11 @@ class _Bar(NamedTuple):
 
 
 def _bars_of(view: View, timings: list[Timing]) -> dict[tuple[str, str], _Bar]:
-    """By name and kernel. A time that is set against only some of the baseline's runs, as after
-    an interruption, comes with a bar for those."""
+    """Return the bars, by their name and kernel.
+
+    A time that is compared with only some of the baseline's runs, as after an interruption, comes
+    with one more bar for those runs.
+    """
     bars = {}
     shown = {(t.kernel, t.fastest_seconds) for t in timings if t.is_baseline}
     for timing in timings:
@@ -94,7 +97,7 @@ def _bars_of(view: View, timings: list[Timing]) -> dict[tuple[str, str], _Bar]:
 def _band(
     sheet: Sheet, left: float, kernels: list[str], title: str, bars: dict[tuple[str, str], _Bar]
 ) -> None:
-    """One benchmark: a panel a kernel, all on one scale."""
+    """Draw one benchmark, with a panel for each kernel, all on one scale."""
     names = list(dict.fromkeys(name for name, _ in bars))
     sheet.filled += 0.3
     sheet.heading(title)

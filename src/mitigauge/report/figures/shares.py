@@ -1,4 +1,4 @@
-"""The attribution: each mitigation's cost as a bar with its interval, beside its CVEs."""
+"""Draws an attribution: each mitigation's cost as a bar with its interval, beside its CVEs."""
 
 import itertools
 import textwrap

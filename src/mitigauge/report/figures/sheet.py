@@ -1,4 +1,4 @@
-"""A figure that is filled from the top down, in inches, and saved as SVG and PNG."""
+"""Lays a figure out from the top down, in inches, and saves it as SVG and PNG."""
 
 import io
 import textwrap
@@ -53,7 +53,7 @@ def small_bitmap(picture: Picture) -> tuple[str, bytes]:
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Ignores the user's matplotlibrc, so that a report is the same on every machine."""
+    """Ignore the user's matplotlibrc, so that a report is the same on every machine."""
     style = str(Path(__file__).with_name("figure.mplstyle"))
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The SVG holds the letters themselves, and the reader's browser has the font.
@@ -62,13 +62,13 @@ def house_style() -> Iterator[None]:
 
 
 def label(text: str) -> str:
-    """The tables give a name in full; a figure cannot grow without bound."""
+    """Shorten a name that is too long for a figure. The tables give it in full."""
     text, half = one_line(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[-half:]}"
 
 
 def inches(labels: Iterable[str]) -> float:
-    """The width of the widest."""
+    """Return the width of the widest label, in inches."""
     measure = text_to_path.get_text_width_height_descent
     widths = [measure(label(text), FontProperties(), False)[0] for text in set(labels)]
     return max(widths, default=0) / 72
@@ -132,7 +132,7 @@ class Sheet:
         return axes
 
     def row_panel(self, left: float, width: float, rows: int) -> Axes:
-        """Row 0 is at the top."""
+        """Add a panel with this many rows, of which row 0 is at the top."""
         axes = self.panel(left, width, rows * ROW)
         axes.set_ylim(rows - 0.5, -0.5)
         axes.yaxis.set_visible(False)
@@ -141,7 +141,10 @@ class Sheet:
         return axes
 
     def finish(self, name: str, caption: str) -> Picture:
-        """The caption and the notice are part of the figure, which is often shown on its own."""
+        """Add the caption and any notice of emulation, and return the finished picture.
+
+        They are part of the figure because it is often shown on its own.
+        """
         self.filled += 0.05
         self.paragraph(caption, color=MUTED)
         self.paragraph(self._notice, weight="bold")

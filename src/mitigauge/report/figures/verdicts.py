@@ -1,4 +1,4 @@
-"""The verdict plot: every boot as a dot behind its interval, and where the time went."""
+"""Draws the verdicts: every boot as a dot behind its interval, and where the time went."""
 
 import itertools
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ _Panel = list[Timing]
 
 
 def pages(view: View, benchmarks: list[str]) -> Iterator[list[_Panel]]:
-    """Panels in batches that fit a printed page. With nothing compared, benchmarks share one."""
+    """Yield panels in batches that fit a printed page. With nothing compared, benchmarks mix."""
     if not view.comparisons:
         own = [timing for timing in view.timings if timing.benchmark in benchmarks]
         for unit in dict.fromkeys((timing.unit, timing.better) for timing in own):
@@ -70,7 +70,7 @@ def pages(view: View, benchmarks: list[str]) -> Iterator[list[_Panel]]:
 
 
 def _panels(view: View, benchmark: str) -> Iterator[_Panel]:
-    """What is compared goes under its baseline; the rest is shown as plain times."""
+    """Yield a benchmark's panels, with each compared timing under its baseline."""
     timings = [t for t in view.timings if t.benchmark == benchmark and not t.is_control]
     rows = {timing: row for timing in timings if (row := view.comparison(timing))}
     for _, group in itertools.groupby(timings, lambda timing: timing.group):
@@ -194,7 +194,7 @@ def _slowdowns(view: View, axes: Axes, panel: _Panel) -> None:
 
 
 def _limits(marks: list[float], dots: pl.Series, ends: list[float]) -> tuple[float, float]:
-    """Every dot is in view. An interval far wider than the dots runs off the edge."""
+    """Return the ends of an axis that shows every dot. A far wider interval runs off the edge."""
     values = [*marks, *np.percentile(dots.to_numpy(), [0, 100])]
     low, high = min(values), max(values)
     span = (high - low) or 0.01
@@ -225,7 +225,7 @@ def _boots(row: Comparison, of_baseline: bool, position: int) -> pl.DataFrame:
 
 
 def _times(view: View, axes: Axes, panel: _Panel) -> None:
-    """With nothing to compare, the dots are plain times, or values in the panel's one unit."""
+    """Draw plain times, or values in the panel's one unit, where nothing is compared."""
     best = pl.col("seconds").min()
     dots = pl.concat(
         _runs_of(view, timing)
@@ -241,7 +241,7 @@ def _times(view: View, axes: Axes, panel: _Panel) -> None:
 
 
 def _runs_of(view: View, timing: Timing) -> pl.DataFrame:
-    """Those of the same work and state as its fastest run."""
+    """Return the runs that had the same work and state as a timing's fastest run."""
     runs = view.study.runs.filter(
         benchmark=timing.benchmark, kernel=timing.kernel, configuration=timing.configuration
     )

@@ -1,4 +1,4 @@
-"""The working-set benchmarks as curves over the memory walked between system calls."""
+"""Draws the working-set benchmarks as curves over the memory walked between system calls."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class _Point(NamedTuple):
 
 
 def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
-    """None unless the records give the sizes."""
+    """Draw the curves, or return None if no record gives the sizes."""
     points = [
         _Point(variant["mib"], variant["pages"], run["ns_per_pass"] / 1e9, timing)
         for timing, (measurement, run) in view.fastest_runs(benchmarks).items()
@@ -63,7 +63,7 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
 
 
 def _styles(view: View, configs: set[ConfigKey]) -> dict[ConfigKey, dict[str, Any]]:
-    """A colour and a marker for each configuration, and a kind of line for each kernel."""
+    """Choose a colour and a marker for each configuration, and a kind of line for each kernel."""
     ordered = sorted(configs, key=view.order_of)
     colours = itertools.chain([INK], itertools.cycle(_COLOURS))
     names = dict.fromkeys(config.name for config in ordered)
@@ -89,7 +89,7 @@ def _band(
     styles: dict[ConfigKey, Any],
     slowdowns: bool,
 ) -> None:
-    """A panel for each page size, on one scale."""
+    """Draw a panel for each page size, all on one scale."""
     what = (
         f"Slowdown against {view.result.baseline}" if slowdowns else "Time of one pass, fastest run"
     )

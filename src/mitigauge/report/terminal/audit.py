@@ -1,4 +1,4 @@
-"""What `mitigauge audit` prints."""
+"""Prints the groups of nodes that `mitigauge audit` found."""
 
 from rich.console import Console
 

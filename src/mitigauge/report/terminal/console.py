@@ -25,7 +25,7 @@ def print_paragraphs(console: Console, paragraphs: list[str]) -> None:
 
 
 def say(console: Console, text: str, style: str = "", hanging: str = "  ") -> None:
-    """Wraps between words only, so that no name, path or number is ever broken."""
+    """Print a paragraph, wrapped between words only, so that no name, path or number is broken."""
     lines = textwrap.wrap(
         printable(text),
         min(max(console.width, 40), 100),
@@ -63,7 +63,7 @@ def print_table(console: Console, table: Table) -> None:
 
 
 def _lines(console: Console, table: Table, marks: list[str], skip: int, gap: int) -> list[Text]:
-    """The headings, a rule and a line a row, as wide as they need to be, less `skip` columns."""
+    """Render a table's headings, rule and rows at full width, without its first `skip` columns."""
     grid = Grid(box=_RULE_UNDER_HEADINGS, show_edge=False, padding=(0, gap - 1, 0, 0))
     for column in table.columns[skip:]:
         grid.add_column(Text(column.name), justify="right" if column.numeric else "left")
@@ -85,7 +85,7 @@ def _padded(cell: str) -> str:
 
 
 def _under_headings(table: Table, lines: list[Text]) -> list[Text]:
-    """Gives each subject a line of its own, which frees its column."""
+    """Give each subject a line of its own, which frees its column."""
     laid_out = [Text(" ") + lines[0], Text("-") + lines[1]]
     rows = zip(table.rows, lines[2:], strict=True)
     for subject, shared in itertools.groupby(rows, lambda pair: pair[0].cells[0]):

@@ -1,4 +1,4 @@
-"""What `mitigauge cost` prints."""
+"""Prints the tables and sentences of `mitigauge cost`."""
 
 from rich.console import Console
 

@@ -1,4 +1,4 @@
-"""The tables of `mitigauge predict`."""
+"""Prints the tables of `mitigauge predict`."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The tables at the end of a run, and those of `mitigauge compare`."""
+"""Prints the tables at the end of a run, and those of `mitigauge compare`."""
 
 from rich.console import Console
 
@@ -24,7 +24,7 @@ _MOST_FULL_ROWS = 8
 
 
 def print_summary(study: Study, result: Result) -> None:
-    """Fastest-of-N, the verdicts if there are intervals, and whatever is missing."""
+    """Print the fastest times, the verdicts if there are intervals, and whatever is missing."""
     view, console = View(study, result), Console()
     if not view.counts_trials:
         print_table(console, fastest_table(view))
@@ -37,7 +37,7 @@ def print_summary(study: Study, result: Result) -> None:
 
 
 def print_verdicts(result: Result, study: Study | None = None) -> None:
-    """With the study, the answer also tells of what failed or was skipped."""
+    """Print the verdicts and the answer. With a study, also tell what failed or was skipped."""
     view, console = View(study, result) if study else View.of_result(result), Console()
     if view.comparisons:
         print_table(console, verdict_table(view, view.comparisons))
@@ -57,7 +57,7 @@ def _print_attribution(console: Console, view: View) -> None:
 
 
 def _print_ending(console: Console, view: View, is_compact: bool = False) -> None:
-    """To fit one screen, a compact ending leaves the remarks on each benchmark to the report."""
+    """Print the warnings, gaps and answer. A compact ending omits the remarks on each benchmark."""
     _print_attribution(console, view)
     gaps = find_gaps(view)
     print_paragraphs(console, [] if is_compact else remarks(view))
