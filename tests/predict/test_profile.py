@@ -191,10 +191,9 @@ def test_a_child_from_before_the_command_is_no_part_of_it():
 
 def test_a_look_before_the_exec_sees_nothing_of_the_command():
     script = """
-from mitigauge.node.profile.tree import HeldChild
-from mitigauge.node.profile.tree import Watch
+from mitigauge.node.profile.tree import HeldChild, TreeWatch
 child = HeldChild(["true"], [], False)
-watch = Watch(child.pid)
+watch = TreeWatch(child.pid)
 print(len(watch.look()), watch.resident_bytes, watch.names)
 child.abandon()
 """
