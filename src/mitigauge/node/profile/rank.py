@@ -103,7 +103,7 @@ def _counter(pid: int, method: str) -> Tuple[Optional[CallCounter], Optional[str
     return None, ", and ".join(reasons)
 
 
-def _peak_bytes(ending: tree.Ending, before: ResourceUsage) -> int:
+def _peak_bytes(ending: tree.TreeEnding, before: ResourceUsage) -> int:
     # The kernel's peak outlasts an exec, so a small one may be that of the Python before it.
     peak = max(each.resident_bytes for each in ending.usages)
     return peak if peak > 1.5 * before.resident_bytes else 0
@@ -114,7 +114,7 @@ def _launcher(names: Set[str]) -> Optional[str]:
     return min(remote) if remote else None
 
 
-def _warnings(ending: tree.Ending, names: Set[str]) -> List[str]:
+def _warnings(ending: tree.TreeEnding, names: Set[str]) -> List[str]:
     warnings = []
     if ending.left:
         left = ", ".join(sorted({each.name for each in ending.left}))

@@ -157,7 +157,7 @@ class TreeWatch:
         return found
 
 
-class Ending(NamedTuple):
+class TreeEnding(NamedTuple):
     exit_code: int
     seconds: float
     #: Of the command, and of each orphan. Each includes the children that it waited for.
@@ -168,7 +168,7 @@ class Ending(NamedTuple):
 
 def wait_for_tree(
     pid: int, counter: Optional[CallCounter], watch: TreeWatch, began: float, linger: float
-) -> Ending:
+) -> TreeEnding:
     usages: List[ResourceUsage] = []
     exit_code, last_end, told = 0, began, False
     give_up: Optional[float] = None
@@ -199,7 +199,7 @@ def wait_for_tree(
             continue
         left = watch.look()
         if not left or now >= give_up:
-            return Ending(exit_code, last_end - began, usages, left)
+            return TreeEnding(exit_code, last_end - began, usages, left)
         if not told and now - last_end > 1:
             told = True
             print(
