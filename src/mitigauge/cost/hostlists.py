@@ -19,8 +19,17 @@ _PART = rf"[A-Za-z0-9_.-]*[A-Za-z_.-](?:\[{_RANGE}(?:,{_RANGE})*\]|[0-9]{{0,7}})
 _DIGITS = 7
 
 
+class BadHostList(ValueError):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.text = text
+
+
 def ranges(lists: pl.Series) -> pl.DataFrame:
-    """`list` (its index), `low` and `high`. Raises ValueError, with the list, for a bad one."""
+    """Return the lists as ranges of numbers, or raise BadHostList.
+
+    The columns are `list` (its index), `low` and `high`.
+    """
     frame = pl.DataFrame({"text": lists}).with_row_index("list")
     odd = lists.filter(~lists.str.contains(rf"^{_PART}(?:,{_PART})*$"))
     if len(odd):
@@ -46,12 +55,12 @@ def ranges(lists: pl.Series) -> pl.DataFrame:
         .collect()
     )
     if len(backwards := found.filter(pl.col("high") < pl.col("low"))):
-        raise ValueError(lists[backwards["list"][0]])
+        raise BadHostList(lists[backwards["list"][0]])
     return found
 
 
 def _numbered(spans: pl.LazyFrame) -> pl.LazyFrame:
-    """From ends that are text. c[8-12] gives two ranges, one for each number of digits."""
+    """Turn ends that are text into numbers. c[8-12] gives a range for each number of digits."""
     ends = pl.col("low"), pl.col("high")
     fewest, most = (end.str.len_bytes().clip(0, _DIGITS) for end in ends)
     low, high = (end.cast(pl.Int64, strict=False).fill_null(0) % 10**_DIGITS for end in ends)
@@ -72,7 +81,7 @@ def _expanded(text: str) -> list[str]:
     try:
         return expand_nodes(text)
     except ValueError:
-        raise ValueError(text) from None
+        raise BadHostList(text) from None
 
 
 def each_number(names: pl.Series) -> pl.Series:
@@ -108,7 +117,7 @@ def described(found: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
 
 
 def count_among(found: pl.DataFrame, members: Numbers) -> Numbers:
-    """For each range, how many of the members it holds."""
+    """Count the members that each range holds."""
     return np.searchsorted(members, found["high"], "right") - np.searchsorted(members, found["low"])
 
 
@@ -117,7 +126,7 @@ def sizes(found: pl.DataFrame) -> Numbers:
 
 
 def merged(found: pl.DataFrame) -> pl.DataFrame:
-    """The same nodes, in ranges that do not overlap."""
+    """Return the same nodes, in ranges that do not overlap."""
     is_new = pl.col("low") > pl.col("high").cum_max().shift(1, fill_value=-1)
     runs = found.sort("low").group_by(run=is_new.cum_sum())
     return runs.agg(pl.col("low").min(), pl.col("high").max()).drop("run")

@@ -1,4 +1,4 @@
-"""What a prediction yields. Slowdowns are fractions of the baseline's time."""
+"""Defines what a prediction yields. Slowdowns are fractions of the baseline's time."""
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -6,8 +6,8 @@ from enum import StrEnum
 FORMAT = 1
 
 
-class Kind(StrEnum):
-    """Every kind of warning. docs/results.md gives the trigger of each."""
+class NoteKind(StrEnum):
+    """These are the kinds of warning. docs/results.md gives the trigger of each."""
 
     EMULATED = "emulated"
     RESTS_ON_COMPUTE = "rests_on_compute"
@@ -22,8 +22,8 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Note:
-    kind: Kind
+class PredictionNote:
+    kind: NoteKind
     text: str
 
 
@@ -40,7 +40,7 @@ class Prediction:
     terms: dict[str, float]
     working_set_bytes: int
     emulated: bool
-    warnings: tuple[Note, ...]
+    warnings: tuple[PredictionNote, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Forecast:
     emulated: bool
     predictions: tuple[Prediction, ...]
     #: About the profile, whatever the configuration.
-    warnings: tuple[Note, ...]
+    warnings: tuple[PredictionNote, ...]
 
     @property
     def exit_code(self) -> int:

@@ -1,6 +1,7 @@
 """Reads a campaign folder: its plan, its records and its journal."""
 
 import os
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,17 +9,28 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Event, Planned, read_journal, read_planned, read_record
-from mitigauge.store.failures import with_left_out
+from mitigauge.store.documents import (
+    Event,
+    Planned,
+    read_bytes,
+    read_journal,
+    read_planned,
+    read_record,
+)
+from mitigauge.store.gaps import with_left_out
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
-from mitigauge.store.uncollected import work_records
+from mitigauge.text import decode
 
 MAX_RECORDS = 2_000_000
 
 
 def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
-    """Skips copies of the records in `seen`, which is by id, and adds the others to it."""
+    """Read a campaign's folder into a Study.
+
+    `seen` holds the records read so far, by id. Copies of those are skipped, and the others are
+    added to it.
+    """
     plan_path, records_folder = folder / "campaign.json", folder / "records"
     if not plan_path.exists() and not records_folder.is_dir():
         raise InputError(
@@ -28,7 +40,7 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
     problems: list[Problem] = []
     plan = _plan(plan_path, problems)
     table, records = RunTable(), []
-    work = work_records(folder, plan["id"]) if plan else None
+    work = _work_records(folder, plan["id"]) if plan else None
     uncollected = 0
     for path, is_in_work in _record_paths(records_folder, work):
         try:
@@ -37,7 +49,8 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
                 table.add(record)
                 seen[record["id"]] = record
                 records.append(record)
-                uncollected += is_in_work
+                if is_in_work:
+                    uncollected += 1
         except ValueError as error:
             problems.append(Problem(Path(path), f"not used: {error}"))
     events = _events(folder / "journal.jsonl", problems)
@@ -68,7 +81,10 @@ def _is_new(record: Record, campaign: str, seen: dict[str, Record]) -> bool:
 
 
 def _record_paths(home: Path, work: Path | None) -> Iterator[tuple[str, bool]]:
-    """A running campaign moves records from `work` to `home`, so `work` is listed first."""
+    """Yield each record's path, and whether it is still in the work folder.
+
+    A running campaign moves records from `work` to `home`, so `work` is listed first.
+    """
     waiting = set(_record_names(work)) if work else set()
     collected = set(_record_names(home))
     for name in sorted(waiting | collected):
@@ -112,3 +128,16 @@ def _events(path: Path, problems: list[Problem]) -> tuple[Event, ...]:
         events, reasons = [], [f"not used: {error}"]
     problems += (Problem(path, reason, affects_runs=False) for reason in reasons)
     return tuple(events)
+
+
+def _work_records(folder: Path, campaign: str) -> Path | None:
+    """Return the folder in the site's `paths.work` where the nodes wrote, if there is one.
+
+    Records wait there if their campaign died.
+    """
+    try:
+        site = tomllib.loads(decode(read_bytes(folder / "site.toml")))
+        found = Path(os.path.expanduser(site["paths"]["work"]), campaign, "records")
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return found if os.path.isdir(found) and os.access(found, os.R_OK) else None

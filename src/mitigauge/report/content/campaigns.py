@@ -10,8 +10,7 @@ from mitigauge.report import wording
 from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.compare import compare
 from mitigauge.stats.sequential import decided
-from mitigauge.store.documents import Planned
-from mitigauge.store.journal import breaks_off, ended_as
+from mitigauge.store.documents import Planned, breaks_off, ended_as
 from mitigauge.store.records import by_asked_name, counted, nodes_of
 
 _TOLD = ("resumed", "stopped", "left_drained", "not_restored")

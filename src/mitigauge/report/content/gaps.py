@@ -10,7 +10,7 @@ from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
 from mitigauge.report import wording
 from mitigauge.report.view import ConfigKey, View, benchmark_order, configuration_of
-from mitigauge.store.failures import planned
+from mitigauge.store.gaps import planned
 from mitigauge.store.records import counted, nodes_of
 
 #: A thousand nodes can fail in a thousand ways; past this, the rest of a kind share one entry.
