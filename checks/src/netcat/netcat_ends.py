@@ -1,14 +1,16 @@
-"""The two ends of the netcat benchmarks. `inside` is a command prefix that picks the network."""
+"""Runs the two ends of the netcat benchmarks, with any of the three flavours of netcat.
+
+`inside` is always a prefix for a command, which chooses the network namespace.
+"""
 
 import contextlib
 import os
 import select
+import shutil
 import socket
 import subprocess
 import time
-from typing import List
-
-from netcat_flavours import find_netcat
+from typing import List, NamedTuple
 
 from mitigauge.node.job import processes
 from mitigauge.node.job.workload import Run, Task, WorkFailed
@@ -19,8 +21,79 @@ LATE_BYTE_SECONDS = 2
 MOST_CONNECTIONS = 10000
 
 
+class NetcatFlavour(NamedTuple):
+    name: str
+    programs: List[str]
+    #: What its help text says, since any of them may be installed as plain `nc`.
+    banner: bytes
+    #: Options before the address and port. A sender closes its half, then waits for the listener.
+    send: str
+    listen: str
+    keeps_listening: bool
+
+
+# In order of preference. Ncat is last because its own start-up outweighs a connection.
+FLAVOURS = [
+    NetcatFlavour(
+        "openbsd",
+        ["nc.openbsd", "nc", "netcat"],
+        b"-N\t",
+        "-n -N -w 60",
+        "-n -d -k -l {address} {port}",
+        True,
+    ),
+    NetcatFlavour(
+        "traditional",
+        ["nc.traditional", "nc", "netcat"],
+        b"[v1.10",
+        "-n -w 60 -q 60",
+        "-n -l -s {address} -p {port}",
+        False,
+    ),
+    NetcatFlavour(
+        "ncat",
+        ["ncat", "nc"],
+        b"Ncat",
+        "-n -w 60",
+        "-n --recv-only -k -l {address} {port}",
+        True,
+    ),
+]
+
+
+class Netcat(NamedTuple):
+    flavour: NetcatFlavour
+    path: str
+
+    def sender(self, address: str, port: int) -> List[str]:
+        return [self.path, *self.flavour.send.split(), address, str(port)]
+
+    def listener(self, address: str, port: int) -> List[str]:
+        return [self.path, *self.flavour.listen.format(address=address, port=port).split()]
+
+
+def find_netcat(task: Task, wanted: str) -> Netcat:
+    """Find the netcat of the flavour `wanted`, or with "auto" the first that is installed."""
+    names = [flavour.name for flavour in FLAVOURS]
+    if wanted not in ["auto", *names]:
+        raise WorkFailed(
+            f"There is no netcat flavour {wanted!r}. In the site file's [sizes.{task.benchmark}], "
+            f"set flavour to one of: auto, {', '.join(names)}."
+        )
+    for flavour in FLAVOURS:
+        if wanted in ("auto", flavour.name):
+            for path in filter(None, map(shutil.which, flavour.programs)):
+                asked = task.start([path, "-h"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+                if flavour.banner in asked.communicate()[0]:
+                    return Netcat(flavour, path)
+    raise WorkFailed(
+        f"No {'' if wanted == 'auto' else wanted + ' '}netcat is installed on {task.node}. "
+        "Install netcat-openbsd, ncat or netcat-traditional."
+    )
+
+
 class Listener:
-    """Netcat listening on a free port. What it receives waits in a pipe until it is counted."""
+    """Runs netcat on a free port. What it receives waits in a pipe until it is counted."""
 
     def __init__(self, task: Task, flavour: str, address: str, inside: List[str]):
         self._node = task.node
@@ -43,7 +116,10 @@ class Listener:
         self._started = False
 
     def prepare(self, connections: int) -> None:
-        """Traditional netcat serves one connection, so a run needs that many, sharing the port."""
+        """Start the listeners for one run, and wait until they listen.
+
+        Traditional netcat serves one connection, so a run needs that many, sharing the port.
+        """
         wanted = 1 if self._netcat.flavour.keeps_listening else connections
         if not (self._started and self._netcat.flavour.keeps_listening):
             os.write(self._orders, b"%d\n" % wanted)
@@ -56,9 +132,12 @@ class Listener:
             time.sleep(0.02)
 
     def count(self, expected: int) -> int:
-        """The bytes received since the last count."""
+        """Return the bytes received since the last count."""
         total = 0
-        while select.select([self._received], [], [], LATE_BYTE_SECONDS * (total < expected))[0]:
+        while True:
+            patience = LATE_BYTE_SECONDS if total < expected else 0
+            if not select.select([self._received], [], [], patience)[0]:
+                break
             chunk = os.read(self._received, 1 << 16)
             if not chunk:
                 break

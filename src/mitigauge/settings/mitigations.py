@@ -1,4 +1,7 @@
-"""The table of mitigations: which arguments weaken a boot, and the boots that switch one off."""
+"""Knows which kernel arguments switch each mitigation, and which of them weaken a boot.
+
+It reads config/mitigations.toml, and each kernel flavour's kernels/NAME/kernel.toml.
+"""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +10,7 @@ from functools import cache
 from mitigauge.node import arguments
 from mitigauge.node.arguments import Rules, name_of, spelled
 from mitigauge.paths import DATA
-from mitigauge.settings.tables import Table, read_table, read_toml
+from mitigauge.settings.tables import TomlTable, read_table, read_toml
 from mitigauge.settings.values import Name, Pattern, Word
 
 #: The boot of the normal kernel with every mitigation off.
@@ -19,7 +22,7 @@ _PAPER_KEYS = {"pti": "pti", "retpoline": "spectre_v2"}
 SafeValues = dict[Word, tuple[Word, ...]]
 
 
-class Mitigation(Table):
+class Mitigation(TomlTable):
     title: str
     line: str
     off: tuple[Word, ...] = ()
@@ -34,7 +37,7 @@ class Mitigation(Table):
         return self.switches or tuple(implied)
 
 
-class Catalogue(Table):
+class MitigationCatalogue(TomlTable):
     safe_values: tuple[Word, ...]
     off_values: Pattern
     switches: tuple[SafeValues, ...]
@@ -47,9 +50,9 @@ class Catalogue(Table):
 
 
 @cache
-def catalogue() -> Catalogue:
+def catalogue() -> MitigationCatalogue:
     path = DATA / "config" / "mitigations.toml"
-    return read_table(Catalogue, read_toml(path), path)
+    return read_table(MitigationCatalogue, read_toml(path), path)
 
 
 def _switches() -> list[SafeValues]:
@@ -63,19 +66,19 @@ def switch_names() -> set[str]:
 
 
 def spellings(words: Iterable[str]) -> set[str]:
-    """Every name of the switches that these words set."""
+    """Return every name of the switches that these words set."""
     names = set(map(name_of, words))
     return {name for switch in _switches() if names.intersection(switch) for name in switch}
 
 
 def paper_switches() -> dict[str, list[str]]:
-    """The names of the switch behind each of a configuration's keys `pti` and `retpoline`."""
+    """Return the names of the switches behind a configuration's `pti` and `retpoline`."""
     known = catalogue().mitigation
     return {key: sorted(spellings(known[name].off)) for key, name in _PAPER_KEYS.items()}
 
 
 def rules() -> Rules:
-    """What `node.arguments.weakening` needs to decide on a node, as data for JSON."""
+    """Return what `node.arguments.weakening` needs to decide on a node, as data for JSON."""
     table = catalogue()
     found = {name: list(safe) for name, safe in (table.features | table.microcode).items()}
     for switch in _switches():
@@ -85,12 +88,12 @@ def rules() -> Rules:
 
 
 def weakening(words: Iterable[str]) -> list[str]:
-    """Those of a command line's words that may leave a boot less protected than the default."""
+    """Return the words of a command line that may leave a boot less protected than the default."""
     return arguments.weakening(words, rules())
 
 
 def switching_off(words: Iterable[str]) -> list[str]:
-    """Those of the weakening words that surely switch a mitigation off, wholly or in part.
+    """Return the weakening words that surely switch a mitigation off, wholly or in part.
 
     `spectre_v2=retpoline` and `tsx=on` are not among them: they weaken only some machines.
     """
@@ -105,7 +108,7 @@ def switching_off(words: Iterable[str]) -> list[str]:
 
 
 def others_off() -> tuple[str, ...]:
-    """The arguments that switch off every mitigation but those of the paper."""
+    """Return the arguments that switch off every mitigation but those of the paper."""
     table = catalogue()
     names = dict.fromkeys([*table.order, *table.mitigation])
     others = (table.mitigation[name] for name in names if name not in _PAPER_KEYS.values())
@@ -113,13 +116,13 @@ def others_off() -> tuple[str, ...]:
 
 
 def without(name: str) -> str:
-    """The boot with one mitigation, or one family, off."""
+    """Return the name of the boot that has one mitigation, or one family, off."""
     return f"without_{name}"
 
 
 @cache
 def families() -> dict[str, list[str]]:
-    """The members of each, the smallest family first."""
+    """Return the members of each family of mitigations, the smallest family first."""
     found: dict[str, list[str]] = {}
     for name, each in catalogue().mitigation.items():
         for family in each.families:
@@ -129,7 +132,7 @@ def families() -> dict[str, list[str]]:
 
 @cache
 def switched_boots() -> dict[str, tuple[str, ...]]:
-    """The arguments of each boot that an attribution may ask for."""
+    """Return the arguments of each boot that an attribution may ask for."""
     known = catalogue().mitigation
     boots = {without(name): each.off for name, each in known.items() if each.off}
     for family, members in families().items():
@@ -137,3 +140,30 @@ def switched_boots() -> dict[str, tuple[str, ...]]:
     # mitigations=off reaches those that are not listed; the names displace a site's forcing ones.
     boots[ALL_OFF] = ("mitigations=off", *(word for each in known.values() for word in each.off))
     return boots
+
+
+class OnAndOff(TomlTable):
+    on: tuple[Word, ...]
+    off: tuple[Word, ...]
+
+
+class Flavour(TomlTable):
+    description: str
+    pti: OnAndOff
+    retpoline: OnAndOff
+    needs_builds: bool = False
+
+    def arguments(self, pti: bool, retpoline: bool) -> tuple[str, ...]:
+        return (
+            *(self.pti.on if pti else self.pti.off),
+            *(self.retpoline.on if retpoline else self.retpoline.off),
+            *others_off(),
+        )
+
+
+@cache
+def flavours() -> dict[str, Flavour]:
+    return {
+        path.parent.name: read_table(Flavour, read_toml(path), path)
+        for path in sorted((DATA / "kernels").glob("*/kernel.toml"))
+    }

@@ -91,7 +91,7 @@ class _Log:
     def stage(self, headline: str, seconds_left: float | None = None) -> None:
         self.say(headline)
 
-    def show(self, activity: dict[str, list[str]]) -> None:
+    def show(self, activity: dict[str | None, list[str]], detail: str = "") -> None:
         """Show nothing, since nobody is watching."""
 
 

@@ -28,7 +28,7 @@ class Coordinator:
             self._requests.flush()
 
     def ask(self, do: str, **arguments: Any) -> Dict[str, Any]:
-        """Every node's answer, by node."""
+        """Send a request to every worker, and return their answers by node."""
         self.tell(do, **arguments)
         pieces = dict.fromkeys(self._nodes, "")
         answers: Dict[str, Any] = {}

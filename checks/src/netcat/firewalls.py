@@ -1,19 +1,26 @@
-"""Starts and stops the parts of mitigauge's own firewall. Each ends when its input does."""
+"""Runs mitigauge's own firewall, and looks at a site's own User-Based Firewall.
+
+Each daemon of ours ends when its input does. A site's is github.com/mit-llsc/UserBasedFirewall.
+"""
 
 import contextlib
 import json
 import os
 import subprocess
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Tuple
 
 from mitigauge.node.job import processes
 from mitigauge.node.job.workload import Skipped, Task, WorkFailed
 
 STOP_SECONDS = 60
 
+SITE_DAEMON = "netidd"
+WEAK_PROOF = "ident datagrams"
+QUEUES = "/proc/net/netfilter/nfnetlink_queue"
+
 
 class Daemon:
-    """A program that answers in lines."""
+    """Runs a program that answers each question with one line."""
 
     def __init__(self, task: Task, command: List[str], env: Optional[Dict[str, str]] = None):
         self._errors = processes.log_file()
@@ -40,7 +47,7 @@ class Daemon:
 
 
 class PrivateNetwork(Daemon):
-    """A network namespace with only loopback, in which the job's user may set firewall rules."""
+    """Holds a network namespace with only loopback, in which the job's user may set rules."""
 
     def __init__(self, task: Task):
         user = ["--user", "--map-root-user"] if os.geteuid() else []
@@ -70,7 +77,10 @@ class Ident(Daemon):
 
 
 class Firewall(Daemon):
-    """The rule and the deciding daemon. `prefix` must give CAP_NET_ADMIN and CAP_NET_RAW."""
+    """Sets the rule, and runs the daemon that judges connections.
+
+    `prefix` must give CAP_NET_ADMIN and CAP_NET_RAW.
+    """
 
     def __init__(
         self,
@@ -88,7 +98,7 @@ class Firewall(Daemon):
         super().__init__(task, self._script + place + daemon, env)
 
     def verdicts(self) -> Dict[str, int]:
-        """How many connections got each verdict so far."""
+        """Return how many connections have got each verdict so far."""
         counts: Dict[str, int] = json.loads(self.answer(b"\n"))
         return counts
 
@@ -97,3 +107,29 @@ class Firewall(Daemon):
         if self.process.returncode != 0:  # The script may not have lived to remove its rule.
             with contextlib.suppress(WorkFailed):
                 self._task.output(self._script, env=self._env)
+
+
+def site_firewall_is_running() -> bool:
+    names = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{pid}/comm", "rb") as file:
+                names[pid] = file.read().strip()
+        except OSError:
+            continue
+    # Where hidepid hides other users' processes, only the daemon's pid file shows.
+    hidden = "1" not in names
+    return SITE_DAEMON.encode() in names.values() or (
+        hidden and os.path.exists(f"/run/{SITE_DAEMON}.pid")
+    )
+
+
+def site_counter(task: Task, privilege: List[str]) -> Tuple[str, int]:
+    """Return the name and value of the best counter that rises with each judged connection."""
+    if privilege or os.access(QUEUES, os.R_OK):
+        queues = task.output([*privilege, "cat", QUEUES]).splitlines()
+        return "queued packets", sum(int(queue.split()[7]) for queue in queues)
+    # For each connection, the connecting node's ident2d answers in one datagram.
+    with open("/proc/net/snmp") as file:
+        names, values = (line.split() for line in file if line.startswith("Udp:"))
+    return WEAK_PROOF, int(values[names.index("InDatagrams")])
