@@ -27,7 +27,7 @@ pytestmark = pytest.mark.lab
 #: The even ones have the method remote.
 SEEDS = range(40)
 #: These run without --slow.
-QUICK_SEEDS = ()
+QUICK_SEEDS = (7, 24, 29)
 #: A scenario mostly waits.
 AT_ONCE = int(os.environ.get("MITIGAUGE_DRILL_AT_ONCE", 5 * len(os.sched_getaffinity(0))))
 SETTINGS = """

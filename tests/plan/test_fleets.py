@@ -1,12 +1,12 @@
 """Sites as centres really have them: mitigations off, several platforms, AMD, Arm."""
 
 import json
+from functools import partial
 
 import pytest
 
 from mitigauge.campaign import registration
 from mitigauge.errors import InputError
-from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot import boots, cmdline
 from mitigauge.node.slurm.replies import node_of
 from mitigauge.node.state import make_state, read_state
@@ -18,9 +18,9 @@ from mitigauge.plan.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.settings.configurations import resolve
 from mitigauge.settings.expected import verified
 from mitigauge.settings.site import load_site
+from mitigauge.switch import restoring
 from mitigauge.switch.bundle.files import boots_of, features, write_bundle
 from mitigauge.switch.bundle.slurmconf import helpers_conf
-from mitigauge.switch.restoring import faults_in, make_order
 
 NODES = "[slurm]\nnodes = 'n[1-2]'\nreservation = 'w'\n[boot]\nmicrocode_image = '/boot/m.img'\n"
 OFF = "production_arguments = ['mitigations=off']\n"
@@ -141,7 +141,7 @@ def test_expect_production_takes_the_sites_word_for_what_is_off(folder_of):
 
 def test_restore_takes_the_sites_own_production_and_nothing_weaker(folder_of, tmp_path):
     site = folder_of(OFF, "production").site
-    check = faults_in(site, make_order(Workspace(site, tmp_path), ["job"], [], {}))
+    check = partial(restoring.faults, site, None)
     assert check("n1", state("mitigations=off")) == []
     assert "dis_ucode_ldr" in check("n1", state("mitigations=off dis_ucode_ldr"))[0]
 
