@@ -1,10 +1,10 @@
-"""What every run ends with: the table on the terminal, and the report in the campaign's folder."""
+"""Ends a campaign: prints its table, and writes the report into its folder."""
 
 import sys
 from pathlib import Path
 
 from mitigauge.errors import InputError
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_summary
 from mitigauge.stats.compare import compare_study
 from mitigauge.store.sources import load

@@ -1,4 +1,4 @@
-"""Faults that lie between the keys of a site file, or between it and the shipped data."""
+"""Finds the faults that lie between the keys of a site file, or between it and the shipped data."""
 
 import difflib
 import math
@@ -8,11 +8,10 @@ from typing import Any
 
 from mitigauge.settings.applications import Application
 from mitigauge.settings.configurations import lacking, recipes
-from mitigauge.settings.kernels import flavours
-from mitigauge.settings.mitigations import catalogue, switched_boots
+from mitigauge.settings.mitigations import catalogue, flavours, switched_boots
 from mitigauge.settings.protocols import COUNTS, protocols, size_tables
 from mitigauge.settings.schema import Build, Microcode, Site
-from mitigauge.settings.tables import Fault, Place, choices
+from mitigauge.settings.tables import Fault, KeyPath, choices
 from mitigauge.settings.values import expand_nodes
 
 _BUILDS = ("baseline", "pti", "pti_retpoline")
@@ -29,7 +28,7 @@ def faults(site: Site) -> Iterator[Fault]:
         yield from rule(site)
 
 
-def _unknown(place: Place, word: str, allowed: list[str]) -> Fault:
+def _unknown(place: KeyPath, word: str, allowed: list[str]) -> Fault:
     return Fault(place, f"{word!r} is not known. {choices(word, allowed)}")
 
 
@@ -74,7 +73,7 @@ def _kernels(site: Site) -> Iterator[Fault]:
             yield Fault(("kernel", name), f'add flavour = "{name}", or choose another name.')
 
 
-def _same_features(place: Place, names: Iterable[str]) -> Iterator[Fault]:
+def _same_features(place: KeyPath, names: Iterable[str]) -> Iterator[Fault]:
     first: dict[str, str] = {}
     for name in names:
         if (other := first.setdefault(re.sub(r"\W", "_", name), name)) != name:
@@ -108,7 +107,7 @@ def _configurations(site: Site) -> Iterator[Fault]:
         yield from _release(place, recipe)
 
 
-def _release(place: Place, build: Build) -> Iterator[Fault]:
+def _release(place: KeyPath, build: Build) -> Iterator[Fault]:
     if build.image and not build.release:
         yield Fault(place, "add release, the kernel's uname -r, so that it can be verified.")
 
@@ -165,7 +164,11 @@ def _boot(site: Site) -> Iterator[Fault]:
 
 
 def _are_confusable(one: Microcode, other: Microcode) -> bool:
-    """Platforms have ranges of their own. Nodes with different BIOSes share only `new`."""
+    """Say whether a node's revision could belong to either of two [[microcode]] tables.
+
+    It cannot if their ranges are apart, as two platforms' are, or if they differ only in `old`, as
+    those of nodes with different BIOSes do.
+    """
     if one.cpu != other.cpu or (one.new == other.new and one.old != other.old):
         return False
     return int(one.old, 16) <= int(other.new, 16) and int(other.old, 16) <= int(one.new, 16)
@@ -196,7 +199,7 @@ def _workloads(site: Site) -> Iterator[Fault]:
             yield from _sizes(("sizes", name), table, own.get("smoke", {}))
 
 
-def _application(place: Place, table: Application) -> Iterator[Fault]:
+def _application(place: KeyPath, table: Application) -> Iterator[Fault]:
     if not table.command:
         yield Fault((*place, "command"), "name a program and its arguments.")
     if not (table.wall_time or table.metric):
@@ -224,7 +227,7 @@ def _node_types(site: Site) -> Iterator[Fault]:
                 )
 
 
-def _sizes(place: Place, table: dict[str, Any], shipped: dict[str, Any]) -> Iterator[Fault]:
+def _sizes(place: KeyPath, table: dict[str, Any], shipped: dict[str, Any]) -> Iterator[Fault]:
     known: dict[str, Any] = dict.fromkeys(COUNTS, 1)
     for key, value in shipped.items():
         known |= value if isinstance(value, dict) else {key: value}

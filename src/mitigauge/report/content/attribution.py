@@ -1,4 +1,4 @@
-"""An attribution in words and tables: the shares, and what each switch would expose."""
+"""Shows an attribution: each mitigation's share, and what switching it off would expose."""
 
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def _title(part: Part) -> str:
 
 
 def lines(findings: Findings, breakdown: Breakdown) -> list[Line]:
-    """The parts, what is unexplained, and the total."""
+    """Return a line for each part, one for what is unexplained, and one for the total."""
     total = Share(findings.total.configuration, breakdown.total, breakdown.total_interval)
     shares = zip(findings.parts, breakdown.parts, strict=True)
     return [
@@ -58,7 +58,7 @@ def share_text(share: Share) -> str:
 
 
 def share_table(view: View, most: int | None = None) -> Table:
-    """With `most`, only as many benchmarks as fit in that many rows, the costliest."""
+    """Return the table of shares. With `most`, keep the costliest benchmarks that fit."""
     findings = view.attribution.findings if view.attribution else None
     every = shown = breakdowns(view)
     if findings and most is not None:
@@ -71,12 +71,14 @@ def share_table(view: View, most: int | None = None) -> Table:
         if findings
         for line in lines(findings, each)
     ]
-    rest = wording.count(len(every) - len(shown), "more benchmark")
+    legend = [METHOD]
+    if rest := len(every) - len(shown):
+        legend.insert(0, f"The report has {wording.count(rest, 'more benchmark')}.")
     return make_table(
         f"What each mitigation costs in production{view.mark}",
         ["Benchmark", "Mitigation", ">Cost", ">95% interval", ">Share (interval)"],
         rows,
-        [f"The report has {rest}." * (len(shown) < len(every)), METHOD],
+        legend,
     )
 
 
@@ -107,7 +109,7 @@ def notes(view: View) -> list[str]:
 
 
 def clause(view: View) -> str:
-    """The answer, for the benchmark that loses most; "" without an attribution."""
+    """Return the answer for the benchmark that loses most, or "" without an attribution."""
     every = breakdowns(view)
     if not every or not view.attribution or not (findings := view.attribution.findings):
         return ""
@@ -117,7 +119,9 @@ def clause(view: View) -> str:
         return f"the data do not show that production's mitigations slow {what}{_unmeasured(view)}"
     worst = max(costly, key=lambda each: each.total)
     text = f"production's mitigations make {worst.benchmark} take {_amount(worst)}"
-    text += f", the most of {len(every)} benchmarks" * (len(every) > 1) + _unmeasured(view)
+    if len(every) > 1:
+        text += f", the most of {len(every)} benchmarks"
+    text += _unmeasured(view)
     sure = [
         line
         for line in lines(findings, worst)[:-1]
@@ -141,4 +145,4 @@ def _amount(breakdown: Breakdown) -> str:
 def _unmeasured(view: View) -> str:
     findings = view.attribution.findings if view.attribution else None
     stuck = [n for n in (findings.notes if findings else ()) if n.kind in ("locked", "stays_on")]
-    return f", not counting {len(stuck)} that cannot be switched off" * bool(stuck)
+    return f", not counting {len(stuck)} that cannot be switched off" if stuck else ""

@@ -1,4 +1,4 @@
-"""The working-set benchmarks as curves over the memory walked between system calls."""
+"""Draws the working-set benchmarks as curves over the memory walked between system calls."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mitigauge.report import wording
-from mitigauge.report.content.tlb import PAGES
+from mitigauge.report.content.details import PAGES
 from mitigauge.report.figures.sheet import (
     BLUE,
     GREEN,
@@ -22,7 +22,7 @@ from mitigauge.report.figures.sheet import (
     inches,
     key,
 )
-from mitigauge.report.view import Configuration, View, configuration_of
+from mitigauge.report.view import ConfigKey, View, configuration_of
 from mitigauge.stats.result import Timing
 
 _COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
@@ -38,7 +38,7 @@ class _Point(NamedTuple):
 
 
 def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
-    """None unless the records give the sizes."""
+    """Draw the curves, or return None if no record gives the sizes."""
     points = [
         _Point(variant["mib"], variant["pages"], run["ns_per_pass"] / 1e9, timing)
         for timing, (measurement, run) in view.fastest_runs(benchmarks).items()
@@ -62,8 +62,8 @@ def draw_working_set(view: View, benchmarks: list[str]) -> Picture | None:
     return sheet.finish("working_set", caption)
 
 
-def _styles(view: View, configs: set[Configuration]) -> dict[Configuration, dict[str, Any]]:
-    """A colour and a marker for each configuration, and a kind of line for each kernel."""
+def _styles(view: View, configs: set[ConfigKey]) -> dict[ConfigKey, dict[str, Any]]:
+    """Choose a colour and a marker for each configuration, and a kind of line for each kernel."""
     ordered = sorted(configs, key=view.order_of)
     colours = itertools.chain([INK], itertools.cycle(_COLOURS))
     names = dict.fromkeys(config.name for config in ordered)
@@ -86,10 +86,10 @@ def _band(
     view: View,
     sheet: Sheet,
     points: list[_Point],
-    styles: dict[Configuration, Any],
+    styles: dict[ConfigKey, Any],
     slowdowns: bool,
 ) -> None:
-    """A panel for each page size, on one scale."""
+    """Draw a panel for each page size, all on one scale."""
     what = (
         f"Slowdown against {view.result.baseline}" if slowdowns else "Time of one pass, fastest run"
     )
