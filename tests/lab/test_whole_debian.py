@@ -23,7 +23,7 @@ EXIT_CODES = {"ok": 0, "slower": 1, "inconclusive": 3}
 #: Lists what a campaign could leave: files, changes to /boot, and a timer, which is a Python.
 TRACES = (
     "find / /run /dev/shm -xdev -path /usr -prune -o -iname '*mitigauge*' -print; "
-    "find /boot -path /boot/grub/i386-pc -prune -o -type f ! -name grubenv -printf '%p %s %T@\\n'; "
+    "find /boot -type f ! -name '*.mod' ! -name grubenv -printf '%p %s %T@\\n' | sort; "
     "grub-editenv list | grep -v =$; pgrep --list-full python; true"
 )
 
@@ -81,13 +81,17 @@ def assert_given_back(lab, traces):
 
 
 def assert_a_new_default_kernel_is_refused(lab):
+    """The new kernel is a copy with another release in its header. It must never be booted."""
+    old = on_node(lab, "uname -r").strip()
+    new = "9" + old[1:]
     on_node(
         lab,
-        "cd /boot && cp vmlinuz-* vmlinuz-99.0-amd64 && cp initrd.img-* initrd.img-99.0-amd64 "
-        "&& update-grub",
+        f"cd /boot && LC_ALL=C sed 's/{old}/{new}/' vmlinuz-{old} > vmlinuz-{new} "
+        f"&& cp initrd.img-{old} initrd.img-{new} && update-grub",
     )
     before, traces = starts(lab), on_node(lab, TRACES)
-    assert "99.0-amd64" in mitigauge(lab, *RUN, "refused", codes=[2]).stderr
+    said = " ".join(mitigauge(lab, *RUN, "refused", codes=[2]).stderr.split())
+    assert f"default kernel is {new}, but the node runs {old}" in said
     assert_given_back(lab, traces)
     assert starts(lab) == before
 
@@ -100,7 +104,9 @@ def test_five_commands_reach_a_verdict(unstarted_lab, shared_campaign_on):
 
     microcode = lab.folder / "etc/microcode.bin"
     mitigauge(lab, "site", "init", "--microcode", microcode, "--output", "my.toml")
-    assert "Ready" in mitigauge(lab, "site", "check", *SMALL).stdout
+    checked = mitigauge(lab, "site", "check", *SMALL).stdout
+    assert "GRUB's default entry is the running boot" in checked
+    assert "Ready" in checked
     assert re.search(r"Reboots +5 a node", mitigauge(lab, *RUN, "update", "--dry-run").stdout)
     assert starts(lab) == 1
     mitigauge(lab, *RUN, "update")
