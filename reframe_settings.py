@@ -5,10 +5,10 @@ import sys
 
 
 def __getattr__(name: str) -> object:
-    """Made when ReFrame asks. While it imports this file, it is not in the user's folder."""
+    """Make the settings when ReFrame asks. It imports this file outside the user's folder."""
     if name != "site_configuration":
         raise AttributeError(name)
-    from mitigauge.harness.partitions import configuration
+    from mitigauge.harness.system import configuration
 
     site_configuration = configuration()
     # ReFrame does not know NO_COLOR, and would colour a log file too.

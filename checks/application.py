@@ -5,8 +5,6 @@ from reframe.core.builtins import parameter, run_before
 
 from mitigauge.campaign.staging import build_name
 from mitigauge.harness import Benchmark, Measured, context
-from mitigauge.harness.case import Case
-from mitigauge.harness.internals import is_reframe
 from mitigauge.node.private import named
 from mitigauge.node.schema import Values
 from mitigauge.plan.checks import Check
@@ -14,7 +12,7 @@ from mitigauge.settings.applications import Application
 from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
 
-APPLICATIONS = context.folder().site.applications if is_reframe() else {}
+APPLICATIONS = context.folder().site.applications if context.has_campaign() else {}
 
 
 @rfm.simple_test
@@ -36,7 +34,7 @@ class application(Benchmark):
 
     def benchmark_sizes(self) -> dict[str, Size]:
         """A table's sizes are no variables: one may have the name of ReFrame's own."""
-        sizes = Case.benchmark_sizes(self).items()
+        sizes = self.planned_sizes().items()
         return {name: each.but(runs=self.runs, warmups=self.warmups) for name, each in sizes}
 
     def inputs_of_case(self, label: str) -> Values:

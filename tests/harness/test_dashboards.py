@@ -1,9 +1,13 @@
 """The manual's way to a site's dashboards works, with ReFrame's own handler."""
 
+import csv
 import http.server
 import json
 import re
+import subprocess
+import sys
 import threading
+from datetime import datetime
 from pathlib import Path
 
 TOP = Path(__file__).parents[2]
@@ -32,3 +36,16 @@ def test_the_manual_s_perflog_handler_posts_the_fastest_run(reframe, tmp_path):
     fastest = min(run["seconds"] for run in done.records[0]["measurements"][0]["runs"])
     (sent,) = posted
     assert (sent["check_partition"], sent["check_perf_dd_local_value"]) == ("as_booted", fastest)
+
+
+def test_mitigauge_run_writes_perflogs_with_the_fastest_run_and_its_time(tmp_path):
+    command = [Path(sys.executable).with_name("mitigauge"), "run", "--protocol=smoke"]
+    command += ["--benchmark=dd_local", "--output=out"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    (record,) = (json.loads(path.read_text()) for path in tmp_path.glob("out/records/*.json"))
+    (perflog,) = tmp_path.glob("out/work/reframe/*/perflogs/mitigauge/as_booted/dd_local.log")
+    (row,) = csv.DictReader(perflog.read_text().splitlines(), delimiter="|")
+    fastest = min(run["seconds"] for run in record["measurements"][0]["runs"])
+    assert (row["result"], float(row["dd_local_value"])) == ("pass", fastest)
+    ended = datetime.fromisoformat(row["job_completion_time"]).timestamp()
+    assert abs(ended - datetime.fromisoformat(record["started"]).timestamp()) < 120

@@ -31,11 +31,7 @@ internals.at_end(lambda: print("seen", json.dumps(seen)) or 7)
 class probe(rfm.RunOnlyRegressionTest):
     valid_systems = valid_prog_environs = ["*"]
     tags = {"mine"}
-    executable = "sleep 0.5; echo done; exit 3"
-
-    @run_after("setup")
-    def sleep(self):
-        internals.sleep_through(self.job, lambda code: seen.update(code=code))
+    executable = "echo done"
 
     @run_after("run")
     def look(self):
@@ -49,7 +45,7 @@ class probe(rfm.RunOnlyRegressionTest):
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("internals") / "with space"
+    folder = tmp_path_factory.mktemp("internals") / "work"
     (folder / "checks").mkdir(parents=True)
     (folder / "checks/probe.py").write_text(CHECK)
     env = {k: v for k, v in os.environ.items() if not k.startswith("RFM_")} | {"HOME": str(folder)}
@@ -111,8 +107,10 @@ def test_reframe_serves_as_a_library(as_library, what, expected):
     assert as_library[what] == expected
 
 
-def test_a_local_job_is_slept_through_even_in_a_folder_with_a_space(probed):
-    assert probed["code"] == 3
+def test_a_job_that_was_taken_over_gets_its_times():
+    job = Job("probe")
+    internals.mark_times(job, 5.0)
+    assert job.submit_time == 5.0 < job.completion_time
 
 
 def test_a_back_end_can_give_a_job_its_id():

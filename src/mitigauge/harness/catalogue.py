@@ -1,4 +1,4 @@
-"""The checks that there are, found by importing their files."""
+"""Lists the checks that there are, by importing their files."""
 
 import inspect
 import sys
@@ -11,8 +11,7 @@ from reframe.utility import import_module_from_file
 
 from mitigauge.errors import InputError
 from mitigauge.harness.suite.forking import forked
-from mitigauge.harness.suite.loading import Suite, load
-from mitigauge.harness.suite.settings import start_reframe
+from mitigauge.harness.suite.loading import Suite, load, start_reframe
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
 from mitigauge.plan.planning import site_nodes
@@ -23,7 +22,7 @@ _PAPER_ORDER = ("netcat", "netcat_ubf", "dd_local", "dd_lustre", "blur", "mnist"
 
 
 def catalogue(site: Site, files: Sequence[str] = ()) -> list[Check]:
-    """The shipped checks, the site's applications, and the checks in `files`."""
+    """Return the shipped checks, the site's applications, and the checks in `files`."""
     checks = [c for file in sorted((DATA / "checks").glob("*.py")) for c in _checks_in(site, file)]
     for check in _sites_own(site, files) if files else ():
         if check.name in site.applications.keys() - site.application.keys():
@@ -40,7 +39,10 @@ def catalogue(site: Site, files: Sequence[str] = ()) -> list[Check]:
 
 
 def _sites_own(site: Site, paths: Sequence[str]) -> list[Check]:
-    """It tells what is left out. Loading changes this process, so that happens in a copy."""
+    """Return the checks in a site's files, and print what is left out.
+
+    Loading them changes a process, so it happens in a copy of this one.
+    """
 
     def listed() -> Suite:
         start_reframe(site, site_nodes(site))
@@ -55,7 +57,7 @@ def _sites_own(site: Site, paths: Sequence[str]) -> list[Check]:
     for path in paths:
         if not any(check.file.is_relative_to(path) for check in checks):
             why = [line for line, file in lines.items() if file.is_relative_to(path)]
-            tags = f" with the tags {', '.join(site.reframe.tags)}" * bool(site.reframe.tags)
+            tags = f" with the tags {', '.join(site.reframe.tags)}" if site.reframe.tags else ""
             first = f"{path} has no ReFrame check{tags} that can be measured."
             raise InputError("\n  ".join([first, *why]))
     for key in site.reframe.check:

@@ -1,4 +1,4 @@
-"""The campaign that this ReFrame process works for. Reading it touches nothing."""
+"""Finds the campaign that this process works for. That changes no file and no node."""
 
 import contextlib
 import os
@@ -12,19 +12,19 @@ from typing import NoReturn
 from reframe.core.runtime import runtime
 
 from mitigauge.campaign import opening
+from mitigauge.campaign.launch import ASSIGNMENT_VARIABLE, Assignment
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.harness import internals
 from mitigauge.paths import DATA
 from mitigauge.plan.folder import Folder, read_plan
 from mitigauge.plan.planning import RunOptions
-from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import load_site
 
 SYSTEM = "mitigauge"
 
 
 def complain(error: MitigaugeError | OSError) -> int:
-    """Returns the exit code."""
+    """Print an error, and return its exit code."""
     print(f"mitigauge: {error}", file=sys.stderr, flush=True)
     return error.exit_code if isinstance(error, MitigaugeError) else InputError.exit_code
 
@@ -34,13 +34,21 @@ def give_up(error: MitigaugeError | OSError) -> NoReturn:
 
 
 @cache
-def given_step() -> BootStep | None:
-    """From `mitigauge run`. Without it this is the bare command, which does one whole round."""
-    file = os.environ.get("MITIGAUGE_STEP")
-    return BootStep.model_validate_json(Path(file).read_bytes()) if file else None
+def assignment() -> Assignment | None:
+    """Return what `mitigauge run` started this process for, or None in any other process."""
+    # It is taken out, so that no job inherits it.
+    file = os.environ.pop(ASSIGNMENT_VARIABLE, None)
+    return Assignment.model_validate_json(Path(file).read_bytes()) if file else None
+
+
+def has_campaign() -> bool:
+    """Return False where mitigauge imports the checks only to list them."""
+    return internals.is_reframe() or assignment() is not None
 
 
 def run_options() -> RunOptions:
+    """Read the variables that stand for the options of `mitigauge run` in the bare command."""
+
     def words(name: str) -> tuple[str, ...]:
         return tuple(os.environ.get(name, "").replace(",", " ").split())
 
@@ -57,7 +65,7 @@ def folder() -> Folder:
     options, output = run_options(), os.environ.get("MITIGAUGE_OUTPUT", "")
     try:
         with contextlib.chdir(internals.started_in()):
-            if given_step():
+            if assignment():
                 return Folder(Path(output), load_site(options.site), read_plan(Path(output)))
             return opening.one_more_round(options, Path(output) if output else None)
     except (MitigaugeError, OSError) as error:
@@ -65,17 +73,18 @@ def folder() -> Folder:
 
 
 def partitions() -> dict[str, str]:
-    """The label of the configuration that each partition stands for."""
-    labels = [step.label] if (step := given_step()) else folder().plan.leading_labels
+    """Return the label of the configuration that each partition stands for."""
+    labels = [given.step.label] if (given := assignment()) else folder().plan.leading_labels
     return {re.sub(r"[^\w-]|^(?=\d)", "_", label): label for label in labels}
 
 
 def label_of(partition: str) -> str:
-    """Under another's settings there is one configuration, whatever the partition."""
+    """Return a partition's configuration. Under other settings than ours there is only one."""
     return partitions().get(partition) or next(iter(partitions().values()))
 
 
 def require_own_settings() -> None:
+    """End the process if a site is named and ReFrame has other settings than mitigauge's."""
     if folder().plan.site_file and runtime().system.name != SYSTEM:
         give_up(
             InputError(
@@ -87,7 +96,7 @@ def require_own_settings() -> None:
 
 
 def feature_of(label: str) -> str | None:
-    """The one that its partition asks for."""
-    if step := given_step():
-        return step.feature
+    """Return the Slurm feature that a configuration's partition asks for."""
+    if given := assignment():
+        return given.step.feature
     return None if folder().is_manual else folder().booted(label).features[0]

@@ -1,11 +1,10 @@
-"""Every use of ReFrame's private parts, each where it has no public way.
+"""Holds every use of ReFrame's private parts. Each is for something that has no public way.
 
 tests/harness/test_internals.py has a test for each, which fails if ReFrame changes.
 """
 
 import atexit
 import contextlib
-import copy
 import os
 import sys
 import time
@@ -16,10 +15,11 @@ from types import ModuleType
 from typing import Any, NoReturn, cast
 
 from reframe.core.config import load_config
-from reframe.core.logging import getlogger
+from reframe.core.exceptions import TaskExit
+from reframe.core.logging import configure_logging, getlogger
 from reframe.core.runtime import init_runtime
 from reframe.frontend import dependencies
-from reframe.frontend.executors import generate_testcases
+from reframe.frontend.executors import RegressionTask, generate_testcases
 from reframe.frontend.loader import RegressionCheckLoader
 from reframe.utility import import_module_from_file
 
@@ -30,7 +30,7 @@ GPU_RESOURCE = "_rfm_gpu"
 
 
 def is_reframe() -> bool:
-    """False when mitigauge itself imports the checks, to list them."""
+    """Say whether this process is ReFrame's own command."""
     return _FRONT_END in sys.modules
 
 
@@ -43,18 +43,18 @@ def _of_main() -> dict[str, Any]:
 
 
 def options() -> Any:
-    """The parsed command line. ReFrame tells a check neither its action nor its filters."""
+    """Return the parsed command line. ReFrame tells a check neither its action nor its filters."""
     return _of_main()["options"]
 
 
 def started_in() -> str:
-    """The user's folder. ReFrame imports a check's file from within that file's folder."""
+    """Return the user's folder. ReFrame imports a check's file from within that file's folder."""
     session = _of_main().get("session_info", {}) if is_reframe() else {}
     return str(session.get("workdir") or os.getcwd())
 
 
 def exit_now(code: int) -> NoReturn:
-    """ReFrame would catch an exception from a check, skip the check, and exit 0."""
+    """End the process. ReFrame would catch an exception, skip the check, and exit 0."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
@@ -62,40 +62,22 @@ def exit_now(code: int) -> NoReturn:
 
 
 def at_end(close: Callable[[], int]) -> None:
-    """ReFrame has no hook at its end. A code other than 0 from `close` replaces its own."""
+    """Call `close` when ReFrame ends. A code other than 0 from it replaces ReFrame's own."""
     atexit.register(lambda: (code := close()) and exit_now(code))
 
 
 def mark_submitted(job: Any, number: str) -> None:
-    """A back end must give a job its id and time, and ReFrame has no setter for them."""
+    """Give a job its id and time, as a back end must. ReFrame has no setter for them."""
     job._jobid, job._submit_time = number, time.time()
 
 
-def sleep_through(job: Any, when_ended: Callable[[int], None]) -> None:
-    """Makes the submission of a local job last until it ends, and passes on its exit code.
-
-    ReFrame would poll, and set other cases up, beside the benchmark. A back end of our own would
-    not do: builds, and runs without mitigauge's settings, always get the stock one.
-    """
-    submit = job.scheduler.submit
-
-    def submit_and_sleep(job: Any) -> None:
-        # The back end splits its script's path at spaces, so it gets one without.
-        name = job.script_filename
-        job._script_filename = f"/proc/self/cwd/{name}"
-        try:
-            submit(job)
-        finally:
-            job._script_filename = name
-        ended = os.waitid(os.P_PID, int(job.jobid), os.WEXITED | os.WNOWAIT)
-        when_ended(ended.si_status if ended else 0)
-
-    job._scheduler = copy.copy(job.scheduler)
-    job.scheduler.submit = submit_and_sleep
+def mark_times(job: Any, submitted_at: float | None) -> None:
+    """Give a job that has just ended its times, which ReFrame puts in its perflogs."""
+    job._submit_time, job._completion_time = submitted_at, time.time()
 
 
 def take_over(job: Any, submit: Callable[[], None]) -> None:
-    """Has `submit` do all of a job's work. ReFrame's back end never hears of the job.
+    """Have `submit` do all of a job's work. ReFrame's back end never hears of the job.
 
     A check chooses no back end, so there is no public way to run its script elsewhere.
     """
@@ -104,34 +86,35 @@ def take_over(job: Any, submit: Callable[[], None]) -> None:
 
 
 def begin_with(job: Any, command: str) -> None:
-    """Puts a command before a job's own, after its modules. A check's hooks could undo a field."""
+    """Put a command before a job's own, after its modules. A check's hooks could undo a field."""
     prepare = job.prepare
     job.prepare = lambda commands, *more, **named: prepare([command, *commands], *more, **named)
 
 
 def mark_ended(job: Any, code: int, nodes: list[str]) -> None:
-    """Checks read these, and ReFrame has no setter. It has no times: they would be invented."""
+    """Give a job the exit code and nodes that checks read, and clear its times."""
     job._exitcode, job._nodelist, job._state = code, nodes, "FAILED" if code else "COMPLETED"
     job._submit_time = job._completion_time = None
 
 
 def make_dry(check: Any) -> None:
-    """Its performance stage then looks up units and references, and reads no output."""
+    """Have a check's performance stage look up units and references, and read no output."""
     check._rfm_dry_run = True
 
 
 def stages_of_cases() -> list[str]:
-    """Where each unfinished case is. A back end is shown only those that have been submitted."""
+    """Return each unfinished case's stage. A back end sees only the cases that were submitted."""
     policy = _of_main()["exec_policy"]
     return [task.state for task in getattr(policy, "_current_tasks", ())]
 
 
 def restore_search_path() -> None:
-    """After importing a check that puts a folder first, ReFrame takes the wrong one off again."""
+    """Repair sys.path. If a check puts a folder first, ReFrame takes the wrong one off again."""
     sys.path.extend([folder for folder in _SEARCH_PATH if folder not in sys.path])
 
 
-# ReFrame as a library. Only its command is public, and that runs fixtures again in every session.
+# The rest uses ReFrame as a library.
+# Only its command is public, and that runs fixtures again in every session.
 
 
 def read_settings(file: str | None) -> Any:
@@ -146,12 +129,50 @@ def start_runtime(config: Any) -> None:
     init_runtime(config)
 
 
+def start_perflogs(config: Any) -> None:
+    """Start the perflog handlers of ReFrame's settings, without its debugging log in /tmp."""
+    config["logging"][0]["handlers"] = []
+    configure_logging(config)
+
+
+class LoggedPipeline:
+    """Takes a case through its stages as ReFrame's command does, and so into the perflogs."""
+
+    def __init__(self, case: Any):
+        self._task = RegressionTask(case)
+
+    @property
+    def error(self) -> BaseException | None:
+        """The exception that failed or skipped the case."""
+        return cast(BaseException | None, self._task.exc_info[1])
+
+    def write_script(self) -> bool:
+        """Run the stages up to the job, which is not submitted. Return False if one fails."""
+        task = self._task
+        try:
+            task.setup(task.testcase.partition, task.testcase.environ)
+            take_over(task.check.job, lambda: None)
+            for stage in (task.compile, task.compile_wait, task.run):
+                stage()
+        except TaskExit:
+            return False
+        return True
+
+    def conclude(self) -> None:
+        """Run the stages after the job. A case that fails keeps its stage folder."""
+        task = self._task
+        with contextlib.suppress(TaskExit):
+            for stage in (task.run_wait, task.sanity, task.performance, task.finalize):
+                stage()
+            task.cleanup(remove_files=True)
+
+
 def loader(variables: dict[str, str]) -> Any:
     return RegressionCheckLoader([], external_vars=variables)
 
 
 def import_checks(loader: Any, file: Path) -> ModuleType | None:
-    """None if it holds none. The loader's own way turns some errors into warnings."""
+    """Import a file, or return None if it has no checks. ReFrame's way would hide some errors."""
     if not loader._validate_source(str(file)):
         return None
     _SEARCH_PATH[:] = sys.path
@@ -162,7 +183,7 @@ def import_checks(loader: Any, file: Path) -> ModuleType | None:
 
 
 def cases_of(checks: list[Any]) -> dict[str, list[Any]]:
-    """By the unique name of their check. One whose dependency is missing is left out."""
+    """Return each check's cases by its unique name, but for those that lack a dependency."""
     graph, _ = dependencies.build_deps(generate_testcases(checks))
     dependencies.validate_deps(graph)
     found: dict[str, list[Any]] = {}
@@ -172,7 +193,7 @@ def cases_of(checks: list[Any]) -> dict[str, list[Any]]:
 
 
 def copy_of(case: Any) -> Any:
-    """One that has not been set up, with the same dependencies."""
+    """Return a copy of a case that has not been set up, with the same dependencies."""
     other = case.clone()
     other.deps.extend(case.deps)
     other.prepare()
@@ -181,7 +202,7 @@ def copy_of(case: Any) -> Any:
 
 @contextlib.contextmanager
 def warnings_kept() -> Iterator[list[str]]:
-    """ReFrame tells only its log why it leaves a check out."""
+    """Collect ReFrame's warnings. It tells only its log why it leaves a check out."""
     said: list[str] = []
     logger = getlogger()
     logger.warning = lambda message, *_, **__: said.append(str(message))

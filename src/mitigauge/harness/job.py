@@ -1,6 +1,7 @@
 """A ReFrame case's job: its JobSpec goes down to the nodes, and its Record comes back."""
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -27,8 +28,16 @@ _OF_THE_LIMIT = 0.8
 _TRIALS_APART = 1_000_000
 
 
+def shown_unit(unit: str | None, records: Iterable[Record]) -> str:
+    """Return the unit for ReFrame's reports, marked if the figure is an emulated machine's."""
+    unit = unit or "s"
+    return f"{unit} (emulated)" if any(record["emulated"] for record in records) else unit
+
+
 @dataclass(eq=False)
 class CaseJob:
+    """Writes the JobSpec of a job, and reads its record or writes one in its place."""
+
     folder: Folder
     check: Check
     group: int
@@ -47,6 +56,9 @@ class CaseJob:
     #: Slurm's id for the latest attempt, and how that ended.
     number: str | None = None
     ending: Ending | None = None
+    submitted_at: float | None = None
+    #: It is known only for a job on this machine.
+    exit_code: int | None = None
     #: Whether its record was written here, because no job wrote one.
     is_unrun: bool = False
     _record: Record | None = None
@@ -54,25 +66,31 @@ class CaseJob:
     @property
     def purpose(self) -> str:
         """The job's comment in Slurm. The progress display shows it as far as the #."""
-        return f"{self.check.name} under {self.step.label} #group{self.group}."
+        return self.check.name + self._same_boot
+
+    @property
+    def _same_boot(self) -> str:
+        """The part of the comment by which a job finds the others of its boot and group."""
+        return f" under {self.step.label} #group{self.group}."
 
     @property
     def labels(self) -> list[str]:
-        """Those of the configurations that take turns in the job, with its own first."""
+        """The labels of the configurations that take turns in the job, with its own first."""
         return [self.step.label, *(e.label for e in steps_beside(self.folder.plan, self.step))]
 
     def prepare(self, step: BootStep) -> list[str]:
-        """Writes the JobSpec of an attempt. The command that runs it is the same for each."""
+        """Write an attempt's JobSpec, and return the command that runs it, which never changes."""
         self.step, self.number, self.ending, self._record = step, None, None, None
         self._spec, self.is_unrun = self._job_spec(), False
-        space, file = (
-            Workspace(self.folder.site, self.folder.work),
-            self.stage / "mitigauge-job.json",
-        )
+        space = Workspace(self.folder.site, self.folder.work)
+        file = self.stage / "mitigauge-job.json"
         return space.command("job.measuring", file, step.nodes, self._spec)
 
     def record(self) -> Record:
-        """The job's own word, never Slurm's: it calls a job complete on a wrongly booted node."""
+        """Return the ended job's record. If it left none, write one that says why.
+
+        Slurm's state is no substitute: it calls a job complete on a wrongly booted node.
+        """
         if self._record is None:
             path = Path(self._spec["record"])
             data = await_file([path, self.folder.path / "records" / path.name], self.ending)
@@ -88,17 +106,17 @@ class CaseJob:
         return self._record
 
     def records_beside(self) -> dict[str, Record]:
-        """Returns the other configurations' held records, by label, once the job has ended."""
+        """Return the other configurations' held records, by label, once the job has ended."""
         paths = [Path(side["record"]) for side in sides_of(self._spec)[1:]]
         found = zip(self.labels[1:], (await_file([p], self.ending) for p in paths), strict=True)
         return {label: cast(Record, parsed(data)) for label, data in found if data}
 
     def release(self, record: Record) -> None:
-        """Adds a record that was held to the campaign."""
+        """Add a record that was held to the campaign."""
         write_json(str(self.folder.inbox / f"{record['id']}.json"), record)
 
     def give_up(self, status: str, reason: str) -> None:
-        """For work that was not started, and would end this way again."""
+        """Write the records of work that was not started, and that is not to be tried again."""
         spec = self._job_spec()
         for side in reversed(sides_of(spec)):
             record = new_record(side["heading"])
@@ -106,14 +124,15 @@ class CaseJob:
             self._record = self._write_unrun(record)
 
     def why_pointless(self) -> str | None:
-        """Why these nodes are too few, or would be the same in another configuration."""
+        """Return a reason if the nodes are too few, or the configuration would not change them."""
         if (has := len(self.step.nodes)) < self.check.nodes:
-            is_split = len(self.folder.groups) > 1
+            needs = f"{self.check.name} needs {self.check.nodes} nodes"
+            cure = "Name more in slurm.nodes, or lower the application's nodes."
+            if len(self.folder.groups) == 1:
+                return f"{needs}, and the campaign has {has}. {cure}"
             return (
-                f"{self.check.name} needs {self.check.nodes} nodes, and "
-                f"{'this job' if is_split else 'the campaign'} has {has}. "
-                + "A job has at most slurm.nodes_per_job, and never mixes in controls. " * is_split
-                + "Name more in slurm.nodes, or lower the application's nodes."
+                f"{needs}, and this job has {has}. A job has at most slurm.nodes_per_job, and "
+                f"never mixes in controls. {cure}"
             )
         states = self.folder.production_states(self.step.label)
         for flag in self.folder.booted(self.step.label).removes_flags:
@@ -135,7 +154,7 @@ class CaseJob:
         record["emulated"] = any(state["emulated"] for state in states)
         record["virtual"] = any(state["virtual"] for state in states)
         self.is_unrun = True
-        # Under a name of its own: the job's record may yet appear.
+        # It gets a name of its own, since the job's record may yet appear.
         record.update({"id": f"{record['id']}-unrun", "job": self.number})
         write_json(str(self.folder.path / "records" / f"{record['id']}.json"), record)
         return record
@@ -146,7 +165,7 @@ class CaseJob:
         production = folder.production_states(step.label)
         limit = max(1, round(folder.site.limits.job_minutes * 60) - _SPARE_SECONDS)
         own = {
-            "same_boot": self.purpose.removeprefix(self.check.name),
+            "same_boot": self._same_boot,
             "limit_seconds": limit,
             "controls": [node for node in plan.controls if node in nodes],
             "expectations": {
@@ -203,7 +222,7 @@ class CaseJob:
         }
 
     def _seconds(self, earlier: list[Outline]) -> float:
-        """Returns the job's share of the time for turns. What one job saves goes to the rest."""
+        """Return the job's share of the time for turns. What one job saves goes to the rest."""
         plan = self.folder.plan
         if plan.seconds is None:
             return protocol(plan.protocol).turn_seconds * len(self.step.units)

@@ -97,6 +97,9 @@ def test_what_cannot_be_honoured_gives_its_reason_and_no_number(run_checks, tmp_
         result = done.results[name]
         assert (result["status"], result["runs"]) == (status, []), name
         assert words in result["reason"]
+    names = ("second_run_spoilt", "exits", "zero_rate", "spoilt_in_a_file")
+    advised = [name for name in names if "set fresh_start" in done.results[name]["reason"]]
+    assert advised == ["second_run_spoilt"]
     kept = Path(done.results["exits"]["reason"].rpartition("Its output is in ")[2].rstrip("."))
     assert (kept / "rfm_job.err").read_text() == "out of memory\n"
 

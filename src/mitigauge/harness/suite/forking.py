@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def forked(function: Callable[[], T]) -> T:
-    """What it prints goes to the standard error. Of its exceptions, only ours keep their kind."""
+    """Call a function in a copy of this process, and return its result.
+
+    What it prints goes to the standard error. Any exception but mitigauge's becomes an InputError.
+    """
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()

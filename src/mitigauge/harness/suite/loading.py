@@ -1,6 +1,8 @@
-"""Finds a site's cases, and names the benchmark that each one is."""
+"""Starts ReFrame with a site's settings, finds its cases, and names the benchmark of each."""
 
 import inspect
+import json
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import reframe as rfm
-from reframe.core.runtime import runtime, valid_sysenv_comb
+from reframe.core.runtime import loadenv, runtime, valid_sysenv_comb
 
-from mitigauge.harness import internals
+from mitigauge.errors import InputError
+from mitigauge.harness import internals, system
 from mitigauge.paths import DATA
 from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
@@ -21,6 +24,8 @@ PROGRAMS = DATA / "checks/src/launch"
 
 @dataclass
 class Suite:
+    """What a site's files hold."""
+
     #: ReFrame's case for each benchmark.
     cases: dict[str, Any] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
@@ -30,10 +35,93 @@ class Suite:
     left_out: list[tuple[Path, str]] = field(default_factory=list)
 
 
+def start_reframe(site: Site, nodes: Sequence[str]) -> None:
+    """Start ReFrame's runtime on the one partition that the site file names.
+
+    The partition describes `nodes`, unless the settings have processor data of their own.
+    """
+    try:
+        config = _selected(site)
+        _adapt(config, site, nodes)
+        internals.start_runtime(config)
+        _load_usual_modules()
+    except InputError:
+        raise
+    except Exception as error:  # The settings are a program of the site's.
+        raise InputError(
+            f"ReFrame cannot use {site.reframe.settings or 'its built-in settings'}: {error}\n"
+            "  Fix that, or settings and system under [reframe] in the site file."
+        ) from None
+
+
+def stage_under(folder: Path) -> None:
+    """Put the stage folders of the cases that are set up from now on in a folder."""
+    runtime().site_config.add_sticky_option("systems/stagedir", str(folder))
+    runtime().site_config.add_sticky_option("systems/outputdir", str(folder / "output"))
+
+
+def _selected(site: Site) -> Any:
+    config = internals.read_settings(site.reframe.settings)
+    config.select_subconfig(site.reframe.system)
+    own = config["systems"][0]
+    first, *others = names = [f"{own['name']}:{each['name']}" for each in own["partitions"]]
+    if others:
+        raise InputError(
+            f"{site.reframe.settings} has several partitions. Under [reframe] in the site file, "
+            f"set system to the one that has the nodes to measure: {', '.join(names)}."
+        )
+    config.select_subconfig(first)
+    return config
+
+
+def _adapt(config: Any, site: Site, nodes: Sequence[str]) -> None:
+    own = config["systems"][0]
+    (partition,) = own["partitions"]
+    config.add_sticky_option("general/clean_stagedir", True)
+    if not site.reframe.settings:
+        own["modules_system"] = system.MODULE_SYSTEMS[site.modules.system]
+        partition |= {"launcher": system.LAUNCHER, "resources": [system.GPUS]}
+        config["environments"][0] |= system.COMPILERS
+        # Compute nodes may have modules that the login node lacks.
+        config.add_sticky_option("general/resolve_module_conflicts", False)
+    if site.is_local:
+        partition["scheduler"] = "local"
+        if partition["launcher"].startswith("srun"):
+            partition["launcher"] = system.LAUNCHER
+    elif partition["scheduler"] not in ("slurm", "squeue"):
+        partition |= {"scheduler": "slurm", "access": []}
+    # Jobs inherit the system's other variables, but these are kept from sbatch.
+    slurms = [each for each in own.get("env_vars", []) if each[0].startswith(("SLURM", "SRUN"))]
+    partition["env_vars"] = slurms + partition.get("env_vars", [])
+    if not partition.get("processor"):
+        prefix = os.path.expandvars(config.get("general/0/topology_prefix"))
+        saved = Path(prefix, f"{own['name']}-{partition['name']}", "processor.json")
+        is_saved = bool(site.reframe.settings) and saved.exists()
+        partition["processor"] = (
+            json.loads(saved.read_bytes()) if is_saved else system.processor(site, nodes)
+        )
+
+
+def _load_usual_modules() -> None:
+    """Load and unload modules as the reframe command does before it loads a check."""
+    now = runtime()
+    if file := now.get_option("general/0/module_map_file"):
+        now.modules_system.load_mapping_from_file(file)
+    for mapping in now.get_option("general/0/module_mappings"):
+        now.modules_system.load_mapping(mapping)
+    if now.get_option("general/0/purge_environment"):
+        now.modules_system.unload_all()
+    for module in now.get_option("general/0/unload_modules"):
+        now.modules_system.unload_module(**module)
+    loadenv(now.system.preload_environ)
+    for module in now.get_option("general/0/user_modules"):
+        now.modules_system.load_module(**module, force=True)
+
+
 def benchmark_name(test: Any, environment: str = "") -> str:
-    """As ReFrame displays the case, in one word. The environment shows where there are several."""
+    """Return the case's name in ReFrame as one word, with its environment if it has several."""
     valid = valid_sysenv_comb(["*"], test.valid_prog_environs) if environment else {}
-    suffix = f"+{environment}" * any(len(each) > 1 for each in valid.values())
+    suffix = f"+{environment}" if any(len(each) > 1 for each in valid.values()) else ""
     return re.sub(r"[^\w%=+.-]", "_", test.display_name.replace(" %", "%") + suffix)
 
 
@@ -53,7 +141,7 @@ def as_check(test: Any, benchmark: str, file: Path | None = None) -> Check:
 
 
 def load(site: Site, paths: Sequence[str]) -> Suite:
-    """ReFrame's runtime must have been started."""
+    """Load the checks in files and folders. `start_reframe` must have been called."""
     suite, files = Suite(), dict[Any, Path]()
     loader = internals.loader(site.reframe.variables)
     for file in dict.fromkeys(file for path in paths for file in _files(Path(path))):
@@ -74,13 +162,13 @@ def load(site: Site, paths: Sequence[str]) -> Suite:
             suite.cases[name], check = case, as_check(test, name, file)
             suite.checks.setdefault(check.name, check).variants[name] = {}
     for (file, name, why), count in invalid.items():
-        which = f", in {count} of its variants," * (name in suite.checks)
+        which = f", in {count} of its variants," if name in suite.checks else ""
         suite.left_out.append((file, f"{name}{which} {why}"))
     return suite
 
 
 def _files(path: Path) -> list[Path]:
-    """A folder named src holds what checks build and run."""
+    """Return the Python files under a path, but for those in src, which checks build and run."""
     if not path.is_dir():
         return [path]
     found = {file: file.relative_to(path).parts for file in sorted(path.rglob("*.py"))}

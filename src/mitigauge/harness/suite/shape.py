@@ -1,4 +1,4 @@
-"""The nodes, tasks and Slurm options that a check's job asks for."""
+"""Works out the nodes, tasks and Slurm options that a check's job asks for."""
 
 import argparse
 import re
@@ -19,7 +19,7 @@ _REPLACED_FLAGS = ("--exclusive", "-s --oversubscribe", "--requeue", "--no-reque
 
 
 @dataclass(frozen=True)
-class Shape:
+class JobShape:
     nodes: int
     tasks: int
     tasks_per_node: int
@@ -28,7 +28,7 @@ class Shape:
     constraints: list[str]
 
     def sbatch_options(self, site: Site, feature: str | None) -> list[str]:
-        """Later ones win, so the site file has the last word on partition and reservation."""
+        """Return the job's options. The site file's come last, and so win over the check's."""
         usual, constraints = [], []
         has_memory = any(re.match("--mem(=|$|-per)", each) for each in self.options)
         for option in access(site, switch_of(site).constraint(feature)):
@@ -37,13 +37,14 @@ class Shape:
             elif not (has_memory and re.match("--mem(=|-per)", option)):
                 usual.append(option)
         terms = dict.fromkeys(t for each in constraints + self.constraints for t in _terms(each))
-        usual += [f"--constraint={'&'.join(terms)}"] * bool(terms)
+        if terms:
+            usual.append(f"--constraint={'&'.join(terms)}")
         tasks = [f"--ntasks={self.tasks}", f"--ntasks-per-node={self.tasks_per_node}"]
         return [*self.options, *tasks, *usual]
 
 
-def shape_of(job: Any, processor: Any, site: Site) -> Shape:
-    """Of a job whose script ReFrame has written. Raises Skipped if it cannot be kept."""
+def shape_of(job: Any, processor: Any, site: Site) -> JobShape:
+    """Return the shape of a job whose script is written. Raise Skipped if it cannot be kept."""
     given, others = _parsed(job)
     by_socket = (job.num_tasks_per_socket or 0) * (processor.num_sockets or 0)
     each = given.ntasks_per_node or job.num_tasks_per_node
@@ -64,7 +65,7 @@ def shape_of(job: Any, processor: Any, site: Site) -> Shape:
     options = [f"--{key}={value}" for key, value in named.items() if value] + others
     # The bare command's partitions ask for a boot, and each attempt chooses its own.
     terms = [t for each in given.constraint for t in _terms(each) if not t.startswith("mg_")]
-    return Shape(nodes, tasks, min(tasks, each or -(-tasks // nodes)), options, terms)
+    return JobShape(nodes, tasks, min(tasks, each or -(-tasks // nodes)), options, terms)
 
 
 def _parsed(job: Any) -> tuple[argparse.Namespace, list[str]]:
@@ -85,13 +86,15 @@ def _parsed(job: Any) -> tuple[argparse.Namespace, list[str]]:
         raise Skipped(f"Its job options cannot be read: {error}.") from None
     refused = [flags.split()[1] for flags in _REFUSED if getattr(given, flags.split()[1][2:])]
     refused += [line for line in lines if line.startswith(("#", "hetjob"))]
-    if refused := refused + ["pin_nodes"] * bool(job.pin_nodes):
+    if job.pin_nodes:
+        refused.append("pin_nodes")
+    if refused:
         raise Skipped(f"Its job asks for {refused[0]}, which a job on fixed nodes cannot have.")
     return given, others
 
 
 def _terms(constraint: str) -> list[str]:
-    """Those that must all hold. Slurm 22.05 takes parentheses only around a choice."""
+    """Split a constraint into terms that must all hold. Slurm 22.05 nests no parentheses."""
     terms, depth = [""], 0
     for letter in constraint.strip():
         depth += (letter in "([") - (letter in ")]")

@@ -1,32 +1,148 @@
 """Proves each run by the check's own sanity function, and reads its performance variables."""
 
+import contextlib
+import numbers
+import os
 import re
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from reframe.core.exceptions import (
+    ExpectedFailureError,
+    PerformanceError,
+    SkipTestError,
+    UnexpectedSuccessError,
+)
+
 from mitigauge.campaign.launch import asking_for_direction
-from mitigauge.harness.suite.reading import Reading, read
+from mitigauge.harness import internals
+from mitigauge.harness.suite.forking import forked
 from mitigauge.node.job import folders, metrics
 from mitigauge.node.schema import Measurement, Metric
 from mitigauge.settings.schema import Site
+from mitigauge.store.direction import direction
 
 NOT_OF_THIS_JOB = (
     "It has the same value before the job has run, so it cannot show what a configuration costs. "
     "A fixture or dependency runs only once, in production."
 )
 _ONLY_PRINTS = re.compile(r"\s*(echo|printf)\b[^`<|;&(\n]*")
+#: Measured's hooks, which report on the proof and so have no part in it.
+_OUR_HOOKS = ("require_good_records", "report_fastest")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A performance variable of a check."""
+
+    #: Text if it is no number; None if the check could not find it.
+    value: float | str | None
+    unit: str
+    #: "higher", "lower", or None where that is unclear.
+    better: str | None
+
+
+@dataclass
+class Reading:
+    """What a check's own functions make of its stage folder."""
+
+    status: str = "ok"
+    reason: str = ""
+    #: Those that the site file ignores are left out.
+    variables: dict[str, Variable] = field(default_factory=dict)
+    #: The files that the check's functions read.
+    files: set[str] = field(default_factory=set)
+
+    def value(self, name: str) -> float | str | None:
+        return self.variables[name].value if name in self.variables else None
+
+
+def read(test: Any, site: Site, code: int, nodes: list[str]) -> Reading:
+    """Run the stages after the job on a copy of a check. A missed reference is no failure."""
+
+    def rest() -> Reading:
+        internals.take_over(test.job, lambda: None)
+        internals.mark_ended(test.job, code, nodes)
+        reading = Reading()
+        _quieten(test)
+        sys.addaudithook(partial(_note_reading, reading.files))
+        for stage in (test.run_wait, test.sanity, test.performance):
+            try:
+                stage()
+            except (UnexpectedSuccessError, PerformanceError):
+                pass
+            except Exception as error:
+                # A reference can be marked as expected to fail too.
+                is_missed = isinstance(error, ExpectedFailureError) and bool(test.perfvalues)
+                if reading.status == "ok" and not is_missed:
+                    is_skip = isinstance(error, SkipTestError | ExpectedFailureError)
+                    reading.status, reading.reason = "skipped" if is_skip else "failed", str(error)
+        reading.variables = _variables(test, site)
+        return reading
+
+    return forked(rest)
+
+
+def _note_reading(files: set[str], event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and isinstance(arguments[0], str) and arguments[1] == "r":
+        files.add(os.path.abspath(arguments[0]))
+
+
+def declared(test: Any, site: Site) -> dict[str, Variable]:
+    """Return the performance variables that are known before the job has run."""
+
+    def dry() -> dict[str, Variable]:
+        _quieten(test)
+        internals.make_dry(test)
+        with contextlib.suppress(Exception):
+            test.performance()
+        found = _variables(test, site)
+        return {name: found[name] for name in found if name in _values(test)}
+
+    return forked(dry)
+
+
+def _quieten(test: Any) -> None:
+    """Disable the hooks that only pass results on. They must not do so for each copy."""
+    hooks = type(test).pipeline_hooks()
+    earlier = {h.__name__ for stage, hs in hooks.items() if stage != "post_performance" for h in hs}
+    later = {hook.__name__ for hook in hooks.get("post_performance", ())} - earlier
+    for name in (*_OUR_HOOKS, *later):
+        test.disable_hook(name)
+    test.require_reference = False
+
+
+def _values(test: Any) -> dict[str, Any]:
+    prefix = f"{test.current_partition.fullname}:"
+    return {key.removeprefix(prefix): entry for key, entry in test.perfvalues.items()}
+
+
+def _variables(test: Any, site: Site) -> dict[str, Variable]:
+    found, values, options = {}, _values(test), site.reframe.of(type(test).__name__)
+    for name, function in test.perf_variables.items():
+        value, *reference = tuple(values.get(name, [None] * 4))[:4]
+        if value is not None:
+            value = float(value) if isinstance(value, numbers.Real) else str(value)
+        better = options.better_of(name) or direction(function.unit, *reference)
+        if better != "ignore":
+            found[name] = Variable(value, function.unit, better)
+    return found
 
 
 class NeedsFreshStart(Exception):
-    """What proves or measures a run is not in its own output, so runs cannot be told apart.
+    """The runs of a job cannot share a stage folder.
 
-    Or a run has carried on from the files of the first.
+    What proves or measures a run is not in its own output, or a run has carried on from the first.
     """
 
 
 @dataclass
-class Proof:
+class Judge:
+    """Shows a check each run of one measurement, as if that run had been its whole job."""
+
     test: Any
     site: Site
     measurement: Measurement
@@ -35,9 +151,14 @@ class Proof:
     #: The stage folder as it was before the job.
     unused_stage: Path
     is_fresh: bool
+    #: Whether `measurements` found that the first run is sane and has a value for each variable.
+    has_good_first_run: bool = False
 
     def measurements(self) -> list[Measurement]:
-        """The wall time's, and each variable's. The stage folder is left as the last run had it."""
+        """Return a measurement for the wall time, and one for each performance variable.
+
+        The stage folder is left as the last run had it.
+        """
         whole, readings = self.measurement, []
         runs = whole["warmups"] + whole["runs"]
         fastest = min(run["seconds"] for run in runs)
@@ -52,6 +173,9 @@ class Proof:
             readings.append(reading := self._read())
             if reading.status != "ok":
                 return [self._unmeasured(reading.status, self._why_insane(number, reading))]
+            if number == 1:
+                values = [each.value for each in reading.variables.values() if each.better]
+                self.has_good_first_run = all(isinstance(v, float) and v > 0 for v in values)
         if (outside := self._written_outside(readings[-1])) and len(runs) > 1:
             return [self._unmeasured("skipped", self._why_outside(outside))]
         constant = set() if outside else self._constants(readings[-1], len(runs))
@@ -72,7 +196,7 @@ class Proof:
         return metrics.split(whole, judged) + skipped
 
     def _constants(self, last: Reading, runs: int) -> set[str]:
-        """The variables that owe nothing to the job. It learns by showing parts of the output."""
+        """Return the variables that owe nothing to the job, by showing parts of its output."""
         stage, shares_files = self.test.stagedir, not self.is_fresh and runs > 1
         if not (last.variables or shares_files):
             return set()
@@ -106,7 +230,7 @@ class Proof:
         return path.is_file() and path.stat().st_mtime > (self.keep / "begun").stat().st_mtime
 
     def _may_judge_files(self, reading: Reading) -> bool:
-        """Whether the job wrote files in the stage folder that the check or postrun_cmds read."""
+        """Say whether the job wrote stage files that the check or its postrun_cmds may read."""
         streams, stage = (self.test.job.stdout, self.test.job.stderr), Path(self.test.stagedir)
         if all(_ONLY_PRINTS.fullmatch(line) for line in self.test.postrun_cmds):
             paths = [Path(name) for name in reading.files if not name.endswith(".pyc")]
@@ -115,7 +239,7 @@ class Proof:
         return any(self._is_of_this_job(path) for path in paths if path.name not in streams)
 
     def _written_outside(self, reading: Reading) -> Path | None:
-        """A file that the check reads and each run overwrites, wherever the stage folder is."""
+        """Return a file outside the stage folder that the job wrote and the check reads."""
         usual = (Path(self.test.stagedir).resolve(), "/proc", "/sys")
         paths = (Path(name).resolve() for name in sorted(reading.files) if ".py" not in name[-4:])
         others = (path for path in paths if not any(path.is_relative_to(each) for each in usual))
@@ -149,5 +273,6 @@ class Proof:
     def _unmeasured(self, status: str, reason: str, variable: str = "") -> Measurement:
         part = self.measurement.copy()
         part.update({"status": status, "reason": reason, "warmups": [], "runs": []})
-        part["benchmark"] += f".{variable}" * bool(variable)
+        if variable:
+            part["benchmark"] += f".{variable}"
         return part
