@@ -1,4 +1,4 @@
-"""A study and its result, named and ordered once for every table and figure."""
+"""Names and orders the parts of a study and its result, once for every table and figure."""
 
 import re
 from collections.abc import Sequence
@@ -19,24 +19,24 @@ from mitigauge.store.records import counted, nodes_of, state_of
 from mitigauge.store.study import COLUMNS, Study
 
 #: One state for each node and boot id.
-Boots = dict[tuple[str, str], State]
+BootStates = dict[tuple[str, str], State]
 
 
-class Configuration(NamedTuple):
-    """A configuration of one kernel."""
+class ConfigKey(NamedTuple):
+    """Identifies a configuration in results, by its kernel and its name."""
 
     kernel: str
     name: str
 
 
-def configuration_of(item: Comparison | Timing | Record) -> Configuration:
+def configuration_of(item: Comparison | Timing | Record) -> ConfigKey:
     if isinstance(item, dict):
-        return Configuration(item["kernel"], item["configuration"])
-    return Configuration(item.kernel, item.configuration)
+        return ConfigKey(item["kernel"], item["configuration"])
+    return ConfigKey(item.kernel, item.configuration)
 
 
-def baseline_of(row: Comparison) -> Configuration:
-    return Configuration(row.baseline_kernel, row.baseline)
+def baseline_of(row: Comparison) -> ConfigKey:
+    return ConfigKey(row.baseline_kernel, row.baseline)
 
 
 def benchmark_order(name: str) -> tuple[Any, ...]:
@@ -64,7 +64,7 @@ class View:
     def attribution(self) -> Attribution | None:
         return attribute(self.study)
 
-    def order_of(self, config: Configuration) -> tuple[Any, ...]:
+    def order_of(self, config: ConfigKey) -> tuple[Any, ...]:
         first = [self.result.baseline.rpartition("/")[2], *paper().rows]
         name = config.name
         return config.kernel != "mainline", config.kernel, _rank(name, first), wording.natural(name)
@@ -74,8 +74,8 @@ class View:
 
     @cached_property
     def timings(self) -> list[Timing]:
-        """A timing that is compared with a baseline in several states is here once for each."""
-        groups: dict[tuple[str, Configuration, str], list[str]] = {}
+        """Return the timings in order. One with several baseline states appears once for each."""
+        groups: dict[tuple[str, ConfigKey, str], list[str]] = {}
         for row in self.comparisons:
             groups.setdefault((row.benchmark, configuration_of(row), row.timing_group), []).append(
                 row.group
@@ -92,13 +92,13 @@ class View:
         return sorted(self.result.comparisons, key=self._row_order)
 
     @cached_property
-    def configurations(self) -> list[Configuration]:
-        """Those with a timing."""
+    def configurations(self) -> list[ConfigKey]:
+        """Return the configurations that have a timing."""
         return sorted({configuration_of(timing) for timing in self.timings}, key=self.order_of)
 
     @cached_property
     def benchmarks(self) -> list[str]:
-        """Those with a timing."""
+        """Return the benchmarks that have a timing."""
         return list(dict.fromkeys(timing.benchmark for timing in self.timings))
 
     @cached_property
@@ -106,13 +106,13 @@ class View:
         configs = [*self.configurations, *map(configuration_of, self.study.records)]
         return len({config.kernel for config in configs}) > 1
 
-    def label(self, config: Configuration) -> str:
+    def label(self, config: ConfigKey) -> str:
         if self.several_kernels and config.kernel:
             return f"{config.kernel}/{config.name}"
         return config.name
 
     def node_type(self, cpu: str) -> str:
-        """The site's name for it, where that is of this CPU model alone."""
+        """Return a CPU model's node type if that type has no other model, or else the model."""
         return self._node_types.get(cpu, cpu)
 
     @cached_property
@@ -124,8 +124,10 @@ class View:
         return {cpu: wording.listing(own) for cpu, own in names.items()}
 
     def subject(self, row: Comparison | Timing, with_kernel: bool = False) -> str:
-        """The benchmark, and whatever sets this row apart from others of the same name."""
-        mixed = row.emulated and not self.all_emulated and "emulated" not in row.group
+        """Return a row's benchmark, with whatever sets it apart from others of that name."""
+        mixed = (
+            row.emulated and not self.all_emulated and row.benchmark not in self._partly_emulated
+        )
         kernel = row.kernel if with_kernel and self.several_kernels else ""
         apart = ", ".join(filter(None, [kernel, row.group, "emulated" if mixed else ""]))
         for cpu, name in self._node_types.items():
@@ -133,12 +135,18 @@ class View:
         return f"{row.benchmark} ({apart})" if apart else row.benchmark
 
     @cached_property
+    def _partly_emulated(self) -> set[str]:
+        """Return the benchmarks with timings of both kinds, which `group` already tells apart."""
+        real = {timing.benchmark for timing in self.timings if not timing.emulated}
+        return real & {timing.benchmark for timing in self.timings if timing.emulated}
+
+    @cached_property
     def all_emulated(self) -> bool:
         return all(timing.emulated for timing in self.timings)
 
     @property
     def mark(self) -> str:
-        """Follows the title of every table and figure."""
+        """Return the warning of emulation that follows each table's and figure's title, or ""."""
         if not self.result.emulated:
             return ""
         return " (emulated timings)" if self.all_emulated else " (some timings are emulated)"
@@ -163,7 +171,7 @@ class View:
         return wording.VIRTUAL if is_virtual and not self.counts_trials else ""
 
     @cached_property
-    def _comparison_of(self) -> dict[tuple[str, str, Configuration], Comparison]:
+    def _comparison_of(self) -> dict[tuple[str, str, ConfigKey], Comparison]:
         return {(c.benchmark, c.group, configuration_of(c)): c for c in self.comparisons}
 
     def comparison(self, timing: Timing) -> Comparison | None:
@@ -177,13 +185,16 @@ class View:
 
     @cached_property
     def repeats_the_paper(self) -> bool:
-        """Anyone may call a configuration baseline, so that name alone does not count."""
+        """Say whether the study has any of the paper's configurations.
+
+        The name baseline does not count, because anyone may use it.
+        """
         names = {each.name for each in self.configurations}
         names.update(record["configuration"] for record in self.study.records)
         return not names.isdisjoint(paper().rows.keys() - {"baseline"})
 
     def published(self, row: Comparison) -> float | None:
-        """The paper's figure, only where this row compares the same two things as the paper.
+        """Return the paper's figure, if this row compares the same two things as the paper did.
 
         Each of its figures is for new microcode, which no guest can load.
         """
@@ -193,9 +204,9 @@ class View:
         return paper().slowdown(row.configuration, row.benchmark, flavour.lower())
 
     @cached_property
-    def measurements(self) -> dict[str, list[tuple[Configuration, Measurement]]]:
-        """Those that count, by benchmark."""
-        found: dict[str, list[tuple[Configuration, Measurement]]] = {}
+    def measurements(self) -> dict[str, list[tuple[ConfigKey, Measurement]]]:
+        """Return the measurements that count, by benchmark."""
+        found: dict[str, list[tuple[ConfigKey, Measurement]]] = {}
         for record in self.study.records:
             config = configuration_of(record)
             for measurement in counted(record):
@@ -203,16 +214,16 @@ class View:
         return {name: found[name] for name in sorted(found, key=benchmark_order)}
 
     @cached_property
-    def states(self) -> dict[Configuration, Boots]:
-        """Only those behind timings that count, and not the control nodes'."""
+    def states(self) -> dict[ConfigKey, BootStates]:
+        """Return the states behind the timings that count, without those of the control nodes."""
         return self._states(control=False)
 
     @cached_property
-    def control_states(self) -> dict[Configuration, Boots]:
+    def control_states(self) -> dict[ConfigKey, BootStates]:
         return self._states(control=True)
 
-    def _states(self, control: bool) -> dict[Configuration, Boots]:
-        seen: dict[Configuration, Boots] = {}
+    def _states(self, control: bool) -> dict[ConfigKey, BootStates]:
+        seen: dict[ConfigKey, BootStates] = {}
         for record in self.study.records:
             timed = [m for m in counted(record) if m["control"] == control]
             for node in dict.fromkeys(node for m in timed for node in nodes_of(m)):
@@ -223,7 +234,7 @@ class View:
         return {config: seen[config] for config in sorted(seen, key=self.order_of)}
 
     def fastest_runs(self, benchmarks: list[str]) -> dict[Timing, tuple[Measurement, Values]]:
-        """The measurement and the run behind each timing. A CSV file has neither."""
+        """Return the measurement and the run behind each timing. A CSV file has neither."""
         wanted = {(t.benchmark, configuration_of(t), t.fastest_seconds): t for t in self.timings}
         found = {
             timing: (measurement, run)

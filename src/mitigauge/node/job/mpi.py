@@ -1,4 +1,4 @@
-"""The command that starts MPI ranks from inside a task."""
+"""Builds the command that starts MPI ranks from inside a task."""
 
 import os
 from typing import List, NamedTuple, Optional, Sequence
@@ -6,8 +6,8 @@ from typing import List, NamedTuple, Optional, Sequence
 from mitigauge.node.schema import Mpi
 
 
-class Shape(NamedTuple):
-    """What an application asks for besides its ranks."""
+class RankShape(NamedTuple):
+    """Says what an application asks for besides its ranks."""
 
     threads: int
     gpus_per_node: int
@@ -18,10 +18,10 @@ def launcher(
     ranks: int,
     nodes: List[str],
     cores: List[int],
-    shape: Optional[Shape] = None,
+    shape: Optional[RankShape] = None,
     variables: Sequence[str] = (),
 ) -> List[str]:
-    """Returns the launcher's words. `variables` names those that must reach every rank."""
+    """Return the launcher's words. `variables` names those that must reach every rank."""
     each, physical = -(-ranks // len(nodes)), physical_cores(cores)
     threads = shape.threads if shape else 1
     bind = each * threads <= physical
@@ -37,7 +37,8 @@ def launcher(
     else:
         command = _mpirun(ranks, nodes, each, bind, crowded=each * threads > len(cores))
         if shape:
-            command += ["--map-by", f"ppr:{each}:node" + f":PE={threads}" * bind]
+            mapping = f"ppr:{each}:node"
+            command += ["--map-by", f"{mapping}:PE={threads}" if bind else mapping]
         elif len(nodes) > 1:
             command += ["--map-by", "node"]
         command += [word for name in dict.fromkeys(variables) for word in ("-x", name)]

@@ -1,9 +1,10 @@
-"""The answer, in one plain sentence that hides nothing."""
+"""Gives the answer in one plain sentence, which also names whatever is missing."""
 
 from dataclasses import dataclass
 
 from mitigauge.report import wording
-from mitigauge.report.content import attribution, gaps, journal, lacks
+from mitigauge.report.content import attribution, campaigns, certainty
+from mitigauge.report.content.gaps import GapEntry, GapKind
 from mitigauge.report.view import View, configuration_of
 from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.stats.result import Comparison, Kind, Lack, Verdict
@@ -18,10 +19,11 @@ class Answer:
     sentence: str
 
 
-def answer(view: View, found: list[gaps.Gap]) -> Answer:
+def answer(view: View, found: list[GapEntry]) -> Answer:
     rows = [row for row in view.comparisons if not row.is_copy]
     verdict = view.result.verdict
     tone, label = verdict.value, verdict.value.capitalize()
+    gives_verdict = False
     if view.result.baseline == ALL_OFF and (clause := attribution.clause(view)):
         tone, label = "none", "Attribution"
     elif not rows:
@@ -29,10 +31,11 @@ def answer(view: View, found: list[gaps.Gap]) -> Answer:
     else:
         wordings = {Verdict.SLOWER: _slower, Verdict.OK: _ok, Verdict.INCONCLUSIVE: _undecided}
         clause = wordings[verdict](view, rows)
+        gives_verdict = True
     if verdict is not Verdict.OK and (lacking := _lacking(view, found)):
-        is_ok_so_far = bool(rows) and clause == _ok(view, rows)
+        is_ok_so_far = gives_verdict and all(row.verdict is Verdict.OK for row in rows)
         clause += f"; but {lacking}" if is_ok_so_far else f"; {lacking}"
-    if tone == Verdict.OK.value and view.result.left_out:
+    if gives_verdict and verdict is Verdict.OK and view.result.left_out:
         clause += "; what cannot apply here was left out, and is listed"
     if verdict is Verdict.SLOWER and view.result.warns(Kind.SAME_STATE):
         clause += "; note that the two sides of a comparison showed the same state"
@@ -107,10 +110,11 @@ def _undecided(view: View, rows: list[Comparison]) -> str:
     what = wording.listing(benchmarks, last="or")
     if len(benchmarks) > 3:
         what = f"any of {len(benchmarks)} benchmarks"
-    if doubts := [clause for row in unsettled for clause in lacks.doubts(row)]:
+    if doubts := [clause for row in unsettled for clause in certainty.doubt_clauses(row)]:
         return f"the data cannot rule out that {what} is {claim}: {doubts[0]}"
     worst = max(unsettled, key=lambda row: row.slowdown)
-    so_far = f" (so far {'at worst ' * (len(unsettled) > 1)}{wording.percent(worst.slowdown)})"
+    which = "so far at worst" if len(unsettled) > 1 else "so far"
+    so_far = f" ({which} {wording.percent(worst.slowdown)})"
     if worst.warns(Kind.ABORTED_RUNS, Kind.CHECK_UNITS, Kind.TYPICAL_RUN_MOVED):
         so_far = ""
     return f"the data cannot yet tell whether {what} is {claim}{so_far}: {_advice(unsettled)}"
@@ -134,7 +138,7 @@ def _advice(rows: list[Comparison]) -> str:
     if any(row.interval is None for row in rows):
         return "these timings give no interval, and the notes say what to do"
     if open_rows := [row for row in rows if not row.needs_nodes]:
-        return f"that is {lacks.imprecision(open_rows[0])} to say how many boots would decide"
+        return f"that is {certainty.imprecision(open_rows[0])} to say how many boots would decide"
     return "the nodes differ too much for more boots to decide it, so measure more nodes"
 
 
@@ -145,28 +149,28 @@ def _advice_on_trials(rows: list[Comparison]) -> str:
     if all(row.needs_nodes for row in rows):
         return "the nodes differ too much for more trials to decide it, so measure more nodes"
     if close := [row for row in rows if {Lack.TOO_NOISY, Lack.TOO_NEAR} & set(row.lacks)]:
-        return f"that is {lacks.imprecision(close[0])} to say how much time would decide"
+        return f"that is {certainty.imprecision(close[0])} to say how much time would decide"
     return "measure for longer"
 
 
-def _lacking(view: View, found: list[gaps.Gap]) -> str:
+def _lacking(view: View, found: list[GapEntry]) -> str:
     clauses = []
     needed = {b for each in view.result.left_out if each.withholds_ok for b in each.benchmarks}
     said: set[str] = set()
     for kinds, one, several in (
-        ((gaps.FAILED, gaps.WRONG_STATE), "had failed jobs", "had failed jobs"),
-        ((gaps.MISSING,), "is missing measurements", "are missing measurements"),
-        ((gaps.SKIPPED, gaps.LEFT_OUT), "was skipped", "were skipped"),
+        ((GapKind.FAILED, GapKind.WRONG_STATE), "had failed jobs", "had failed jobs"),
+        ((GapKind.MISSING,), "is missing measurements", "are missing measurements"),
+        ((GapKind.SKIPPED, GapKind.LEFT_OUT), "was skipped", "were skipped"),
     ):
         touched = dict.fromkeys(b for gap in found if gap.kind in kinds for b in gap.benchmarks)
-        if gaps.SKIPPED in kinds:
+        if GapKind.SKIPPED in kinds:
             touched = dict.fromkeys(name for name in touched if name in needed)
         if names := [name for name in touched if name not in said]:
             said.update(names)
             what = wording.listing(names) if len(names) < 3 else f"{len(names)} benchmarks"
             clauses.append(f"{what} {one if len(names) == 1 else several}")
     if view.result.warns(Kind.NODES_MISSING) and Lack.NODES not in view.result.lacks:
-        clauses.append(lacks.DOUBTS[Lack.NODES])
+        clauses.append(certainty.DOUBTS[Lack.NODES])
     if view.result.warns(Kind.NOT_RESTORED):
         clauses.append("not every node is verified back in production")
     if exported_gaps(view.study):
@@ -176,6 +180,6 @@ def _lacking(view: View, found: list[gaps.Gap]) -> str:
         clauses.append("not everything could be compared (see the warnings)")
     if unread := sum(problem.affects_runs for problem in view.study.problems):
         clauses.append(f"{wording.count(unread, 'file')} could not be read")
-    if absent := len(set(journal.left_out(view))):
+    if absent := len(set(campaigns.left_out(view))):
         clauses.append(f"{wording.count(absent, 'node')} had to be left out")
     return wording.listing(clauses)

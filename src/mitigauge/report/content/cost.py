@@ -1,4 +1,4 @@
-"""The cost in node-hours: in a sentence, and by who would pay it."""
+"""Shows the cost in node-hours: in a sentence, and in tables of who would pay it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MOST_HINTS = 3
 
 
 def number(value: float) -> str:
-    """Whole from 100, and below that about three digits."""
+    """Format a number as a whole one from 100 up, and with about three digits below that."""
     digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
     return f"{round(value, digits) or 0.0:,.{digits}f}"
 
@@ -76,16 +76,16 @@ def period(costs: Costs) -> str:
 
 
 def total_table(costs: Costs) -> Table:
+    legend = period(costs)
+    if costs.nodes:
+        legend += f" Capacity is {wording.count(costs.nodes, 'node')}."
     price = f"{costs.currency or 'Price'} a year"
     headings = ["Configuration", ">In the period", ">A year", ">Whole nodes", ">Of capacity"]
     return make_table(
         f"Extra node-hours against {costs.baseline}, with 95% intervals{_mark(costs)}",
         [*headings, f">{price}", ">Jobs past\ntheir limit", ">Work\nleft out"],
         (_total_row(costs, cost) for cost in ranked(costs)),
-        [
-            period(costs)
-            + (f" Capacity is {wording.count(costs.nodes, 'node')}." * bool(costs.nodes))
-        ],
+        [legend],
     )
 
 
@@ -97,7 +97,7 @@ def _total_row(costs: Costs, cost: Cost) -> Row:
     if cost.at_risk is not None:
         counts = [(each.jobs, each.fewest, each.most) for each in cost.at_risk]
         jobs, fewest, most = map(sum, zip((0, 0, 0), *counts, strict=True))
-        at_risk = f"{jobs:,}" + f"\n({fewest:,} to {most:,})" * (fewest < most)
+        at_risk = f"{jobs:,}\n({fewest:,} to {most:,})" if fewest < most else f"{jobs:,}"
     return Row(
         (
             label(costs, cost),
@@ -114,7 +114,9 @@ def _total_row(costs: Costs, cost: Cost) -> Row:
 
 def _rest(items: Sequence[object], noun: str) -> list[str]:
     rest = len(items) - MOST_ROWS
-    return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."] * (rest > 0)
+    if rest <= 0:
+        return []
+    return [f"mitigauge cost --json has {wording.count(rest, f'more {noun}')}."]
 
 
 def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str, Hours]]) -> Table:
@@ -135,7 +137,7 @@ def _hours_table(costs: Costs, cost: Cost, noun: str, parts: Sequence[tuple[str,
 
 
 def breakdowns(costs: Costs, cost: Cost) -> list[Table]:
-    """By account first."""
+    """Return the tables of the cost by account, by workload and by node type, in that order."""
     return [
         _hours_table(costs, cost, "account", [(p.account, p) for p in cost.by_account]),
         _hours_table(costs, cost, "workload", [(p.benchmark, p) for p in cost.by_workload]),
@@ -155,7 +157,7 @@ def risk_table(costs: Costs, cost: Cost) -> Table:
                     f"{each.jobs:,}",
                     f"{each.fewest:,} to {each.most:,}",
                     wording.listing(
-                        (f"{j.job} ({j.user})".removesuffix(" ()") for j in each.listed), 4
+                        (f"{j.job} ({j.user})" if j.user else j.job for j in each.listed), 4
                     ),
                 )
             )
@@ -195,7 +197,7 @@ def unmatched_table(costs: Costs, cost: Cost) -> Table:
 
 
 def hints(costs: Costs) -> list[str]:
-    """What to add to the site file, or to measure, for the largest work that is left out."""
+    """Say what to add to the site file, or to measure, to count the largest work left out."""
     largest = (work for cost in ranked(costs) for work in cost.unmatched[:_MOST_HINTS])
     return list(dict.fromkeys(work.hint for work in largest))
 
@@ -207,7 +209,7 @@ def warnings(costs: Costs) -> list[str]:
 
 @dataclass(frozen=True)
 class CostSection:
-    """For the page and the summary. The sentence is of the costliest configuration."""
+    """Holds the cost for the page and the summary. Its sentence is of the worst configuration."""
 
     sentence: str
     note: str

@@ -1,4 +1,4 @@
-"""A figure that is filled from the top down, in inches, and saved as SVG and PNG."""
+"""Lays a figure out from the top down, in inches, and saves it as SVG and PNG."""
 
 import io
 import textwrap
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import matplotlib.image
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -28,6 +29,8 @@ INK, MUTED, GREY = "#1c2430", "#505a66", "#9aa4af"
 BLUE, ORANGE, GREEN, VERMILION = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY = "#cc79a7", "#56b4e9"
 _LONGEST_LABEL = 70
+#: WebP cannot hold an image with a longer side than this, in pixels.
+_LONGEST_WEBP = 16383
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,18 @@ class Picture:
     png: bytes
 
 
+def small_bitmap(picture: Picture) -> tuple[str, bytes]:
+    """Return the format and bytes of a picture as lossless WebP, a third the size of its PNG."""
+    pixels, small = matplotlib.image.imread(io.BytesIO(picture.png)), io.BytesIO()
+    if max(pixels.shape) > _LONGEST_WEBP:
+        return "png", picture.png
+    matplotlib.image.imsave(small, pixels, format="webp", pil_kwargs={"lossless": True})
+    return "webp", small.getvalue()
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Ignores the user's matplotlibrc, so that a report is the same on every machine."""
+    """Ignore the user's matplotlibrc, so that a report is the same on every machine."""
     style = str(Path(__file__).with_name("figure.mplstyle"))
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The SVG holds the letters themselves, and the reader's browser has the font.
@@ -50,13 +62,13 @@ def house_style() -> Iterator[None]:
 
 
 def label(text: str) -> str:
-    """The tables give a name in full; a figure cannot grow without bound."""
+    """Shorten a name that is too long for a figure. The tables give it in full."""
     text, half = one_line(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[-half:]}"
 
 
 def inches(labels: Iterable[str]) -> float:
-    """The width of the widest."""
+    """Return the width of the widest label, in inches."""
     measure = text_to_path.get_text_width_height_descent
     widths = [measure(label(text), FontProperties(), False)[0] for text in set(labels)]
     return max(widths, default=0) / 72
@@ -120,7 +132,7 @@ class Sheet:
         return axes
 
     def row_panel(self, left: float, width: float, rows: int) -> Axes:
-        """Row 0 is at the top."""
+        """Add a panel with this many rows, of which row 0 is at the top."""
         axes = self.panel(left, width, rows * ROW)
         axes.set_ylim(rows - 0.5, -0.5)
         axes.yaxis.set_visible(False)
@@ -129,7 +141,10 @@ class Sheet:
         return axes
 
     def finish(self, name: str, caption: str) -> Picture:
-        """The caption and the notice are part of the figure, which is often shown on its own."""
+        """Add the caption and any notice of emulation, and return the finished picture.
+
+        They are part of the figure because it is often shown on its own.
+        """
         self.filled += 0.05
         self.paragraph(caption, color=MUTED)
         self.paragraph(self._notice, weight="bold")
