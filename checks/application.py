@@ -3,13 +3,13 @@ from dataclasses import replace
 import reframe as rfm
 from reframe.core.builtins import parameter, run_before
 
+from mitigauge.campaign.checks import Check
 from mitigauge.campaign.staging import build_name
 from mitigauge.harness import Benchmark, Measured, context
 from mitigauge.harness.case import Case
 from mitigauge.harness.internals import is_reframe
 from mitigauge.node.private import named
 from mitigauge.node.schema import Values
-from mitigauge.plan.checks import Check
 from mitigauge.settings.applications import Application
 from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site

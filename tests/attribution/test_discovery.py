@@ -6,11 +6,12 @@ from unittest.mock import Mock
 import pytest
 
 from mitigauge.campaign import discovery
+from mitigauge.campaign.planning import RunOptions, make_plan
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.states import Readings
 from mitigauge.node.slurm.replies import Node
-from mitigauge.plan.folder import Folder, read_plan
-from mitigauge.plan.planning import RunOptions, make_plan
+from mitigauge.store.folder import Folder
+from mitigauge.store.plan import read_plan
 from mitigauge.switch.bundle.files import features
 
 

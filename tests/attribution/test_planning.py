@@ -4,15 +4,16 @@ import json
 
 import pytest
 
+from mitigauge.campaign import admission, discovery, expectations
+from mitigauge.campaign.planning import RunOptions, make_plan, refuse_unsafe
 from mitigauge.errors import InputError
 from mitigauge.node.boot import cmdline
 from mitigauge.node.boot.boots import Boot
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import admission, attribution, expectations
-from mitigauge.plan.folder import Folder, read_plan
-from mitigauge.plan.planning import RunOptions, booted, make_plan, refuse_unsafe
 from mitigauge.settings.mitigations import catalogue, switched_boots
 from mitigauge.settings.site import load_site
+from mitigauge.store.folder import Folder, booted
+from mitigauge.store.plan import read_plan
 from mitigauge.switch.bundle.files import features, write_bundle
 
 
@@ -82,7 +83,7 @@ def test_a_dry_run_says_what_it_cannot_know(mitigauge, site_file):
 
 def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
     guest = node("haswell_server")
-    whole = attribution.completed(plan, guest.discover(), guest.state(), guest.seen)
+    whole = discovery.completed(plan, guest.discover(), guest.state(), guest.seen)
     Folder(tmp_path, site, plan).save(whole)
     stored = read_plan(tmp_path)
     assert stored == whole
@@ -100,9 +101,9 @@ def test_each_boot_passes_as_itself_and_as_no_other(site, plan, node, tmp_path):
 
 def test_a_switch_that_turns_smt_on_or_was_never_given_fails(site, plan, node):
     guest = node("haswell_server")
-    planned = attribution.completed(
-        plan, guest.discover(), guest.state(), guest.seen
-    ).configuration("without_pti")
+    planned = discovery.completed(plan, guest.discover(), guest.state(), guest.seen).configuration(
+        "without_pti"
+    )
     wanted = expectations.of_node(planned, booted(site, planned), guest.state())
     doubled = guest.state("without_pti", cpu=guest.state()["cpu"] | {"count": 4})
     assert "add nosmt to boot.base_arguments" in verify(doubled, wanted).faults[0]

@@ -11,8 +11,8 @@ import pytest
 from mitigauge.errors import InputError
 from mitigauge.node.private import sealed
 from mitigauge.node.schema import PROGRAM_KEYS
-from mitigauge.plan.layout import units
 from mitigauge.settings.applications import Application
+from mitigauge.settings.layout import units
 from mitigauge.settings.protocols import size
 from mitigauge.settings.site import load_site
 

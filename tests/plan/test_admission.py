@@ -2,11 +2,11 @@
 
 import pytest
 
+from mitigauge.campaign import admission
+from mitigauge.campaign.planning import RunOptions, make_plan
 from mitigauge.node.state import read_state
-from mitigauge.plan import admission
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.planning import RunOptions, make_plan
 from mitigauge.settings.site import load_site
+from mitigauge.store.folder import Folder
 
 SITE = """
 [slurm]

@@ -4,20 +4,19 @@ import json
 
 import pytest
 
-from mitigauge.campaign import registration
+from mitigauge.campaign import admission, expectations, registration
+from mitigauge.campaign.estimate import estimate
+from mitigauge.campaign.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.errors import InputError
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot import boots, cmdline
 from mitigauge.node.slurm.replies import node_of
 from mitigauge.node.state import make_state, read_state
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import admission, expectations
-from mitigauge.plan.estimate import estimate
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.planning import RunOptions, make_plan, why_unsafe
 from mitigauge.settings.configurations import resolve
 from mitigauge.settings.expected import verified
 from mitigauge.settings.site import load_site
+from mitigauge.store.folder import Folder
 from mitigauge.switch.bundle.files import boots_of, features, write_bundle
 from mitigauge.switch.bundle.slurmconf import helpers_conf
 from mitigauge.switch.restoring import faults_in, make_order

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mitigauge.campaign.deadline import read_deadline
+from mitigauge.campaign.checks import Check, choose
+from mitigauge.campaign.planning import RunOptions, make_plan, refuse_unsafe
+from mitigauge.campaign.run import read_deadline
+from mitigauge.campaign.step import whole_step
 from mitigauge.errors import InputError
-from mitigauge.plan import layout
-from mitigauge.plan.checks import Check, choose
-from mitigauge.plan.lock import CampaignLock
-from mitigauge.plan.planning import RunOptions, make_plan, refuse_unsafe
-from mitigauge.plan.step import whole_step
+from mitigauge.settings import layout
 from mitigauge.settings.site import load_site
+from mitigauge.store.lock import CampaignLock
 
 CHECKS = [
     Check("netcat", "paper", "", "pair", {"netcat": {}}),

@@ -3,8 +3,8 @@ import pytest
 from mitigauge.node.job.record import new_record
 from mitigauge.node.schema import Heading, Record, State
 from mitigauge.node.state import read_state
-from mitigauge.plan.plan import Plan
 from mitigauge.store.documents import Misshapen, Planned, parse
+from mitigauge.store.plan import Plan
 
 
 def test_what_the_nodes_write_is_what_the_types_say():

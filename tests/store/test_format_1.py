@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 from mitigauge.campaign.opening import one_more_round
-from mitigauge.plan.planning import RunOptions
+from mitigauge.campaign.planning import RunOptions
 from mitigauge.settings.site import load_site
 
 STORED = Path(__file__).parents[1] / "format-1"

@@ -10,7 +10,7 @@ from mitigauge.errors import MeasurementError
 from mitigauge.jobs.options import access
 from mitigauge.jobs.states import await_file, why_silent
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
-from mitigauge.plan.folder import Folder
+from mitigauge.store.folder import Folder
 from mitigauge.switch.methods import switch_of
 
 

@@ -1,18 +1,22 @@
 """Before an attribution's first round: boots one node with each switch, to see what it does."""
 
 import time
+from collections.abc import Mapping
+from typing import cast
 
 from mitigauge.attribution import switches
 from mitigauge.attribution.grouping import Grouping
 from mitigauge.attribution.nodes import why_not_attributable
+from mitigauge.campaign import expectations
 from mitigauge.campaign.session import Session
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.states import read_states
-from mitigauge.node.schema import State
+from mitigauge.node.schema import Expectation, State
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import attribution, expectations
 from mitigauge.settings.configurations import switched
+from mitigauge.store.findings import Findings
+from mitigauge.store.plan import Plan, PlannedConfiguration, shuffled
 from mitigauge.switch.bundle.slurmconf import SLURM_CONFIG
 from mitigauge.switch.methods import switch_of
 
@@ -26,7 +30,8 @@ def discover_switches(session: Session, until: float | None) -> bool:
     production = next(iter(states.values()))
     if why := why_not_attributable(production):
         raise InputError(f"{next(iter(states))}: {why}")
-    seen = {event["configuration"]: event["state"] for event in folder.events("scouted")}
+    scouted = folder.events("scouted")
+    seen = {event["configuration"]: cast(State, event["state"]) for event in scouted}
     while boot := Grouping(production, seen).next_boot():
         if until is not None and time.time() > until:
             session.tell("stopped", "The deadline came before every switch had been tried.")
@@ -40,7 +45,7 @@ def discover_switches(session: Session, until: float | None) -> bool:
         session.observer.say(note.text)
     if not findings.total.mitigations:
         raise InputError("No mitigation goes off on these nodes, so there is nothing to attribute.")
-    folder.save(attribution.completed(folder.plan, findings, production, seen))
+    folder.save(completed(folder.plan, findings, production, seen))
     return True
 
 
@@ -73,4 +78,28 @@ def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
         "\n".join(dict.fromkeys([f"{boot} could not be tried.", *troubles]))
         + "\nSee that the nodes have the current bundle (mitigauge site check --attribute), "
         "then carry on with --resume."
+    )
+
+
+def completed(plan: Plan, findings: Findings, production: State, seen: Mapping[str, State]) -> Plan:
+    added = [
+        PlannedConfiguration(
+            name=part.configuration,
+            kernel="",
+            label=part.configuration,
+            boots=part.configuration,
+            description=f"Production without {part.title}",
+            expectation={"configuration": part.configuration},
+        )
+        for part in findings.parts
+    ]
+    planned = []
+    for each in (*plan.configurations, *added):
+        if each.boots in seen:
+            changed: Expectation = {"changed": switches.changed_from(production, seen[each.boots])}
+            each = each.model_copy(update={"expectation": each.expectation | changed})
+        planned.append(each)
+    order = shuffled([each.label for each in planned], plan.rounds, plan.seed)
+    return plan.model_copy(
+        update={"configurations": tuple(planned), "order": order, "findings": findings}
     )

@@ -10,12 +10,12 @@ import sys
 import time
 from pathlib import Path
 
+from mitigauge.campaign.architectures import architectures, prepared
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import Session, queue_of
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.paths import DATA
-from mitigauge.plan.architectures import architectures, prepared
-from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import Site
 
 _PR_SET_PDEATHSIG = 1

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 
+from mitigauge.campaign import admission
 from mitigauge.campaign.launch import measure
 from mitigauge.campaign.session import Session
 from mitigauge.errors import InputError
-from mitigauge.plan import admission
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.outline import cells
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder, cells
 
 
 class _Boots:

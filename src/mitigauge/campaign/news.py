@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.outline import Outline, cells
+from mitigauge.store.folder import Folder, Outline, cells
 
 
 def lines(folder: Folder, records: Sequence[Outline]) -> Iterator[str]:

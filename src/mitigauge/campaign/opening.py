@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mitigauge.attribution.nodes import require_boots
+from mitigauge.campaign.architectures import suite_units
+from mitigauge.campaign.checks import Check, choose, choose_with_files
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, Estimate, estimate
+from mitigauge.campaign.planning import RunOptions, make_plan, without_unaffected
+from mitigauge.campaign.step import BootStep, whole_step
 from mitigauge.errors import InputError
-from mitigauge.plan.architectures import suite_units
-from mitigauge.plan.checks import Check, choose, choose_with_files
-from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate, estimate
-from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
-from mitigauge.plan.leaving_out import without_unaffected
-from mitigauge.plan.plan import Plan
-from mitigauge.plan.planning import RunOptions, make_plan, site_nodes
-from mitigauge.plan.step import BootStep, whole_step
+from mitigauge.settings.layout import site_nodes
 from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder, default_output
+from mitigauge.store.plan import Plan, holds_campaign, read_plan
 
 #: Finds the shipped checks and those in some files. That needs ReFrame, so the harness does it.
 Catalogue = Callable[[Site, Sequence[str]], list[Check]]

@@ -25,9 +25,9 @@ from mitigauge.node.slurm.client import QueueFull, SlurmRefused, SlurmSilent
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.slurm.replies import Node
 from mitigauge.paths import DATA
-from mitigauge.plan.folder import Folder
 from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder
 from mitigauge.switch.claim import rival
 from mitigauge.switch.hold import Hold
 from mitigauge.switch.interface import Cluster

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mitigauge.campaign.session import Session
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MeasurementError
-from mitigauge.plan.outline import Outline, cells
-from mitigauge.plan.step import BootStep
+from mitigauge.store.folder import Outline, cells
 
 
 def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:

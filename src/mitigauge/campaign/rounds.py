@@ -6,7 +6,7 @@ import time
 
 from mitigauge.campaign.launch import measure
 from mitigauge.campaign.session import Session
-from mitigauge.plan.outline import Outline, cells
+from mitigauge.store.folder import Outline, cells
 
 
 class Rounds:

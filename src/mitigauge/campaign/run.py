@@ -1,15 +1,18 @@
 """`mitigauge run`: a session of as many rounds as the plan has."""
 
 import time
+from datetime import datetime, timedelta
+
+import pytimeparse2
 
 from mitigauge.campaign import launch, manual, staging
+from mitigauge.campaign.architectures import note_architectures
 from mitigauge.campaign.discovery import discover_switches
 from mitigauge.campaign.opening import Campaign
 from mitigauge.campaign.rounds import Rounds
 from mitigauge.campaign.session import Session
 from mitigauge.errors import InputError
 from mitigauge.jobs.watch import Observer
-from mitigauge.plan.architectures import note_architectures
 
 
 def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None) -> bool:
@@ -80,3 +83,29 @@ def refuse_if_late(campaign: Campaign, deadline: float | None) -> None:
             f"deadline is in {left / 60:.0f}. Choose fewer configurations or benchmarks, a smaller "
             "--protocol, or a later --deadline."
         )
+
+
+def _moment(text: str, now: datetime) -> datetime:
+    if ":" not in text:
+        # A bare number has no unit, and a bare date no hour.
+        seconds = pytimeparse2.parse(text) if text[-1:].isalpha() else None
+        if not isinstance(seconds, int | float):
+            raise ValueError(text)
+        return now + timedelta(seconds=seconds)
+    if len(text) > len("06:00"):
+        return datetime.fromisoformat(text).astimezone().replace(tzinfo=None)
+    today = datetime.combine(now, datetime.strptime(text, "%H:%M").time())
+    return today if today > now else today + timedelta(days=1)
+
+
+def read_deadline(text: str, now: datetime) -> datetime:
+    """A span (90m, 4h30m), a time of day (06:00, the next one), or a date with a time."""
+    try:
+        moment = _moment(text.strip(), now)
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"--deadline {text!r} is not a time. Write 06:00, 2027-01-09T06:00, 90m or 4h30m."
+        ) from None
+    if moment <= now:
+        raise InputError(f"--deadline {text} has passed. Give a later one.")
+    return moment

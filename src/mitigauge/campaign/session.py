@@ -12,8 +12,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from types import TracebackType
 
-from mitigauge.campaign import news, readiness
+from mitigauge.campaign import admission, news, readiness
 from mitigauge.campaign.opening import Campaign
+from mitigauge.campaign.planning import refuse_unsafe
+from mitigauge.campaign.step import BootStep, steps_beside
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.states import Readings, read_states
@@ -21,14 +23,10 @@ from mitigauge.jobs.watch import Observer, Watch, activity, attend
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.schema import Inspection
 from mitigauge.node.slurm.replies import PRODUCTION_FEATURE
-from mitigauge.plan import admission
-from mitigauge.plan.folder import Folder, explaining_no_room
-from mitigauge.plan.layout import Cell
-from mitigauge.plan.lock import CampaignLock
-from mitigauge.plan.outline import cells
-from mitigauge.plan.planning import refuse_unsafe
-from mitigauge.plan.step import BootStep, steps_beside
+from mitigauge.settings.layout import Cell
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder, cells, explaining_no_room
+from mitigauge.store.lock import CampaignLock
 from mitigauge.switch.custody import Custody
 from mitigauge.switch.methods import switch_of
 

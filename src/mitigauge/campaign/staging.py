@@ -14,6 +14,8 @@ from pathlib import Path
 
 from mitigauge import __version__
 from mitigauge.campaign import building
+from mitigauge.campaign.architectures import architectures
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.workspace import Workspace, copy_once
 from mitigauge.node.files import write_json
@@ -26,11 +28,9 @@ from mitigauge.node.job.changed import (
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Process, Values
 from mitigauge.paths import DATA
-from mitigauge.plan.architectures import architectures
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.plan import LeftOut
 from mitigauge.settings.protocols import Size, size
+from mitigauge.store.folder import Folder
+from mitigauge.store.plan import LeftOut
 
 _LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
 

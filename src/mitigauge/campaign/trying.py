@@ -14,16 +14,16 @@ from typing import Any
 import tomli_w
 
 from mitigauge.campaign import opening
+from mitigauge.campaign.estimate import block_seconds
 from mitigauge.campaign.opening import Campaign, Catalogue
+from mitigauge.campaign.planning import RunOptions
 from mitigauge.errors import InputError
 from mitigauge.node.private import named
 from mitigauge.paths import DATA
-from mitigauge.plan.estimate import block_seconds
-from mitigauge.plan.plan import LeftOut, Plan
-from mitigauge.plan.planning import RunOptions
 from mitigauge.settings.configurations import recipes, resolve
 from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.tables import read_toml
+from mitigauge.store.plan import LeftOut, Plan
 
 USUAL_SECONDS = 90
 BASELINE = "as_booted"

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from mitigauge.plan.planning import RunOptions
+from mitigauge.campaign.planning import RunOptions
 
 _MOST_BOOTS = 1000
 

@@ -7,18 +7,16 @@ from datetime import datetime
 from pathlib import Path
 
 from mitigauge.campaign import opening
-from mitigauge.campaign.deadline import read_deadline
-from mitigauge.campaign.run import refuse_if_late, run_campaign
+from mitigauge.campaign.planning import RunOptions, refuse_unsafe
+from mitigauge.campaign.run import read_deadline, refuse_if_late, run_campaign
 from mitigauge.cli.compare import percentage
+from mitigauge.cli.dry_run import print_plan
 from mitigauge.cli.options import add_plan_options, add_site, run_options
 from mitigauge.cli.signals import interrupt_on_signals
 from mitigauge.errors import InputError
 from mitigauge.harness.catalogue import catalogue
-from mitigauge.plan.folder import holds_campaign
-from mitigauge.plan.plan import FLASH_SIDES
-from mitigauge.plan.planning import RunOptions, refuse_unsafe
-from mitigauge.report.terminal.plan import print_plan
 from mitigauge.report.terminal.progress import Progress
+from mitigauge.store.plan import FLASH_SIDES, holds_campaign
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

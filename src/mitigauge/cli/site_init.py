@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.images.microcode import write_image
-from mitigauge.plan.planning import site_nodes
 from mitigauge.report.terminal.progress import Progress
+from mitigauge.settings.layout import site_nodes
 from mitigauge.settings.values import fold_nodes
 from mitigauge.setup.draft import Draft, draft_site, image_beside
 from mitigauge.setup.options import METHODS, InitOptions

@@ -10,15 +10,15 @@ from pathlib import Path
 from reframe.core.exceptions import ForceExitError
 from reframe.core.runtime import runtime
 
+from mitigauge.campaign.architectures import note_architectures
+from mitigauge.campaign.checks import Check, choose, chosen_from, whole_names
+from mitigauge.campaign.estimate import estimate
 from mitigauge.campaign.opening import Campaign
 from mitigauge.campaign.session import Session
+from mitigauge.campaign.step import BootStep, placed
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.catalogue import catalogue
-from mitigauge.plan.architectures import note_architectures
-from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
-from mitigauge.plan.estimate import estimate
-from mitigauge.plan.step import BootStep, placed
 from mitigauge.report.terminal.progress import Progress
 
 

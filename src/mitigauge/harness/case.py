@@ -11,6 +11,7 @@ from reframe.core.builtins import parameter, run_after, run_before
 from reframe.core.exceptions import SanityError
 
 from mitigauge.campaign import staging
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals, modules
 from mitigauge.harness.bare import bare_command
@@ -18,7 +19,6 @@ from mitigauge.harness.job import CaseJob
 from mitigauge.jobs.queue import Ending
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record, Values
-from mitigauge.plan.checks import Check
 from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from reframe.utility import import_module_from_file
 
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError
 from mitigauge.harness.suite.forking import forked
 from mitigauge.harness.suite.loading import Suite, load
 from mitigauge.harness.suite.settings import start_reframe
 from mitigauge.paths import DATA
-from mitigauge.plan.checks import Check
-from mitigauge.plan.planning import site_nodes
+from mitigauge.settings.layout import site_nodes
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 

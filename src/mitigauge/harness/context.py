@@ -12,13 +12,14 @@ from typing import NoReturn
 from reframe.core.runtime import runtime
 
 from mitigauge.campaign import opening
+from mitigauge.campaign.planning import RunOptions
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.harness import internals
 from mitigauge.paths import DATA
-from mitigauge.plan.folder import Folder, read_plan
-from mitigauge.plan.planning import RunOptions
-from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import load_site
+from mitigauge.store.folder import Folder
+from mitigauge.store.plan import read_plan
 
 SYSTEM = "mitigauge"
 

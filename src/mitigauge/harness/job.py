@@ -5,20 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from mitigauge.campaign import staging
+from mitigauge.campaign import expectations, staging
+from mitigauge.campaign.checks import Check
+from mitigauge.campaign.step import BootStep, steps_beside
 from mitigauge.jobs.queue import Ending
 from mitigauge.jobs.states import await_file, why_silent
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.files import write_json
 from mitigauge.node.job.record import give_up, new_record
 from mitigauge.node.schema import BenchmarkSpec, JobSpec, Mpi, Record, Side, Turns, Values, sides_of
-from mitigauge.plan import expectations
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.outline import Outline
-from mitigauge.plan.step import BootStep, steps_beside
 from mitigauge.settings.protocols import Size, protocol
 from mitigauge.store.documents import parsed
+from mitigauge.store.folder import Folder, Outline
 
 #: Time for a job to write its record before Slurm's own limit ends it.
 _SPARE_SECONDS = 15

@@ -5,7 +5,9 @@ from typing import Any
 
 from reframe.core.exceptions import SanityError
 
+from mitigauge.campaign.architectures import architectures, units_on
 from mitigauge.campaign.staging import build_name
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.bare import bare_command
@@ -17,9 +19,7 @@ from mitigauge.harness.suite.pipeline import outcome_of
 from mitigauge.jobs.queue import Ending
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record
-from mitigauge.plan.architectures import architectures, units_on
-from mitigauge.plan.layout import Unit
-from mitigauge.plan.step import BootStep
+from mitigauge.settings.layout import Unit
 
 _ONE_BUILD = "To build it with a configuration's modules or variables, use mitigauge run --check."
 

@@ -18,6 +18,7 @@ from reframe.core.schedulers.slurm import SlurmJobScheduler
 
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import queue_of
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals
 from mitigauge.harness.bare import bare_command
@@ -28,8 +29,7 @@ from mitigauge.jobs.options import access
 from mitigauge.jobs.queue import POLL_SECONDS, Ending
 from mitigauge.jobs.states import boot_in_waves
 from mitigauge.jobs.workspace import Workspace
-from mitigauge.plan.layout import Unit
-from mitigauge.plan.step import BootStep
+from mitigauge.settings.layout import Unit
 from mitigauge.switch.methods import switch_of
 
 NAME = "mitigauge-slurm"

@@ -16,7 +16,7 @@ from mitigauge.node.finding import Finding
 from mitigauge.node.schema import Inspection, State, StateJobSpec
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.state import read_state
-from mitigauge.plan import layout
+from mitigauge.settings import layout
 
 #: How long NFS may go on denying a file that another host has written.
 _NFS_SECONDS = 65

@@ -122,3 +122,10 @@ def verified(state: State, allowed: Sequence[Configuration], site: Site | None =
     """Hold a state against each configuration, and return the result for the nearest."""
     results = (_against(state, boot, site) for boot in allowed)
     return min(results, key=lambda each: (len(each.faults), not each.matches))
+
+
+def of_production(production: State, name: str = "production") -> Expectation:
+    expectation: Expectation = {"configuration": name, "like": production}
+    if production["microcode"] and production["cpu"]["signature"]:
+        expectation["microcode"] = {production["cpu"]["signature"]: production["microcode"]}
+    return expectation

@@ -6,8 +6,11 @@ from pathlib import Path
 
 from mitigauge.attribution import switches
 from mitigauge.attribution.nodes import why_not_attributable
-from mitigauge.campaign import opening, readiness, staging
+from mitigauge.campaign import admission, opening, readiness, staging
+from mitigauge.campaign.architectures import note_architectures
+from mitigauge.campaign.estimate import job_seconds
 from mitigauge.campaign.opening import Campaign, Catalogue
+from mitigauge.campaign.planning import RunOptions, why_unsafe
 from mitigauge.campaign.run import run_campaign
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.jobs.queue import Queue
@@ -17,14 +20,10 @@ from mitigauge.jobs.workspace import passing_workspace
 from mitigauge.node.finding import Finding
 from mitigauge.node.schema import Inspection, State
 from mitigauge.node.slurm.client import SlurmSilent
-from mitigauge.plan import admission
-from mitigauge.plan.architectures import note_architectures
-from mitigauge.plan.estimate import job_seconds
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.planning import RunOptions, why_unsafe
 from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.site import DERIVED, Site
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder
 from mitigauge.switch.methods import switch_of
 
 #: Outside the window the nodes may be busy, and a preflight should say so rather than wait.

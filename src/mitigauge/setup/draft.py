@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mitigauge.campaign.admission import why_unfit
 from mitigauge.errors import InputError
 from mitigauge.images import microcode
 from mitigauge.jobs.states import Readings, read_states
@@ -16,7 +17,6 @@ from mitigauge.jobs.watch import Observer
 from mitigauge.jobs.workspace import passing_workspace
 from mitigauge.node.boot.ucode import zenbleed_note
 from mitigauge.node.slurm.client import Slurm, SlurmRefused
-from mitigauge.plan.hardware import why_unfit
 from mitigauge.settings import consistency
 from mitigauge.settings.configurations import resolve
 from mitigauge.settings.schema import Paths

@@ -9,15 +9,9 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import (
-    Event,
-    Planned,
-    read_bytes,
-    read_journal,
-    read_planned,
-    read_record,
-)
+from mitigauge.store.documents import Planned, read_bytes, read_planned, read_record
 from mitigauge.store.gaps import with_left_out
+from mitigauge.store.journal import Event, read_journal
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
 from mitigauge.text import decode

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import typing
-from collections.abc import Sequence
 from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, TypeVar, cast
@@ -26,8 +25,6 @@ FORMAT = 1
 MAX_FILE_BYTES = 512 * 2**20
 
 T = TypeVar("T")
-
-_ENDINGS = ("restored", "left_drained", "not_restored")
 
 
 class PlannedConfiguration(TypedDict):
@@ -71,18 +68,6 @@ class Planned(TypedDict):
     findings: object | None
 
 
-class Event(TypedDict):
-    """This is a line of the journal. Most kinds have only some of the details."""
-
-    time: str
-    event: str
-    text: str
-    node: str
-    nodes: list[str]
-    round: int | None
-    configuration: str
-
-
 def read_record(path: str | Path) -> Record:
     record = _document(path, "record", Record)
     withhold(record)
@@ -97,38 +82,6 @@ def read_planned(path: Path) -> Planned:
     if not all(each["name"] for each in plan["configurations"]):
         raise ValueError("one of its configurations has no name")
     return plan
-
-
-def read_journal(path: Path) -> tuple[list[Event], list[int]]:
-    """Return the events, and the numbers of the lines that are cut short or are no event."""
-    events, bad = [], []
-    for number, line in enumerate(read_bytes(path).splitlines() if path.is_file() else [], 1):
-        try:
-            event = parse(Event, parsed(line), fill=True)
-        except ValueError:
-            event = None
-        if event and event["event"]:
-            events.append(event)
-        elif line.strip():
-            bad.append(number)
-    return events, bad
-
-
-def ended_as(events: Sequence[Event], ending: str) -> list[str]:
-    """Return the nodes whose last word this is: a later `restored` cancels an earlier failure."""
-    endings = (event for event in events if event["event"] in _ENDINGS)
-    last = {node: event["event"] for event in endings for node in event["nodes"]}
-    return [node for node in last if last[node] == ending]
-
-
-def breaks_off(events: Sequence[Event]) -> bool:
-    """Say whether the journal ends in a test boot."""
-    turns = [each["event"] for each in events if each["event"] in ("step", *_ENDINGS)]
-    return turns[-1:] == ["step"]
-
-
-def is_all_back(events: Sequence[Event]) -> bool:
-    return not (breaks_off(events) or any(ended_as(events, each) for each in _ENDINGS[1:]))
 
 
 def _document(path: str | Path, name: str, kind: type[T]) -> T:

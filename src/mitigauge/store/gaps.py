@@ -9,7 +9,8 @@ import polars as pl
 
 from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Planned, is_all_back
+from mitigauge.store.documents import Planned
+from mitigauge.store.journal import is_all_back
 from mitigauge.store.records import counted
 from mitigauge.store.study import Study, distinct, label_of
 

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Event, Planned
+from mitigauge.store.documents import Planned
+from mitigauge.store.journal import Event
 
 #: The columns of Study.runs. Text that is not known is "", never null.
 COLUMNS: dict[str, type[pl.DataType]] = {

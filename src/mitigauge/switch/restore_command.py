@@ -15,10 +15,11 @@ from mitigauge.jobs.workspace import Workspace, passing_workspace
 from mitigauge.node.slurm import names
 from mitigauge.node.slurm.client import SlurmError, SlurmRefused
 from mitigauge.node.slurm.replies import Job
-from mitigauge.plan.folder import Folder, read_plan
-from mitigauge.plan.planning import site_nodes
+from mitigauge.settings.layout import site_nodes
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.store.folder import Folder
+from mitigauge.store.plan import read_plan
 from mitigauge.switch.claim import jobs_on
 from mitigauge.switch.order import FOLDER, Order, RestoreFolder
 from mitigauge.switch.restoring import Restoration, finishing_command

@@ -16,12 +16,12 @@ from mitigauge.node.arguments import labels, spelled
 from mitigauge.node.schema import State
 from mitigauge.node.slurm import reboot
 from mitigauge.node.state.verify import verify, verify_production
-from mitigauge.plan.expectations import of_production
-from mitigauge.plan.folder import log_event
 from mitigauge.settings import mitigations
+from mitigauge.settings.expected import of_production
 from mitigauge.settings.production import usual_arguments
 from mitigauge.settings.site import Site
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.journal import log_event
 from mitigauge.switch import hold
 from mitigauge.switch.decision import GOOD_ENDS, Step
 from mitigauge.switch.loop import Loop, Status, Verifier

@@ -20,8 +20,8 @@ from mitigauge.jobs.queue import Queue
 from mitigauge.jobs.watch import Watch
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.schema import Values
-from mitigauge.plan.lock import CampaignLock
 from mitigauge.settings.site import Site
+from mitigauge.store.lock import CampaignLock
 from mitigauge.switch import claim
 from mitigauge.switch.order import FOLDER, Order, RestoreFolder
 from mitigauge.switch.restoring import Restoration, finishing_command

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 from reframe.core.schedulers import Job
 
+from mitigauge.campaign import architectures
 from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job.workload import Skipped
-from mitigauge.plan import architectures
 from mitigauge.settings.site import Site
 from mitigauge.store.direction import direction
 

@@ -9,8 +9,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from mitigauge.campaign.architectures import Prepared, alike, architectures, prepared, prepared_file
+from mitigauge.campaign.checks import Check
 from mitigauge.campaign.launch import end_with_parent
 from mitigauge.campaign.staging import build_name
+from mitigauge.campaign.step import BootStep, steps_beside
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context
 from mitigauge.harness.suite.boot import Boot, one_by_one
@@ -23,9 +26,6 @@ from mitigauge.harness.suite.settings import start_reframe
 from mitigauge.node.files import write_json
 from mitigauge.node.job.changed import changes_only_builds
 from mitigauge.node.job.workload import Skipped
-from mitigauge.plan.architectures import Prepared, alike, architectures, prepared, prepared_file
-from mitigauge.plan.checks import Check
-from mitigauge.plan.step import BootStep, steps_beside
 
 
 class _Builds:

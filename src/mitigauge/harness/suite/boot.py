@@ -1,11 +1,11 @@
 """The nodes of one attempt at a boot, as a site's checks find them."""
 
 from mitigauge.campaign.session import queue_of
+from mitigauge.campaign.step import BootStep
 from mitigauge.jobs.states import read_states
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.slurm.drains import is_lost
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
+from mitigauge.store.folder import Folder
 from mitigauge.switch.methods import switch_of
 
 

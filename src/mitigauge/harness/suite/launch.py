@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.campaign import staging
+from mitigauge.campaign.checks import Check
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import modules
 from mitigauge.harness.job import CaseJob
@@ -25,9 +27,7 @@ from mitigauge.node.job.measuring import settle
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Measurement, Record, Values
 from mitigauge.node.slurm.client import SlurmRefused
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
+from mitigauge.store.folder import Folder
 
 #: Slurm's words for a shape that these nodes cannot give.
 _IMPOSSIBLE = "node configuration|Invalid feature|generic resource|More processors|can not be sat"

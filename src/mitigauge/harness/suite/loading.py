@@ -11,9 +11,9 @@ from typing import Any
 import reframe as rfm
 from reframe.core.runtime import runtime, valid_sysenv_comb
 
+from mitigauge.campaign.checks import Check
 from mitigauge.harness import internals
 from mitigauge.paths import DATA
-from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
 
 PROGRAMS = DATA / "checks/src/launch"

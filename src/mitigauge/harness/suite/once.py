@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.campaign import building, staging
+from mitigauge.campaign.architectures import architectures, prepared_file
 from mitigauge.errors import MeasurementError
 from mitigauge.harness import internals
 from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job import folders
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Process
-from mitigauge.plan.architectures import architectures, prepared_file
-from mitigauge.plan.folder import Folder
+from mitigauge.store.folder import Folder
 
 
 def stopping_at_failed_modules(script: str) -> str:

@@ -2,7 +2,7 @@
 
 from mitigauge.report import wording
 from mitigauge.report.view import View
-from mitigauge.store.documents import breaks_off, ended_as
+from mitigauge.store.journal import breaks_off, ended_as
 
 _TOLD = ("resumed", "stopped", "left_drained", "not_restored")
 _MOST_LINES = 20

@@ -10,7 +10,7 @@ from mitigauge.report.published import paper
 from mitigauge.report.table import Column, Row, Table, make_table
 from mitigauge.report.view import Configuration, View, configuration_of
 from mitigauge.stats.result import Comparison, Kind, Timing, Verdict
-from mitigauge.store.documents import is_all_back
+from mitigauge.store.journal import is_all_back
 
 _RATES = (
     "The fastest run of a rate is its highest. Its slowdown is the extra time for the same work: "

@@ -2,15 +2,19 @@
 
 import secrets
 import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from mitigauge import __version__
 from mitigauge.attribution.nodes import require_boots
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError
-from mitigauge.node.job.worker import node_name
-from mitigauge.plan.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
+from mitigauge.node import protection
+from mitigauge.node.job.changed import changes_only_builds
+from mitigauge.node.job.turns import NOT_BUILT
+from mitigauge.node.schema import Process
 from mitigauge.settings.configurations import (
     Configuration,
     default_names,
@@ -18,12 +22,15 @@ from mitigauge.settings.configurations import (
     resolve,
     switched,
 )
-from mitigauge.settings.mitigations import ALL_OFF, switched_boots
+from mitigauge.settings.layout import site_nodes
+from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.settings.production import overriding
 from mitigauge.settings.protocols import protocol
 from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.store.folder import booted
+from mitigauge.store.plan import FLASH_SIDES, LeftOut, Plan, PlannedConfiguration, shuffled
 
 DEFAULT_ROUNDS = 5
 
@@ -47,10 +54,6 @@ class RunOptions:
     #: False keeps the order of Table 1, for the single round of the bare reframe command.
     shuffle: bool = True
     attribute: bool = False
-
-
-def site_nodes(site: Site) -> list[str]:
-    return expand_nodes(site.slurm.nodes) if site.slurm.nodes else [node_name()]
 
 
 def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
@@ -97,13 +100,6 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
             *options.configurations,
         ),
     )
-
-
-def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
-    if site.boot.attribute and planned.boots in switched_boots():
-        return switched(planned.boots)
-    boot = resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
-    return boot if planned.reboots else replace(boot, features=())
 
 
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
@@ -304,3 +300,30 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
     words += ["--aa"] * options.copy_baseline + ["--until-decided"] * options.until_decided
     words += ["--attribute"] * options.attribute
     return shlex.join(["mitigauge", "run", *words])
+
+
+def without_unaffected(site: Site, plan: Plan, checks: Sequence[Check]) -> Plan:
+    found = [
+        LeftOut(configuration=each.name, kernel=each.kernel, benchmark=name, reason=why)
+        for each in plan.configurations
+        if each.beside and each.process
+        for check in checks
+        if (why := _why_unaffected(site, plan, each.process, check))
+        for name in check.variants
+        if name in plan.benchmarks
+    ]
+    plan = plan.model_copy(update={"left_out": (*plan.left_out, *found)})
+    compared = [b for b in plan.benchmarks if sum(plan.has(c, b) for c in plan.labels) > 1]
+    # With nothing at all to compare, the baseline is still measured, and the verdict says why.
+    return plan.model_copy(update={"benchmarks": tuple(compared)}) if found and compared else plan
+
+
+def _why_unaffected(site: Site, plan: Plan, process: Process, check: Check) -> str | None:
+    if changes_only_builds(process) and not check.is_built_from_source:
+        return NOT_BUILT
+    # Only here is this process in the boot that will be measured.
+    if not (site.is_local and plan.only_takes_turns):
+        return None
+    status = protection.status_of()
+    reasons = (protection.why_not_switchable(name, status[name]) for name in process["protect"])
+    return next(filter(None, reasons), None)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 
 from pydantic import BaseModel
 
-from mitigauge.plan import layout
-from mitigauge.plan.checks import Check
-from mitigauge.plan.layout import Cell, Unit
-from mitigauge.plan.plan import Plan
+from mitigauge.campaign.checks import Check
+from mitigauge.settings import layout
+from mitigauge.settings.layout import Cell, Unit
+from mitigauge.store.plan import Plan
 
 
 class BootStep(BaseModel, frozen=True):

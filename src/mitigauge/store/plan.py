@@ -1,11 +1,14 @@
 """The plan of a campaign: what campaign.json holds."""
 
 import random
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, GetPydanticSchema
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
 
+from mitigauge.errors import InputError
 from mitigauge.node.schema import Expectation, Process
+from mitigauge.store.documents import parsed, read_bytes
 from mitigauge.store.findings import Findings
 
 FORMAT = 1
@@ -117,3 +120,27 @@ class Plan(_Stored):
 def shuffled(labels: list[str], rounds: int, seed: int) -> tuple[tuple[str, ...], ...]:
     dice = random.Random(seed)
     return tuple(tuple(dice.sample(labels, len(labels))) for _ in range(rounds))
+
+
+def holds_campaign(path: Path) -> bool:
+    return (path / "campaign.json").exists()
+
+
+def read_plan(path: Path) -> Plan:
+    file = path / "campaign.json"
+    if not file.exists():
+        raise InputError(f"{path} holds no campaign.json. Give the folder that a run wrote.")
+    try:
+        values = cast(dict[str, int], parsed(read_bytes(file)))
+        if values["format"] > FORMAT:
+            raise InputError(
+                f"{file} has format {values['format']}, and this mitigauge reads format {FORMAT}. "
+                "Upgrade mitigauge."
+            )
+        return Plan.model_validate(values)
+    except (ValueError, KeyError, TypeError) as error:
+        why = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else error.args[:1]
+        raise InputError(
+            f"{file} is damaged ({', '.join(map(str, why))}). Put a copy back; or start a new "
+            "campaign, and give both folders to mitigauge compare."
+        ) from None

@@ -1,13 +1,18 @@
 """Which nodes may be measured under which name, by the states that they show."""
 
+from collections.abc import Iterator, Sequence
+
 from mitigauge.attribution.nodes import unlike_nodes
+from mitigauge.campaign import expectations
 from mitigauge.node.arguments import among, labels, name_of, spelled
+from mitigauge.node.boot import ucode
 from mitigauge.node.schema import State
 from mitigauge.node.state.verify import verify
-from mitigauge.plan import expectations, hardware
-from mitigauge.plan.folder import Folder
-from mitigauge.settings.mitigations import catalogue, switching_off, weakening
+from mitigauge.settings.configurations import Configuration
+from mitigauge.settings.mitigations import catalogue, spellings, switching_off, weakening
 from mitigauge.settings.production import usual_arguments
+from mitigauge.settings.site import Site
+from mitigauge.store.folder import Folder
 
 
 def production_boots(
@@ -19,7 +24,7 @@ def production_boots(
     # Nobody will reboot a node that is not in production, so it is refused with the reason.
     must_be_usual = folder.plan.only_takes_turns and wanted[0].name == "production"
     for node, state in states.items():
-        if why := hardware.why_unfit(folder.site, wanted, state):
+        if why := why_unfit(folder.site, wanted, state):
             refused[node] = why
         elif (side or must_be_usual) and (label := labels(state["cmdline"])):
             refused[node] = f"It was booted as {label[0]}. Reboot it as usual."
@@ -133,3 +138,45 @@ def _unfit(folder: Folder, node: str, before: State, after: State) -> str | None
         "Apply the update, reboot it, and run this command again. A BIOS setting that Linux "
         "cannot see must be named at --flash before, with --bios-setting."
     )
+
+
+def why_unfit(site: Site, wanted: Sequence[Configuration], production: State) -> str | None:
+    rules = (_architecture, _amd_cutoff, _automatic_ibrs)
+    return next((why for rule in rules for why in rule(site, wanted, production)), None)
+
+
+def _architecture(site: Site, wanted: Sequence[Configuration], state: State) -> Iterator[str]:
+    labels = [each.label for each in wanted if each.flavour or each.microcode != "normal"]
+    if labels and state["architecture"] not in (None, "x86_64"):
+        yield (
+            f"It is {state['architecture']}, and only x86-64 has the switches and the microcode of "
+            f"{', '.join(labels)}. Compare a kernel, an argument or a flash with production: "
+            "see mitigauge site init --help"
+        )
+
+
+def _amd_cutoff(site: Site, wanted: Sequence[Configuration], state: State) -> Iterator[str]:
+    # Without an image, the new revision comes by some way other than Linux's loader.
+    loads = site.reboots and site.boot.microcode_image
+    if not (loads and any(each.microcode == "new" for each in wanted)):
+        return
+    running = state["microcode"]
+    row = site.microcode_of(state["cpu"]["signature"], running)
+    if row and running and state["cpu"]["vendor"] == ucode.AMD:
+        old, new = int(running, 16), int(row.new, 16)
+        if new > old and not ucode.amd_loads(old, new):
+            yield f"{ucode.amd_refusal(old, new)}. {ucode.FLASH_ONLY}"
+
+
+def _automatic_ibrs(site: Site, wanted: Sequence[Configuration], state: State) -> Iterator[str]:
+    """Linux sets EFER's bit for it and never clears it. On AMD, it shows as ibrs_enhanced."""
+    if not (site.uses_kexec and state["cpu"]["vendor"] == ucode.AMD):
+        return
+    names = spellings(["spectre_v2", "mitigations"])
+    labels = [each.label for each in wanted if names.intersection(map(name_of, each.arguments))]
+    if labels and "ibrs_enhanced" in state["flags"]:
+        yield (
+            "Its CPU has Automatic IBRS, which stays on across a kexec while the kernel reports it "
+            f"off, so {', '.join(labels)} cannot be trusted. Boot through the firmware: "
+            "change boot.method or boot.kexec in the site file."
+        )

@@ -2,32 +2,31 @@
 
 import contextlib
 import errno
-import json
 import os
 import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import cast
-
-from pydantic import ValidationError
 
 from mitigauge.errors import InputError
 from mitigauge.node.files import write_json
+from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record, State
 from mitigauge.output import REPORT_MARKS, require_ours
-from mitigauge.plan import layout
-from mitigauge.plan.outline import Outline
-from mitigauge.plan.plan import FORMAT, Plan
-from mitigauge.plan.planning import booted
-from mitigauge.settings.configurations import Configuration
+from mitigauge.settings import layout
+from mitigauge.settings.configurations import Configuration, resolve, switched
+from mitigauge.settings.layout import Cell
+from mitigauge.settings.mitigations import switched_boots
 from mitigauge.settings.site import Site, site_path
 from mitigauge.store import documents
 from mitigauge.store.documents import parse
+from mitigauge.store.journal import Event, log_event, read_journal
+from mitigauge.store.plan import Plan, PlannedConfiguration, holds_campaign
 
 #: Room for one more step's records and for restoring: a base, a part for each node, a cap.
 _ROOM, _ROOM_A_NODE, _MOST_ROOM = 1 << 20, 1 << 15, 1 << 24
@@ -38,40 +37,8 @@ _PRIVATE = ("reframe", "steps", "suite", "inputs", "failed")
 _WRITTEN_LATER = ("journal.jsonl", "normal.json", "normal-after.json", *REPORT_MARKS)
 
 
-class Event(documents.Event):
-    """With the details that resuming needs, each in one kind of event."""
-
-    side: str
-    feature: str
-    state: State
-
-
 def default_output(site: Site) -> Path:
     return Path("reports", f"{datetime.now():%Y-%m-%d-%H%M%S}-{Path(site.name).name or 'local'}")
-
-
-def holds_campaign(path: Path) -> bool:
-    return (path / "campaign.json").exists()
-
-
-def read_plan(path: Path) -> Plan:
-    file = path / "campaign.json"
-    if not file.exists():
-        raise InputError(f"{path} holds no campaign.json. Give the folder that a run wrote.")
-    try:
-        values = cast(dict[str, int], _read(file))
-        if values["format"] > FORMAT:
-            raise InputError(
-                f"{file} has format {values['format']}, and this mitigauge reads format {FORMAT}. "
-                "Upgrade mitigauge."
-            )
-        return Plan.model_validate(values)
-    except (ValueError, KeyError, TypeError) as error:
-        why = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else error.args[:1]
-        raise InputError(
-            f"{file} is damaged ({', '.join(map(str, why))}). Put a copy back; or start a new "
-            "campaign, and give both folders to mitigauge compare."
-        ) from None
 
 
 @contextlib.contextmanager
@@ -88,16 +55,52 @@ def explaining_no_room(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def log_event(campaign: Path, event: str, text: str, **details: object) -> None:
-    """Add a line to a campaign's journal."""
-    time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    line = json.dumps({"time": time, "event": event, "text": text, **details}) + "\n"
-    with (campaign / "journal.jsonl").open("a+b") as journal:
-        # A full disk may have cut the last line short.
-        journal.seek(max(0, journal.tell() - 1))
-        if journal.read(1) not in b"\n":
-            line = "\n" + line
-        journal.write(line.encode())
+@dataclass(frozen=True)
+class Outline:
+    id: str
+    round: int
+    #: Of the configuration.
+    label: str
+    check: str
+    group: int
+    status: str
+    reason: str
+    seconds: float
+    boot_ids: dict[str, str | None]
+    #: Of the nodes that were in a wrong state.
+    faults: dict[str, str]
+    statuses: dict[Cell, str]
+
+    @classmethod
+    def of(cls, record: Record, label: str) -> "Outline":
+        nodes = record["nodes"].items()
+        return cls(
+            id=record["id"],
+            round=record["round"] or 0,
+            label=label,
+            check=record["check"],
+            group=record["group"],
+            status=record["status"],
+            reason=record["reason"] or "",
+            seconds=record["seconds"],
+            boot_ids={name: seen["before"]["boot_id"] for name, seen in nodes},
+            faults={name: "\n".join(seen["faults"]) for name, seen in nodes if seen["faults"]},
+            statuses={
+                (asked_as(each), tuple(each["nodes"])): each["status"]
+                for each in record["measurements"]
+            },
+        )
+
+
+def cells(records: Iterable[Outline], *statuses: str) -> set[Cell]:
+    return {cell for r in records for cell, status in r.statuses.items() if status in statuses}
+
+
+def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
+    if site.boot.attribute and planned.boots in switched_boots():
+        return switched(planned.boots)
+    boot = resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
+    return boot if planned.reboots else replace(boot, features=())
 
 
 class Folder:
@@ -197,8 +200,8 @@ class Folder:
         log_event(self.path, event, text, **details)
 
     def events(self, kind: str) -> list[Event]:
-        events, _ = documents.read_journal(self.path / "journal.jsonl")
-        return [cast(Event, event) for event in events if event["event"] == kind]
+        events, _ = read_journal(self.path / "journal.jsonl")
+        return [event for event in events if event["event"] == kind]
 
     def production_states(self, label: str = "") -> dict[str, State]:
         """Each node's state in its production boot. Each side of a flash has its own."""

@@ -2,10 +2,10 @@
 
 import textwrap
 
-from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate
-from mitigauge.plan.plan import Plan
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, Estimate
 from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.plan import Plan
 
 
 def print_plan(plan: Plan, planned: Estimate, side: str) -> None:

@@ -2,6 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from mitigauge.node.job.worker import node_name
+from mitigauge.settings.site import Site
+from mitigauge.settings.values import expand_nodes
+
 #: The nodes of one run, with the leader first: one, a pair, or the group of an application.
 Unit = tuple[str, ...]
 #: A benchmark on a unit.
@@ -38,3 +42,7 @@ def units(group: Sequence[str], placement: str, span: int = 1) -> list[Unit]:
 
 def nodes_of(some: Collection[Unit]) -> list[str]:
     return list(dict.fromkeys(node for unit in some for node in unit))
+
+
+def site_nodes(site: Site) -> list[str]:
+    return expand_nodes(site.slurm.nodes) if site.slurm.nodes else [node_name()]

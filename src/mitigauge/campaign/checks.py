@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Values
-from mitigauge.plan.layout import Unit
+from mitigauge.settings.layout import Unit
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import choices
 

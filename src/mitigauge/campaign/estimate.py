@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mitigauge.campaign.checks import Check
 from mitigauge.node.job.turns import TRIALS
-from mitigauge.plan import layout
-from mitigauge.plan.checks import Check
-from mitigauge.plan.plan import Plan
-from mitigauge.plan.planning import booted
+from mitigauge.settings import layout
 from mitigauge.settings.mitigations import families
 from mitigauge.settings.protocols import protocol, size
 from mitigauge.settings.site import Site
+from mitigauge.store.folder import booted
+from mitigauge.store.plan import Plan
 
 _JOB_SECONDS = 10
 #: A site's limit on a boot is taken to be about three times the usual boot.

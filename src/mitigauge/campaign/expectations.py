@@ -2,16 +2,9 @@
 
 from mitigauge.node.schema import Changed, Expectation, State
 from mitigauge.node.state.lines import lasting
-from mitigauge.plan.plan import FLASH_SIDES, PlannedConfiguration
 from mitigauge.settings.configurations import Configuration
-from mitigauge.settings.expected import of_boot
-
-
-def of_production(production: State, name: str = "production") -> Expectation:
-    expectation: Expectation = {"configuration": name, "like": production}
-    if production["microcode"] and production["cpu"]["signature"]:
-        expectation["microcode"] = {production["cpu"]["signature"]: production["microcode"]}
-    return expectation
+from mitigauge.settings.expected import of_boot, of_production
+from mitigauge.store.plan import FLASH_SIDES, PlannedConfiguration
 
 
 def of_switched_boot(production: State, boot: Configuration, changed: Changed) -> Expectation:

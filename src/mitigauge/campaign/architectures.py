@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from mitigauge.node.files import write_json
 from mitigauge.node.schema import State
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.layout import Unit
+from mitigauge.settings.layout import Unit
+from mitigauge.store.folder import Folder
 
 
 class Prepared(BaseModel):
