@@ -15,10 +15,10 @@ from mitigauge.lab import processes, sitefile
 from mitigauge.lab.board import NEW_BIOS, OLD_BIOS
 from mitigauge.lab.firmware import choose_boot
 from mitigauge.lab.kernels import default_package, obtain
-from mitigauge.lab.layout import Plan
-from mitigauge.lab.processes import Process
+from mitigauge.lab.layout import LabPlan
+from mitigauge.lab.processes import LabProcess
 
-PLAN = Plan(("n1",), 1, 3072, False, False, None, ("6.1.0",), "/image", "/initrd", ("quiet",))
+PLAN = LabPlan(("n1",), 1, 3072, False, False, None, ("6.1.0",), "/image", "/initrd", ("quiet",))
 IDENTITY = "cat /proc/cmdline /sys/class/dmi/id/bios_version; grep -m1 microcode /proc/cpuinfo"
 
 
@@ -67,7 +67,7 @@ def test_settings_join_tables_and_replace_other_values():
 def test_down_never_signals_a_stranger_with_the_labs_old_pid(unstarted_lab):
     lab = unstarted_lab
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        found = Process.find(stranger.pid)
+        found = LabProcess.find(stranger.pid)
         (lab.folder / "mitigauge-lab.lock").touch()
         for stale in (f"1 {found.boot_id}", f"{found.started} another-boot"):
             (lab.folder / "run").mkdir()

@@ -20,7 +20,7 @@ USUAL_MITIGATIONS = 8
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PlanEstimate:
     steps_a_round: int
     jobs: int
     reboots_a_node: int
@@ -35,7 +35,7 @@ class Estimate:
 
 def estimate(
     site: Site, plan: Plan, checks: Sequence[Check], mitigations: int = USUAL_MITIGATIONS
-) -> Estimate:
+) -> PlanEstimate:
     """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
     leading = [each for each in plan.configurations if not each.beside]
     planned = leading[:1] if plan.design == "flash" else leading
@@ -51,7 +51,7 @@ def estimate(
     turns = sum(turn_seconds(site, plan, check) for check in chosen)
     if plan.seconds is not None:
         work, turns = 0, plan.seconds
-    return Estimate(
+    return PlanEstimate(
         steps_a_round=each,
         jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),
         reboots_a_node=(steps + 1) * reboots,

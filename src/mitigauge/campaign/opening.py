@@ -7,7 +7,7 @@ from pathlib import Path
 from mitigauge.attribution.nodes import require_boots
 from mitigauge.campaign.architectures import suite_units
 from mitigauge.campaign.checks import Check, choose, choose_with_files
-from mitigauge.campaign.estimate import USUAL_MITIGATIONS, Estimate, estimate
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate, estimate
 from mitigauge.campaign.planning import RunOptions, make_plan, without_unaffected
 from mitigauge.campaign.step import BootStep, whole_step
 from mitigauge.errors import InputError
@@ -31,7 +31,7 @@ class Campaign:
     #: Of a flash: the side being measured.
     side: str = ""
 
-    def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> Estimate:
+    def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> PlanEstimate:
         return estimate(self.folder.site, self.folder.plan, self.checks, mitigations)
 
     def seconds_left(self) -> float:

@@ -2,13 +2,13 @@
 
 import textwrap
 
-from mitigauge.campaign.estimate import USUAL_MITIGATIONS, Estimate
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate
 from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.values import fold_nodes
 from mitigauge.store.plan import Plan
 
 
-def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
+def print_plan(plan: Plan, planned: PlanEstimate, side: str) -> None:
     count, each = len(plan.nodes), planned.reboots_a_node
     reboots = f"{each} a node, the last into production; {each * count} in all"
     reboots += ", done by you" * planned.is_manual
@@ -55,7 +55,7 @@ def _left_out(plan: Plan) -> list[tuple[str, str]]:
     ]
 
 
-def _before_discovery(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
+def _before_discovery(plan: Plan, planned: PlanEstimate) -> list[tuple[str, str]]:
     known = ", ".join(side.label for side in plan.configurations)
     return [
         (

@@ -12,8 +12,8 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.lab import cluster, control, planning
 from mitigauge.lab.board import FAULTS
+from mitigauge.lab.control import read_status
 from mitigauge.lab.layout import Lab
-from mitigauge.lab.status import read_status
 from mitigauge.settings.site import lab_folder
 
 Action = Callable[[Lab, argparse.Namespace], int]
@@ -112,7 +112,7 @@ def _say(text: str) -> None:
 def _up(lab: Lab, arguments: argparse.Namespace) -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
-    options = planning.Options(
+    options = planning.LabOptions(
         nodes=arguments.nodes,
         cpus=arguments.cpus,
         packages=tuple(arguments.kernel),

@@ -13,12 +13,12 @@ from mitigauge.settings.values import expand_nodes
 
 @lru_cache(maxsize=4096)
 def node_names(nodelist: str) -> tuple[str, ...]:
-    """Slurm repeats the same ranges at every poll."""
+    """Expand a list of nodes. This is cached, as Slurm repeats the same ranges at every poll."""
     return () if nodelist in ("", "(null)") else tuple(expand_nodes(nodelist))
 
 
 def options(site: Site) -> list[str]:
-    """The sbatch options that every job of a site carries, but for reservation and constraint."""
+    """Return the sbatch options of every job of a site, but for reservation and constraint."""
     named = {key: getattr(site.slurm, key) for key in ("partition", "account", "qos")}
     own = [each for each in site.slurm.options if not each.startswith("--constraint")]
     return [f"--{key}={value}" for key, value in named.items() if value] + own
@@ -40,7 +40,7 @@ def access(site: Site, feature: str | None = None, is_alone: bool = True) -> lis
 
 
 def health(slurm: Slurm) -> dict[str, Node]:
-    """Of every node in a partition. sinfo folds like nodes into one line, so polls use this."""
+    """Return every node that is in a partition. This is cheap, as sinfo folds like nodes."""
     fields = "--Format=NodeList:0|,StateComplete:0|,features_act:0|,Reason:0"
     found: dict[str, Node] = {}
     for line in slurm.call("sinfo", "--noheader", "--all", fields).splitlines():

@@ -27,7 +27,7 @@ _MOVING = ("CONFIGURING", "RUNNING", "COMPLETING")
 
 
 class Ending(NamedTuple):
-    """How a job ended."""
+    """This says how a job ended."""
 
     text: str
     #: Slurm's word for it, such as COMPLETED. It is empty if Slurm did not end the job.
@@ -36,7 +36,7 @@ class Ending(NamedTuple):
 
 class Queue:
     def __init__(self, site: Site, name: str, patience: float | None = None):
-        """`patience` is how many seconds slurmctld may be away. It is a boot's time by default."""
+        """Allow slurmctld to be away for `patience` seconds, or else for the time of a boot."""
         self.site, self.name, self.slurm = site, name, Slurm(site.slurm.bin)
         self.patience = patience or site.limits.boot_minutes * 60
         #: The time that has been spent waiting for slurmctld.
@@ -74,7 +74,7 @@ class Queue:
         return self.retry(lambda: self.slurm.nodes(names))
 
     def health(self) -> dict[str, Node]:
-        """Asks once, and notes since when each node has been booting."""
+        """Ask Slurm once about the nodes, and note since when each has been booting."""
         nodes, now = health(self.slurm), time.monotonic()
         self._booting = {
             name: self._booting.get(name, now) for name, node in nodes.items() if node.is_booting
@@ -82,7 +82,7 @@ class Queue:
         return nodes
 
     def unusable(self, names: Collection[str]) -> dict[str, Node]:
-        """Waits for those that are booting, each until its time is up. Gives those that failed."""
+        """Wait for the nodes that are booting, and return those that are lost or too late."""
         while True:
             nodes = {name: n for name, n in self.retry(self.health).items() if name in names}
             failed = {name: n for name, n in nodes.items() if is_lost(n) or self._is_late(name)}
@@ -91,7 +91,7 @@ class Queue:
             time.sleep(POLL_SECONDS)
 
     def settled_nodes(self, names: Sequence[str]) -> dict[str, Node]:
-        """Once those that can have told a restarted slurmctld their features."""
+        """Return the nodes, after waiting for them to register with a restarted slurmctld."""
         limit = time.monotonic() + self.site.limits.boot_minutes * 60
         while True:
             nodes = self.nodes(names)
@@ -173,7 +173,7 @@ class Queue:
                 return number
 
     def _await_room(self, error: QueueFull) -> None:
-        """Slurm can limit a user's jobs, waiting ones included."""
+        """Wait for a job to end, because Slurm limits this user's jobs, waiting ones included."""
         if live := set(self.unfinished()) - self.endings.keys():
             while not self.poll(live):
                 time.sleep(POLL_SECONDS)
@@ -201,7 +201,7 @@ class Queue:
         return self.submit(script, nodes, purpose, options, after, is_alone)
 
     def poll(self, wanted: Iterable[str]) -> set[str]:
-        """Those that have ended. Cancels any that waits for what will not come."""
+        """Return the jobs that have ended, and cancel any that waits for what will not come."""
         jobs, wanted = self.jobs(), set(wanted)
         live = [jobs[each] for each in wanted if each in jobs and not jobs[each].has_ended]
         is_paused = any(job.state in ("SUSPENDED", "STOPPED") for job in live)
@@ -245,7 +245,7 @@ class Queue:
         self.endings |= {job: Ending(why) for job, why in reasons.items()}
 
     def _release(self, job: Job) -> None:
-        """Slurm holds a job for good that needs the reboot of a busy node. Any change frees it."""
+        """Change a job, to free it. Slurm holds for good one that needs a busy node's reboot."""
         # If this is refused, the job is given up after a while, and submitted anew.
         with contextlib.suppress(SlurmError):
             self.slurm.call("scontrol", "update", f"JobId={job.id}", f"Comment={job.comment}")
@@ -283,7 +283,7 @@ class Queue:
         return time.monotonic() - since > self.site.limits.boot_minutes * 60
 
     def _lasted(self, subject: str, what: str, holds: bool) -> float:
-        """For how long something has been true of a job without a break."""
+        """Return for how many seconds something has been true of a job without a break."""
         if not holds:
             self._since.pop((subject, what), None)
             return 0

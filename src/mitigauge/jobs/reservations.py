@@ -23,7 +23,7 @@ class Reservation:
 
     @property
     def is_campaigns(self) -> bool:
-        """Whether mitigauge made it, to hold the nodes of the campaign that it is named after."""
+        """Say whether mitigauge made it, to hold the nodes of the campaign of that name."""
         return names.is_campaign(self.name)
 
 

@@ -71,7 +71,7 @@ def boot_in_waves(queue: Queue, space: Workspace, nodes: Sequence[str], feature:
 
 
 class StateJobs:
-    """Jobs that read nodes. They are submitted and collected without waiting for them."""
+    """These jobs read nodes. They are submitted and collected without waiting for them."""
 
     def __init__(self, queue: Queue, feature: str | None, spec: StateJobSpec, is_alone: bool):
         """`feature` is what the jobs ask Slurm for, and `spec` is what they read beside states."""
@@ -83,7 +83,7 @@ class StateJobs:
 
     @property
     def reading(self) -> set[str]:
-        """The nodes that have a job."""
+        """Return the nodes that have a job."""
         return {node for _, nodes in self._live.values() for node in nodes}
 
     def submit(self, space: Workspace, nodes: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""A thread that keeps a campaign's nodes in view, and shows that mitigauge is alive."""
+"""Runs a thread that keeps a campaign's nodes in view, and shows that mitigauge is alive."""
 
 import contextlib
 import threading
@@ -15,13 +15,13 @@ _SECONDS = 2
 
 class Observer(Protocol):
     def say(self, text: str) -> None:
-        """Something that happened."""
+        """Tell the user of something that has happened."""
 
     def stage(self, headline: str, seconds_left: float | None = None) -> None:
-        """Where the campaign is."""
+        """Tell the user which stage the campaign has reached."""
 
     def show(self, activity: dict[str, list[str]]) -> None:
-        """The nodes, by what they are doing."""
+        """Show the nodes, grouped by what they are doing."""
 
 
 def activity(

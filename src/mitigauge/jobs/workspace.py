@@ -1,4 +1,4 @@
-"""The folder that nodes read: a copy of mitigauge's node code, and each job's instructions."""
+"""Fills the folder that nodes read, with mitigauge's node code and each job's instructions."""
 
 import contextlib
 import hashlib
@@ -23,13 +23,13 @@ _PACKAGE = Path(mitigauge.__file__).parent
 
 @cache
 def _code_version() -> str:
-    """By its contents, so that a campaign resumed after an upgrade gets today's code."""
+    """Return a digest of the nodes' code, so that a resumed campaign gets an upgrade's code."""
     files = sorted((_PACKAGE / "node").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
 def copy_once(source: Path, target: Path) -> None:
-    """Jobs in the queue may be using an earlier copy, and must never see half of one."""
+    """Copy a folder unless the copy exists. Jobs in the queue never see half of one."""
     if not target.exists():
         draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
         shutil.copytree(source, draft, ignore=shutil.ignore_patterns("__pycache__"))
@@ -61,13 +61,13 @@ class Workspace:
             shutil.copyfile(_PACKAGE / "node" / "entry.py", self._code / "__main__.py")
 
     def command(self, kind: str, file: Path, nodes: list[str], spec: Allocation) -> list[str]:
-        """Writes a job's instructions, and gives the command that carries them out."""
+        """Write a job's instructions, and return the command that carries them out."""
         place = Allocation(nodes=nodes, local=self.site.is_local, slurm_bin=self.site.slurm.bin)
         write_json(str(file), spec | place, private=True)
         return [*self.python, kind, str(file)]
 
     def state_script(self, nodes: list[str], spec: StateJobSpec) -> Path:
-        """The script of a job that reads states. What it finds goes beside it, to `answer_of`."""
+        """Write the script of a job that reads states. Its answer goes to `answer_of`."""
         script = self.path / "service-jobs" / f"job.states-{secrets.token_hex(4)}.sh"
         script.parent.mkdir(exist_ok=True)
         spec = spec | {"answer": str(answer_of(script))}
@@ -95,9 +95,11 @@ def _installed(site: Site, path: Path) -> Workspace:
 def passing_workspace(
     site: Site, campaign: Path | None = None
 ) -> Iterator[tuple[Queue, Workspace]]:
-    """For jobs that belong to no campaign. It is kept if they outlive this process.
+    """Yield a queue and a folder for jobs that belong to no campaign.
 
-    Nodes are known to reach a campaign's folder, but it may be full or another user's."""
+    The folder is kept if the jobs outlive this process. Nodes are known to reach a campaign's
+    folder, but that may be full or another user's.
+    """
     name, space = f"mitigauge-{secrets.token_hex(4)}", None
     if campaign and not site.paths.work:
         with contextlib.suppress(OSError, InputError):

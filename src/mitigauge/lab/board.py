@@ -1,4 +1,4 @@
-"""A node's management board: its BIOS, its power and the fault that it is told to have."""
+"""Plays a node's management board: its BIOS, its power and the fault that it is told to have."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ RESET = b"r"
 
 
 @dataclass(frozen=True)
-class Bios:
+class BiosRelease:
     version: str
     date: str
     microcode: int
@@ -21,12 +21,12 @@ class Bios:
         return f"{self.version} (microcode {self.microcode:#x})"
 
 
-OLD_BIOS = Bios("1.0", "01/01/2017", 0x2E)
-NEW_BIOS = Bios("2.0", "04/01/2018", 0x3C)
+OLD_BIOS = BiosRelease("1.0", "01/01/2017", 0x2E)
+NEW_BIOS = BiosRelease("2.0", "04/01/2018", 0x3C)
 
 
 class Board:
-    """Kept as files, which the command line and the node's firmware process both see."""
+    """A board is kept in files, which the command line and the node's firmware both see."""
 
     def __init__(self, lab: Lab, node: str) -> None:
         self.node = node
@@ -47,7 +47,7 @@ class Board:
         self.set_power("off")
 
     @property
-    def bios(self) -> Bios:
+    def bios(self) -> BiosRelease:
         return NEW_BIOS if (self._folder / "flashed").exists() else OLD_BIOS
 
     def flash(self) -> None:
@@ -72,7 +72,7 @@ class Board:
 
     @property
     def power(self) -> str:
-        """`on`, `off`, or `failed` when even the normal boot did not come up."""
+        """Return `on`, `off`, or `failed` when even the normal boot did not come up."""
         return (self._folder / "power").read_text()
 
     def set_power(self, power: str) -> None:

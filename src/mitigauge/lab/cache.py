@@ -1,4 +1,4 @@
-"""The per-user cache that all labs share."""
+"""Keeps what is slow to fetch or build in a cache that all labs of one user share."""
 
 import fcntl
 import os
@@ -23,7 +23,7 @@ def locked(lock: Path) -> Iterator[None]:
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder of this name. It is filled once, and appears whole or not at all."""
+    """Return the cache's folder of this name. It is filled once, and appears only when whole."""
     folder = cache_folder() / name
     if folder.is_dir():
         return folder

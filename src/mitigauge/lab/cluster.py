@@ -7,16 +7,16 @@ from mitigauge.errors import InputError
 from mitigauge.lab import control, files, namespace, sitefile
 from mitigauge.lab.board import Board
 from mitigauge.lab.cache import locked
-from mitigauge.lab.layout import Lab, Plan
-from mitigauge.lab.planning import Options, Progress, make_plan
+from mitigauge.lab.layout import Lab, LabPlan
+from mitigauge.lab.planning import LabOptions, Progress, make_plan
 from mitigauge.settings.site import Site
 
 _SECONDS_A_GUEST = 300
 _SECONDS_A_KVM_GUEST = 60
 
 
-def up(lab: Lab, options: Options, progress: Progress) -> bool:
-    """False if this very lab was up already."""
+def up(lab: Lab, options: LabOptions, progress: Progress) -> bool:
+    """Start the lab and wait for its nodes. Return False if this very lab was up already."""
     # Jobs of other users must be able to read slurm.conf and reach the munge socket.
     os.umask(0o022)
     namespace.require_support()
@@ -45,7 +45,7 @@ def up(lab: Lab, options: Options, progress: Progress) -> bool:
 
 
 def down(lab: Lab) -> bool:
-    """False if nothing was running."""
+    """End the lab, and return False if nothing was running."""
     if not lab.lock.exists():
         return False
     lab.require_own()
@@ -59,7 +59,7 @@ def _remove(lab: Lab) -> bool:
     return ran
 
 
-def _await_nodes(lab: Lab, plan: Plan, progress: Progress) -> None:
+def _await_nodes(lab: Lab, plan: LabPlan, progress: Progress) -> None:
     started = last_word = time.monotonic()
     limit = (_SECONDS_A_KVM_GUEST if plan.kvm else _SECONDS_A_GUEST) * len(plan.guests)
     waiting = list(plan.nodes)
@@ -84,7 +84,7 @@ def _await_nodes(lab: Lab, plan: Plan, progress: Progress) -> None:
             last_word = now
 
 
-def _check_parts(lab: Lab, plan: Plan) -> None:
+def _check_parts(lab: Lab, plan: LabPlan) -> None:
     for part in control.ended_parts(lab):
         raise _failure(lab, f"{part} ended", part)
     if not namespace.leader(lab):

@@ -1,4 +1,4 @@
-"""Looks at a running lab, runs commands in it, and does to it what a rehearsal needs."""
+"""Shows a running lab's status, runs commands in it, and causes the faults of a rehearsal."""
 
 import os
 import pwd
@@ -11,7 +11,7 @@ from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.lab import namespace, processes, programs
 from mitigauge.lab.board import Board
 from mitigauge.lab.layout import Lab
-from mitigauge.lab.processes import Process
+from mitigauge.lab.processes import LabProcess
 from mitigauge.settings.tables import choices
 
 _PATIENCE_SECONDS = 90
@@ -31,7 +31,7 @@ def is_up(lab: Lab) -> bool:
     return lab.site_file.exists() and namespace.leader(lab) is not None
 
 
-def require_up(lab: Lab) -> Process:
+def require_up(lab: Lab) -> LabProcess:
     leader = namespace.leader(lab) if is_up(lab) else None
     if leader is None:
         raise InputError(f"No lab is up in {lab.folder}. Start it with: mitigauge lab up")
@@ -44,7 +44,7 @@ def ended_parts(lab: Lab) -> list[str]:
 
 
 def slurm_nodes(lab: Lab) -> dict[str, SlurmNode]:
-    """Empty while the controller does not answer."""
+    """Return the nodes as Slurm has them, or nothing while the controller does not answer."""
     fields = "NodeHost:0|,StateComplete:0|,features_act:0|,Version:0|,Reason:0"
     listing = _client(lab, "sinfo", "--noheader", "--Node", f"--Format={fields}").stdout
     rows = (line.split("|", 4) for line in listing.splitlines())
@@ -97,7 +97,10 @@ def restart_controller(lab: Lab, away_seconds: int = 0) -> None:
 def invocation(
     lab: Lab, command: Sequence[str], user: str | None
 ) -> tuple[list[str], dict[str, str]]:
-    """What to execute, and its environment. It keeps the host's network unless `user` is given."""
+    """Return the words and the environment that run a command against the lab.
+
+    The command keeps the host's network unless `user` names another user.
+    """
     leader = require_up(lab)
     environment = os.environ | {
         "PATH": f"{lab.bin}:{os.environ.get('PATH', os.defpath)}",
@@ -156,3 +159,42 @@ def _comes_true(done: Callable[[], bool], seconds: float) -> bool:
             return False
         time.sleep(0.1)
     return True
+
+
+_NO_ANSWER = SlurmNode("no answer", "", None, registered=False)
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    name: str
+    power: str
+    slurm: str
+    feature: str
+    bios: str
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class LabStatus:
+    folder: str
+    up: bool
+    emulated: bool | None = None
+    releases: tuple[str, ...] = ()
+    nodes: tuple[NodeStatus, ...] = ()
+    #: Daemons that have died.
+    ended: tuple[str, ...] = ()
+
+
+def read_status(lab: Lab) -> LabStatus:
+    if not is_up(lab):
+        return LabStatus(str(lab.folder), up=False)
+    plan, seen = lab.plan(), slurm_nodes(lab)
+    nodes = tuple(_node(Board(lab, name), seen.get(name, _NO_ANSWER)) for name in plan.nodes)
+    ended = tuple(ended_parts(lab))
+    return LabStatus(str(lab.folder), True, not plan.kvm, plan.releases, nodes, ended)
+
+
+def _node(board: Board, slurm: SlurmNode) -> NodeStatus:
+    return NodeStatus(
+        board.node, board.power, slurm.state, slurm.feature, str(board.bios), board.fault
+    )

@@ -1,7 +1,8 @@
-"""The demo's last screen: this machine's verdict, and one from the paper's five configurations.
+"""Prints the demo's last screen: this machine's verdict, and the lab's.
 
-One round gives each configuration one boot, which decides little. But a guest's microcode is only
-a label, so the two configurations with new microcode are second boots of those without.
+One round gives each of the paper's five configurations one boot, which decides little. But a
+guest's microcode is only a label, so the two configurations with new microcode count as second
+boots of those without.
 """
 
 import sys

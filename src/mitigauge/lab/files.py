@@ -16,7 +16,7 @@ import jinja2
 
 from mitigauge.lab import disks, layout, programs
 from mitigauge.lab.board import Board
-from mitigauge.lab.layout import Lab, Plan
+from mitigauge.lab.layout import Lab, LabPlan
 from mitigauge.settings.site import Site
 from mitigauge.switch.bundle import slurmconf
 from mitigauge.switch.bundle.files import write_bundle
@@ -31,7 +31,7 @@ _GUEST_SCRIPTS = ("mount-root.sh", "node.sh", "set-next-boot.sh", "reboot.sh", "
 _REBOOT = "root/usr/local/sbin/reboot"
 
 
-def write_files(lab: Lab, plan: Plan, site: Site, site_text: str) -> None:
+def write_files(lab: Lab, plan: LabPlan, site: Site, site_text: str) -> None:
     shutil.rmtree(lab.logs, ignore_errors=True)
     for folder in (lab.bin, lab.etc, lab.logs, lab.run / "slurmctld", lab.boot, lab.work):
         folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +54,7 @@ def write_files(lab: Lab, plan: Plan, site: Site, site_text: str) -> None:
     _write_guest_archive(lab, plan, site)
 
 
-def _write_slurm_files(lab: Lab, plan: Plan, site: Site) -> None:
+def _write_slurm_files(lab: Lab, plan: LabPlan, site: Site) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("mitigauge.lab"),
         undefined=jinja2.StrictUndefined,
@@ -90,7 +90,7 @@ def _write_bundle(lab: Lab, site: Site) -> None:
     (lab.etc / "helpers.conf").write_text(slurmconf.helpers_conf(site).replace(helper, front))
 
 
-def _write_scripts(lab: Lab, plan: Plan, site: Site) -> None:
+def _write_scripts(lab: Lab, plan: LabPlan, site: Site) -> None:
     settings = {
         "LAB": str(lab.folder),
         "BUNDLE": site.boot.directory,
@@ -121,8 +121,11 @@ def _write_scripts(lab: Lab, plan: Plan, site: Site) -> None:
         copy.chmod(0o755)
 
 
-def _write_guest_archive(lab: Lab, plan: Plan, site: Site) -> None:
-    """One file, because each look at the share is slow. Under root/ is the guest's own /."""
+def _write_guest_archive(lab: Lab, plan: LabPlan, site: Site) -> None:
+    """Pack the guests' files into one, because each look at the shared folder is slow.
+
+    What is under root/ is laid over the guest's own /.
+    """
 
     def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
@@ -149,8 +152,8 @@ def _write_guest_archive(lab: Lab, plan: Plan, site: Site) -> None:
             archive.addfile(member, io.BytesIO(text))
 
 
-def _account_files(plan: Plan) -> dict[str, bytes]:
-    """Guests reach no directory server, so the lab's own user is added to the local ones."""
+def _account_files(plan: LabPlan) -> dict[str, bytes]:
+    """Return passwd and group with the lab's user added, as guests reach no directory server."""
     user, group = pwd.getpwuid(os.getuid()), os.getgid()
     group_name = next((g.gr_name for g in grp.getgrall() if g.gr_gid == group), user.pw_name)
     added = {"passwd": ":".join(map(str, user)), "group": f"{group_name}:x:{group}:"}

@@ -11,23 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.lab import programs, qemu
-from mitigauge.lab.board import NEW_BIOS, RESET, Bios, Board
-from mitigauge.lab.layout import Lab, Plan
-from mitigauge.lab.oneshot import Entry
+from mitigauge.lab.board import NEW_BIOS, RESET, BiosRelease, Board
+from mitigauge.lab.layout import Lab, LabPlan
+from mitigauge.lab.oneshot import OneShotEntry
 
 _DISK_SIZE = "8G"
 
 
-def choose_boot(plan: Plan, bios: Bios, request: dict[str, Any] | None, wrong: bool) -> qemu.Boot:
-    """`request` is what the boot helper asked for, if anything."""
+def choose_boot(
+    plan: LabPlan, bios: BiosRelease, request: dict[str, Any] | None, wrong: bool
+) -> qemu.GuestBoot:
+    """Return the boot that the helper's request asks for, or else the normal boot."""
     if request is None or request["normal"]:
-        return qemu.Boot(plan.image, plan.initrd, plan.arguments, bios.microcode)
+        return qemu.GuestBoot(plan.image, plan.initrd, plan.arguments, bios.microcode)
     arguments = tuple(request["arguments"])
     loads_microcode = request["microcode_image"] and "dis_ucode_ldr" not in arguments
     if wrong:
         label = [argument for argument in arguments if argument.startswith("mitigauge=")]
         arguments, loads_microcode = (*plan.arguments, "mitigations=off", *label), False
-    return qemu.Boot(
+    return qemu.GuestBoot(
         request["image"] or plan.image,
         request["initrd"] or plan.initrd,
         arguments,
@@ -71,7 +73,7 @@ class Firmware:
         return RESET in os.read(self._bell, 4096) or self._board.fault == "power-off"
 
     def _take_request(self) -> dict[str, Any] | None:
-        """A request serves one boot, like GRUB's one-shot entry."""
+        """Return the helper's request and remove it, so that it serves only one boot."""
         try:
             request: dict[str, Any] = json.loads(self._board.next_boot.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -80,7 +82,7 @@ class Firmware:
         return request
 
     def _boot(self, request: dict[str, Any] | None) -> bool:
-        """Runs the guest to its end. False if it ended by itself before it was up."""
+        """Run the guest to its end, and return False if it ended by itself before it was up."""
         board = self._board
         command = self._command(request)
         self._wipe_disk()
@@ -115,12 +117,12 @@ class Firmware:
             *(qemu.boot_devices(board.boot_disk, plan.tools) if plan.tools else []),
         ]
 
-    def _choose(self, request: dict[str, Any] | None) -> qemu.Boot:
+    def _choose(self, request: dict[str, Any] | None) -> qemu.GuestBoot:
         board = self._board
         return choose_boot(self._plan, board.bios, request, wrong=board.fault == "wrong-boot")
 
     def _wipe_disk(self) -> None:
-        """Every boot finds the same empty scratch, with no inode tables to fill in later."""
+        """Make an empty scratch disk for the next boot, with no inode tables to fill in later."""
         disk = self._board.disk
         disk.unlink(missing_ok=True)
         disk.touch(0o600)
@@ -129,18 +131,18 @@ class Firmware:
 
 
 class DiskFirmware(Firmware):
-    """Leaves the boot to the disk's GRUB, and chooses only the revision that the CPU shows."""
+    """This firmware leaves the boot to GRUB, and chooses only the CPU's microcode revision."""
 
     def _take_request(self) -> dict[str, Any] | None:
-        return {} if Entry.on(self._board.boot_disk) else None
+        return {} if OneShotEntry.on(self._board.boot_disk) else None
 
-    def _choose(self, request: dict[str, Any] | None) -> qemu.Boot:
-        entry, revision = Entry.on(self._board.boot_disk), self._board.bios.microcode
+    def _choose(self, request: dict[str, Any] | None) -> qemu.GuestBoot:
+        entry, revision = OneShotEntry.on(self._board.boot_disk), self._board.bios.microcode
         if entry and self._board.fault == "wrong-boot":
             entry.spoil(self._plan.arguments)
         elif entry:
             revision = max(revision, entry.revision(self._plan.signature))
-        return qemu.Boot("", "", (), revision)
+        return qemu.GuestBoot("", "", (), revision)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A disk that boots through Debian's GRUB, made in a file. Nothing is installed on this machine."""
+"""Makes a disk image that boots through Debian's GRUB. Nothing is installed on this machine."""
 
 import struct
 import subprocess
@@ -16,12 +16,12 @@ _PREFIX = "--prefix=(hd0,msdos1)/grub"
 
 
 def tools() -> Path:
-    """GRUB's and kexec's files, to lay over a guest's root."""
+    """Return a tree of GRUB's and kexec's files, to lay over a guest's root."""
     return unpacked(*PACKAGES, with_dependencies=True)
 
 
 def make_image(image: Path, platform: str, modules: Path, *more: str) -> None:
-    """GRUB itself. `more` is further modules and options."""
+    """Build GRUB's core image. `more` holds further modules and options."""
     tree = tools()
     folder = modules / "usr/lib/grub" / platform
     options = [f"--directory={folder}", f"--format={platform}", f"--output={image}", _PREFIX]
@@ -33,7 +33,7 @@ def make_image(image: Path, platform: str, modules: Path, *more: str) -> None:
 
 
 def make_disk(disk: Path, boot: Path) -> None:
-    """Lays GRUB out as grub-install would for a BIOS. The one partition holds the folder `boot`."""
+    """Lay GRUB out as grub-install would for a BIOS. The one partition holds the folder `boot`."""
     (boot / "grub/grubenv").write_text("# GRUB Environment Block\n".ljust(1024, "#"))
     core = disk.with_name("core.img")
     make_image(core, "i386-pc", tools(), "biosdisk")
@@ -51,7 +51,7 @@ def make_disk(disk: Path, boot: Path) -> None:
 
 
 def read_file(disk: Path, path: str) -> bytes:
-    """From the partition. Empty if it has no such file."""
+    """Return a file from the disk's partition, or no bytes if it has no such file."""
     return programs.output("debugfs", "-R", f'cat "{path}"', f"{disk}?offset={_OFFSET}")
 
 

@@ -1,4 +1,4 @@
-"""The guests' initramfs: busybox, and the modules that reach the host's files."""
+"""Builds the guests' initramfs, from busybox and the modules that reach the host's files."""
 
 import hashlib
 import shutil
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from mitigauge.lab import programs
 from mitigauge.lab.cache import cached
-from mitigauge.lab.kernels import Kernel, decompressed
+from mitigauge.lab.kernels import UnpackedKernel, decompressed
 from mitigauge.lab.packages import unpack
 
 _MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "9pnet_virtio", "9p", "overlay", "ext4")
 
 
-def initramfs_for(kernel: Kernel) -> Path:
+def initramfs_for(kernel: UnpackedKernel) -> Path:
     busybox, init = static_busybox(), programs.SCRIPTS / "init.sh"
     recipe = repr((kernel.folder, _MODULES)).encode() + init.read_bytes() + busybox.read_bytes()
 
@@ -31,7 +31,7 @@ def initramfs_for(kernel: Kernel) -> Path:
 
 
 def static_busybox() -> Path:
-    """Unpacked, because installing it would rebuild this machine's own initramfs."""
+    """Return a static busybox. Installing one would rebuild this machine's own initramfs."""
 
     def fill(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -46,8 +46,8 @@ def archive(tree: Path) -> bytes:
     return programs.output("cpio", "-o", "-H", "newc", "-R", "0:0", cwd=tree, stdin=names.encode())
 
 
-def _add_modules(kernel: Kernel, folder: Path) -> None:
-    """Numbered in loading order, beside a link to all the others."""
+def _add_modules(kernel: UnpackedKernel, folder: Path) -> None:
+    """Copy the modules that a boot needs, numbered in loading order, and link to the others."""
     query = ["--config", "/dev/null", "--dirname", str(kernel.folder)]
     query += ["--set-version", kernel.release, "--show-depends", "--all", *_MODULES]
     cure = "The lab needs a kernel with virtio, 9p and overlayfs; the cloud flavours lack 9p."

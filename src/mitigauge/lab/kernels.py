@@ -1,4 +1,4 @@
-"""The distribution's kernel packages: downloaded and unpacked in the cache, never installed."""
+"""Downloads the distribution's kernels, and unpacks them in the cache. It installs nothing."""
 
 import lzma
 import platform
@@ -19,7 +19,7 @@ _UPDATE = "Run `apt-get update` as root. `apt-cache search ^linux-image` lists t
 
 
 @dataclass(frozen=True)
-class Kernel:
+class UnpackedKernel:
     folder: Path
 
     @property
@@ -41,8 +41,10 @@ def default_package() -> str:
     return "linux-image-virtual" if "ubuntu" in family else "linux-image-amd64"
 
 
-def obtain(package: str, progress: Callable[[str], None], *, refresh: bool = False) -> Kernel:
-    """The kernel last fetched under this name, or with `refresh` the one that apt now offers."""
+def obtain(
+    package: str, progress: Callable[[str], None], *, refresh: bool = False
+) -> UnpackedKernel:
+    """Return the kernel last fetched under this name, or with `refresh` the one apt now offers."""
     if not _PARTS.fullmatch(package):
         raise InputError(
             f"{package!r} is not a kernel package. Give a name such as {default_package()}; "
@@ -56,12 +58,12 @@ def obtain(package: str, progress: Callable[[str], None], *, refresh: bool = Fal
         if link.resolve() != folder:
             link.unlink(missing_ok=True)
             link.symlink_to(folder.name)
-        return Kernel(folder)
-    return Kernel(link.resolve())
+        return UnpackedKernel(folder)
+    return UnpackedKernel(link.resolve())
 
 
 def _parts(package: str) -> dict[str, str]:
-    """The versions of a package and of the image and module packages that it leads to."""
+    """Return the versions of a package and of the image and module packages that it leads to."""
     # Without Pattern-Only, apt takes an unknown name for a regular expression.
     query = ["-o", "APT::Cmd::Pattern-Only=true", "show", "--no-all-versions", package]
     unknown = f"apt does not know {package}. {_UPDATE}"
@@ -76,8 +78,8 @@ def _parts(package: str) -> dict[str, str]:
     return parts
 
 
-def packed_image(kernel: Kernel) -> Path:
-    """The vmlinuz as the package has it. GRUB cannot start the bare kernel."""
+def packed_image(kernel: UnpackedKernel) -> Path:
+    """Return the vmlinuz as the package has it, because GRUB cannot start the bare kernel."""
 
     def fill(folder: Path) -> None:
         tree = unpack(list(_parts(f"linux-image-{kernel.release}")), folder, _UPDATE)
@@ -104,11 +106,11 @@ def _unpack_kernel(parts: dict[str, str], folder: Path, progress: Callable[[str]
     (folder / "lib").mkdir()
     modules[0].parents[1].rename(folder / "lib/modules")
     shutil.rmtree(tree)
-    programs.output("depmod", "--basedir", folder, Kernel(folder).release)
+    programs.output("depmod", "--basedir", folder, UnpackedKernel(folder).release)
 
 
 def _quickest_form(image: bytes, tree: Path) -> bytes:
-    """Unpacking itself is most of an emulated boot, so take the bare kernel where PVH allows."""
+    """Return the bare kernel where PVH can start it: unpacking is most of an emulated boot."""
     configs = [*tree.glob("boot/config-*"), *tree.glob("usr/lib/modules/*/config")]
     if not configs or b"\nCONFIG_PVH=y\n" not in configs[0].read_bytes():
         return image

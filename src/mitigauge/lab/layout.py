@@ -1,4 +1,4 @@
-"""What a lab is made of, and where in its folder each part lives."""
+"""Defines what a lab is made of, and where in its folder each part lives."""
 
 import json
 import os
@@ -23,8 +23,8 @@ _LONGEST_FOLDER = 80
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The lab as it was started. `image`, `initrd` and `arguments` are the normal boot."""
+class LabPlan:
+    """This is the lab as it was started. `image`, `initrd` and `arguments` are its normal boot."""
 
     nodes: tuple[str, ...]
     cpus: int
@@ -83,7 +83,7 @@ class Lab:
         self.boot = self.share / "boot"
 
     def claim(self) -> None:
-        """Makes the folder, or checks that it is safe to empty."""
+        """Make the lab's folder, or check that it is safe to empty."""
         cure = "Set MITIGAUGE_LAB to a new folder with a short, plain path, such as /tmp/my-lab."
         if not re.fullmatch(rf"[\w./+-]{{1,{_LONGEST_FOLDER}}}", str(self.folder), re.ASCII):
             raise InputError(
@@ -97,7 +97,7 @@ class Lab:
         self.lock.touch()
 
     def require_own(self) -> None:
-        """The folder names programs to run and processes to end, so nobody else may write it."""
+        """Refuse a folder that others can write, since it names programs to run and to end."""
         if not self.folder.exists():
             return
         found = self.folder.stat()
@@ -108,16 +108,16 @@ class Lab:
             )
 
     def clear(self) -> None:
-        """Keeps the logs and the work folder."""
+        """Remove what a running lab had, and keep the logs and the work folder."""
         self.site_file.unlink(missing_ok=True)
         for folder in (self.bin, self.etc, self.run, self.boot):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def save(self, plan: Plan) -> None:
+    def save(self, plan: LabPlan) -> None:
         (self.etc / "plan.json").write_text(json.dumps(asdict(plan), indent=1))
 
-    def plan(self) -> Plan:
+    def plan(self) -> LabPlan:
         saved = json.loads((self.etc / "plan.json").read_text())
         for key in ("nodes", "releases", "arguments", "disk_kernels"):
             saved[key] = tuple(saved.get(key, ()))
-        return Plan(**saved)
+        return LabPlan(**saved)

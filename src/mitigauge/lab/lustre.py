@@ -7,13 +7,13 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.lab import programs
 from mitigauge.lab.cache import cached
-from mitigauge.lab.kernels import Kernel
+from mitigauge.lab.kernels import UnpackedKernel
 
 _NEEDED = ("lustre.ko*", "osd_wbcfs.ko*", "mount.lustre", "mount_osd_wbcfs.so", "lfs", "lctl")
 
 
-def lustre_kit(tree: Path, kernels: Sequence[Kernel]) -> Path:
-    """A folder that links to the tree, and indexes its modules with each kernel's own."""
+def lustre_kit(tree: Path, kernels: Sequence[UnpackedKernel]) -> Path:
+    """Return a folder that links to the tree, and indexes its modules with each kernel's own."""
     tree = tree.resolve()
     if missing := [name for name in _NEEDED if not any(tree.rglob(name))]:
         raise InputError(

@@ -7,7 +7,7 @@ import subprocess
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.lab import processes, programs
 from mitigauge.lab.layout import Lab
-from mitigauge.lab.processes import Process
+from mitigauge.lab.processes import LabProcess
 
 
 def _unshare() -> list[str]:
@@ -52,29 +52,29 @@ def start(lab: Lab) -> None:
             env=programs.ENVIRONMENT | python_path,
             start_new_session=True,
         )
-    if process := Process.find(started.pid):
+    if process := LabProcess.find(started.pid):
         (lab.run / "leader").write_text(f"{process.pid} {process.started} {process.boot_id}\n")
 
 
-def leader(lab: Lab) -> Process | None:
-    """The process whose end is the lab's end, if it still runs."""
+def leader(lab: Lab) -> LabProcess | None:
+    """Return the process whose end is the lab's end, if it still runs."""
     try:
         pid, started, boot_id = (lab.run / "leader").read_text().split()
-        process = Process(int(pid), started, boot_id)
+        process = LabProcess(int(pid), started, boot_id)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return process if process.alive else None
 
 
-def members(lab: Lab, first: Process) -> list[Process]:
-    """Only of a namespace that the lab has itself reported, and so never of the host's."""
+def members(lab: Lab, first: LabProcess) -> list[LabProcess]:
+    """Return the processes in the network that the lab has reported, so never the host's."""
     report = lab.run / "network"
     network = report.read_text().strip() if report.exists() else None
     return processes.in_network(network) if network and network == first.network else []
 
 
 def stop(lab: Lab) -> bool:
-    """Ends the daemons, the guests and any client that still waits. False if none ran."""
+    """End the daemons, the guests and any client that still waits. Return False if none ran."""
     first = leader(lab)
     if first is None:
         return False

@@ -14,12 +14,12 @@ _LOAD = r"(?m)^(  if ! {} )(.*)(; then reboot; fi)$"
 
 
 @dataclass(frozen=True)
-class Entry:
+class OneShotEntry:
     disk: Path
     text: str
 
     @classmethod
-    def on(cls, disk: Path) -> "Entry | None":
+    def on(cls, disk: Path) -> "OneShotEntry | None":
         chosen = f"\nnext_entry={ENTRY}\n".encode() in grub.read_file(disk, "/grub/grubenv")
         return cls(disk, grub.read_file(disk, _CUSTOM).decode("latin-1")) if chosen else None
 
@@ -29,7 +29,7 @@ class Entry:
         return shlex.split(found[2]) if found else []
 
     def revision(self, signature: str) -> int:
-        """What Linux would load from the front of the initrd, or 0."""
+        """Return the revision that Linux would load from the front of the initrd, or 0."""
         initrds = self.words("initrd")
         if not initrds or "dis_ucode_ldr" in self.words("linux"):
             return 0
@@ -41,7 +41,7 @@ class Entry:
         return max((each.revision for each in updates if each.signature == signature), default=0)
 
     def spoil(self, production: tuple[str, ...]) -> None:
-        """The fault wrong-boot: the right label, on a boot with no mitigations."""
+        """Cause the fault wrong-boot: keep the entry's label, and switch all mitigations off."""
         words = self.words("linux")
         labels = [word for word in words if word.startswith(label.PREFIX)]
         line = shlex.join([*words[:1], *production, "mitigations=off", *labels])

@@ -1,4 +1,4 @@
-"""The distribution's packages: downloaded and unpacked in the cache, never installed."""
+"""Downloads the distribution's packages, and unpacks them in the cache. It installs nothing."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ _UPDATE = "Run `apt-get update` as root."
 
 
 def unpack(packages: Sequence[str], folder: Path, cure: str = _UPDATE) -> Path:
-    """Downloads packages, and returns a tree of their files inside the folder."""
+    """Download packages, and return a tree of their files inside the folder."""
     programs.output("apt-get", "download", *packages, cwd=folder, cure=cure)
     for archive in folder.glob("*.deb"):
         programs.output("dpkg-deb", "--extract", archive, folder / "tree")
@@ -22,7 +22,7 @@ def unpack(packages: Sequence[str], folder: Path, cure: str = _UPDATE) -> Path:
 
 
 def unpacked(*names: str, with_dependencies: bool = False) -> Path:
-    """A tree that can be laid over this machine's root, with the dependencies that it lacks."""
+    """Return a tree of packages to lay over this machine's root, if asked with what they need."""
 
     def fill(folder: Path) -> None:
         wanted = set(names)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mitigauge.errors import InputError
-from mitigauge.lab import disks, kernels, kvm, programs, qemu, sitefile
+from mitigauge.lab import disks, kernels, programs, qemu, sitefile
 from mitigauge.lab.initramfs import initramfs_for
-from mitigauge.lab.kernels import Kernel
-from mitigauge.lab.layout import Lab, Plan
+from mitigauge.lab.kernels import UnpackedKernel
+from mitigauge.lab.layout import Lab, LabPlan
 from mitigauge.lab.lustre import lustre_kit
 from mitigauge.settings.tables import read_text
 
@@ -21,7 +21,7 @@ _MEMORY_MIB = 3072
 
 
 @dataclass(frozen=True)
-class Options:
+class LabOptions:
     nodes: int = 2
     cpus: int | None = None
     packages: tuple[str, ...] = ()
@@ -35,8 +35,8 @@ class Options:
     boot_seconds: int = 0
 
 
-def prepare(packages: Sequence[str], progress: Progress) -> list[Kernel]:
-    """Fills the cache with the kernels that apt now offers."""
+def prepare(packages: Sequence[str], progress: Progress) -> list[UnpackedKernel]:
+    """Fill the cache with the kernels that apt now offers."""
     found = _obtain(packages, progress, refresh=True)
     for kernel in found:
         initramfs_for(kernel)
@@ -44,8 +44,8 @@ def prepare(packages: Sequence[str], progress: Progress) -> list[Kernel]:
     return found
 
 
-def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sitefile.Table]:
-    """The plan, and the values of the site file."""
+def make_plan(lab: Lab, options: LabOptions, progress: Progress) -> tuple[LabPlan, sitefile.Table]:
+    """Return the lab's plan, and the values of its site file."""
     programs.require("qemu-system-x86_64", "slurmctld", "slurmd", "sbatch", "munged", "cpio")
     if options.accounting:
         programs.require("slurmdbd", "mariadbd", "mariadb-install-db")
@@ -56,7 +56,7 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
         disks.fetch(found)
     uses_kvm = _uses_kvm(options.accelerator, found[0], progress)
     spare_cores = len(os.sched_getaffinity(0)) // options.nodes
-    plan = Plan(
+    plan = LabPlan(
         nodes=tuple(f"n{number + 1}" for number in range(options.nodes)),
         # Emulating several CPUs makes each of them slower.
         cpus=options.cpus or (2 if uses_kvm and spare_cores >= 2 else 1),
@@ -78,20 +78,20 @@ def make_plan(lab: Lab, options: Options, progress: Progress) -> tuple[Plan, sit
     return plan, sitefile.with_settings(values, options.settings) if options.settings else values
 
 
-def _obtain(packages: Sequence[str], progress: Progress, *, refresh: bool) -> list[Kernel]:
+def _obtain(packages: Sequence[str], progress: Progress, *, refresh: bool) -> list[UnpackedKernel]:
     names = packages or [kernels.default_package()]
     return list(dict.fromkeys(kernels.obtain(name, progress, refresh=refresh) for name in names))
 
 
-def _named(found: Sequence[Kernel]) -> dict[str, Kernel]:
-    """linux-6.1 and linux-6.12; whole releases where that would not tell two apart."""
+def _named(found: Sequence[UnpackedKernel]) -> dict[str, UnpackedKernel]:
+    """Name kernels like linux-6.1, or by whole releases where that would not tell two apart."""
     short = {"linux-" + re.findall(r"\d+\.\d+", kernel.release)[0]: kernel for kernel in found}
     return short if len(short) == len(found) else {f"linux-{k.release}": k for k in found}
 
 
-def _uses_kvm(accelerator: str, kernel: Kernel, progress: Progress) -> bool:
+def _uses_kvm(accelerator: str, kernel: UnpackedKernel, progress: Progress) -> bool:
     if accelerator == "auto":
-        return kvm.kvm_works(kernel.image, initramfs_for(kernel), progress)
+        return qemu.kvm_works(kernel.image, initramfs_for(kernel), progress)
     if accelerator == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):
         raise InputError(
             "This user cannot open /dev/kvm. Join the group kvm, or use --accelerator tcg."

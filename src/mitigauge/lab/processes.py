@@ -17,20 +17,20 @@ def host_boot_id() -> str:
 
 
 @dataclass(frozen=True)
-class Process:
+class LabProcess:
     pid: int
     started: str
     boot_id: str
 
     @classmethod
-    def find(cls, pid: int) -> "Process | None":
+    def find(cls, pid: int) -> "LabProcess | None":
         found = process_table.find(pid)
         is_alive = found and not found.has_ended
         return cls(pid, str(found.started), host_boot_id()) if found and is_alive else None
 
     @property
     def alive(self) -> bool:
-        return Process.find(self.pid) == self
+        return LabProcess.find(self.pid) == self
 
     @property
     def name(self) -> str | None:
@@ -39,20 +39,20 @@ class Process:
 
     @property
     def network(self) -> str | None:
-        """Its network namespace, such as `net:[4026532290]`."""
+        """Return its network namespace, such as `net:[4026532290]`."""
         try:
             return os.readlink(f"/proc/{self.pid}/ns/net")
         except OSError:
             return None
 
 
-def in_network(network: str) -> list[Process]:
-    everyone = map(Process.find, process_table.read_table())
+def in_network(network: str) -> list[LabProcess]:
+    everyone = map(LabProcess.find, process_table.read_table())
     return [process for process in everyone if process and process.network == network]
 
 
-def kill(processes: Iterable[Process], seconds: float) -> bool:
-    """Whether all had ended in time."""
+def kill(processes: Iterable[LabProcess], seconds: float) -> bool:
+    """Kill processes, and return whether all have ended in time."""
     with ExitStack() as stack:
         handles = []
         for process in processes:

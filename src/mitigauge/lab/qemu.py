@@ -1,10 +1,15 @@
-"""QEMU's command line for one boot."""
+"""Writes QEMU's command line for one boot, and finds out whether KVM works."""
 
+import os
 import re
+import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from mitigauge.lab import programs
+from mitigauge.lab.cache import cached
+from mitigauge.lab.processes import host_boot_id
 
 #: The paper's Haswell, as family-model-stepping.
 CPU_SIGNATURE = "6-60-1"
@@ -17,7 +22,7 @@ _EXPORT = "local,security_model=none,multidevs=remap"
 
 
 @dataclass(frozen=True)
-class Boot:
+class GuestBoot:
     #: Empty where the machine boots from its disk.
     image: str
     initrd: str
@@ -26,9 +31,12 @@ class Boot:
 
 
 def machine(
-    boot: Boot, *, kvm: bool, cpus: int, memory_mib: int, signature: str = CPU_SIGNATURE
+    boot: GuestBoot, *, kvm: bool, cpus: int, memory_mib: int, signature: str = CPU_SIGNATURE
 ) -> list[str]:
-    """A computer with no devices, whose console is standard output and which ends on reboot."""
+    """Return the command for a computer with no devices, which ends when it reboots.
+
+    Its console is standard output.
+    """
     # QEMU drops what the host cannot give. Under KVM the vendor would otherwise be the host's.
     cpu = f"Haswell-noTSX,vendor=GenuineIntel,check=off,ucode-rev={boot.microcode << 32:#x}"
     cpu += ",family={},model={},stepping={}".format(*signature.split("-"))
@@ -70,7 +78,7 @@ def devices(node: str, number: int, share: Path, disk: Path) -> list[str]:
 
 
 def boot_devices(disk: Path, tools: str) -> list[str]:
-    """After `devices`, so that the scratch disk stays the first."""
+    """Return the options of the boot disk. Put them after `devices`, to keep scratch first."""
     return [
         *("-virtfs", f"{_EXPORT},mount_tag=tools,path={tools.replace(',', ',,')},readonly=on"),
         *("-drive", f"id=boot,file={disk},format=raw,if=none,cache=unsafe"),
@@ -86,7 +94,36 @@ def base_arguments(*, kvm: bool) -> tuple[str, ...]:
 
 
 def _tsc_rate() -> list[str]:
-    """An emulated guest reads the host's TSC, and misjudges its rate when the host is busy."""
+    """Return the argument that gives a guest the TSC's rate, which it misjudges on a busy host."""
     # On x86, BogoMIPS is twice that rate in MHz. The guest's watchdog catches a wrong figure.
     found = re.search(r"^bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return [f"tsc_early_khz={round(float(found[1]) * 500)}"] if found else []
+
+
+# KVM that needs longer than this is no gain on emulation.
+_PROBE_SECONDS = 10
+
+
+def kvm_works(image: Path, initrd: Path, progress: Callable[[str], None]) -> bool:
+    """Say whether a guest boots under KVM. In another hypervisor it may open, and then hang."""
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return False
+
+    def probe(folder: Path) -> None:
+        progress(f"Trying a boot under KVM (at most {_PROBE_SECONDS} s)")
+        if _boots(image, initrd):
+            (folder / "works").touch()
+
+    return (cached(f"kvm_{host_boot_id()}", probe) / "works").exists()
+
+
+def _boots(image: Path, initrd: Path) -> bool:
+    boot = GuestBoot(str(image), str(initrd), (*BASE_ARGUMENTS, "lab_probe=1"), microcode=1)
+    command = machine(boot, kvm=True, cpus=1, memory_mib=512)
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    return b"lab: the probe booted" in done.stdout

@@ -1,4 +1,4 @@
-"""The lab's site file: what a real cluster's administrator would have written."""
+"""Writes the lab's site file, as a real cluster's administrator would have written it."""
 
 import os
 import pwd
@@ -13,8 +13,8 @@ from mitigauge.errors import InputError
 from mitigauge.lab import disks
 from mitigauge.lab.board import NEW_BIOS, OLD_BIOS
 from mitigauge.lab.initramfs import initramfs_for
-from mitigauge.lab.kernels import Kernel
-from mitigauge.lab.layout import LUSTRE_SCRATCH, SCRATCH, Lab, Plan
+from mitigauge.lab.kernels import UnpackedKernel
+from mitigauge.lab.layout import LUSTRE_SCRATCH, SCRATCH, Lab, LabPlan
 from mitigauge.settings import consistency
 from mitigauge.settings.configurations import bootable, default_names
 from mitigauge.settings.schema import FORMAT, Site
@@ -24,7 +24,7 @@ from mitigauge.settings.values import fold_nodes
 Table = dict[str, Any]
 
 
-def lab_values(lab: Lab, plan: Plan, kernels: Mapping[str, Kernel]) -> Table:
+def lab_values(lab: Lab, plan: LabPlan, kernels: Mapping[str, UnpackedKernel]) -> Table:
     values: Table = {
         "format": FORMAT,
         "name": "lab",
@@ -67,7 +67,7 @@ def lab_values(lab: Lab, plan: Plan, kernels: Mapping[str, Kernel]) -> Table:
     return values
 
 
-def _boot_through_slurm(lab: Lab, plan: Plan) -> Table:
+def _boot_through_slurm(lab: Lab, plan: LabPlan) -> Table:
     return {
         "method": "command",
         "command": ["/run/lab/set-next-boot.sh"],
@@ -81,7 +81,7 @@ def _boot_over_ssh(lab: Lab) -> Table:
     return {"method": "remote", "adaptor": "ssh", "ssh": [str(lab.bin / "ssh")]}
 
 
-def _kernel_table(kernel: Kernel, plan: Plan) -> Table:
+def _kernel_table(kernel: UnpackedKernel, plan: LabPlan) -> Table:
     image, initrd = str(kernel.image), str(initramfs_for(kernel))
     if plan.has_disks:
         image, initrd = f"/boot/{disks.image_name(kernel)}", f"/boot/{disks.initrd_name(kernel)}"
@@ -89,7 +89,7 @@ def _kernel_table(kernel: Kernel, plan: Plan) -> Table:
 
 
 def merged(values: Table, additions: Table) -> Table:
-    """Tables are joined key by key; any other value is replaced."""
+    """Return the values with the additions. Tables are joined key by key, and the rest replaced."""
     result = dict(values)
     for key, value in additions.items():
         both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
@@ -98,7 +98,7 @@ def merged(values: Table, additions: Table) -> Table:
 
 
 def with_settings(values: Table, settings: Path) -> Table:
-    """Faults are reported against the user's own file, with its line numbers."""
+    """Add the user's settings. A fault is reported against that file, with its line numbers."""
     values = merged(values, read_toml(settings))
     site, faults = salvage(Site, values)
     if site is not None and not faults:

@@ -15,8 +15,8 @@ import jinja2
 
 from mitigauge.lab import firmware, programs
 from mitigauge.lab.board import Board
-from mitigauge.lab.layout import Lab, Plan
-from mitigauge.lab.oneshot import Entry
+from mitigauge.lab.layout import Lab, LabPlan
+from mitigauge.lab.oneshot import OneShotEntry
 
 HERE = Path(__file__).resolve().parent
 #: Slurm ignores a boot that seems to have begun before it was ordered.
@@ -117,7 +117,7 @@ class DiskDaemon(Daemon):
         chosen = "\nnext_entry=mitigauge\n"
         is_chosen, entry = (
             chosen in self._read("grubenv"),
-            Entry(self._disk, self._read("custom.cfg")),
+            OneShotEntry(self._disk, self._read("custom.cfg")),
         )
         # A node that was shut down has left it read-only.
         programs.output("mount", "--no-mtab", "-o", "remount,rw", self._mounted)
@@ -143,7 +143,7 @@ def up():
     write_files = files.write_files
 
     def make_plan(lab, options, progress):
-        plan = Plan(
+        plan = LabPlan(
             nodes=tuple(f"n{number + 1}" for number in range(options.nodes)),
             cpus=options.cpus or 1,
             memory_mib=3072,

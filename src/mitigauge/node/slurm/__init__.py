@@ -1,1 +1,4 @@
-"""Slurm's commands and their replies. Nodes run this too, so it keeps to Python 3.6."""
+"""Runs Slurm's commands and reads their replies, on the login node and on the others.
+
+The way in is `client.Slurm`. It may import only `node` and `errors`, and keeps to Python 3.6.
+"""

@@ -47,10 +47,10 @@ def environment() -> Dict[str, str]:
 
 
 class Slurm:
-    """A site's wrappers may print banners, so lines of another shape than expected are skipped."""
+    """This runs the commands. It skips lines of an unknown shape, such as a wrapper's banner."""
 
     def __init__(self, folder: Optional[str]):
-        """`folder` holds the commands. Without it they are on PATH."""
+        """Look for the commands in `folder`, or else on PATH."""
         self._folder = folder or ""
 
     def call(self, program: str, *arguments: str, cwd: str = "/") -> str:
@@ -83,7 +83,7 @@ class Slurm:
         return done.stdout
 
     def submit(self, *options: str, cwd: str = "/") -> str:
-        """The new job's id."""
+        """Run sbatch, and return the new job's id."""
         said = self.call("sbatch", "--parsable", *options, cwd=cwd)
         numbers: List[str] = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", said)
         if not numbers:
@@ -91,7 +91,7 @@ class Slurm:
         return numbers[-1]
 
     def jobs(self, *filters: str) -> Dict[str, Job]:
-        """With those that ended a short while ago."""
+        """Return the jobs by id, with those that ended a short while ago."""
         layout = ",".join(f"{field}:0{_SEPARATOR}" for field in _JOB_FIELDS)
         listed = self.call("squeue", "--noheader", "--all", "--states=all", *filters, "-O", layout)
         rows = (line.split(_SEPARATOR)[:-1] for line in listed.split("\n"))
@@ -114,7 +114,7 @@ class Slurm:
         return [line for line in lines if line.startswith(f"{kind.capitalize()}Name=")]
 
     def show(self, kind: str) -> Dict[str, Dict[str, str]]:
-        """Every reservation or partition, by name."""
+        """Return every reservation or partition, by name."""
         rows = map(replies.fields, self._shown(kind))
         return {row[f"{kind.capitalize()}Name"]: row for row in rows}
 

@@ -1,4 +1,7 @@
-"""Whose drain it is. Slurm records only a reason's text and a user, who is root for nearly all."""
+"""Tells mitigauge's drains from other people's.
+
+Slurm records only a reason's text and a user, who is root for nearly all of them.
+"""
 
 import re
 from typing import Dict, Iterable, NamedTuple, Optional, Set
@@ -33,7 +36,7 @@ def is_own(reason: str) -> bool:
 
 
 def foreign_drain(node: Node) -> Optional[Drain]:
-    """How and why an administrator or a health check took the node out of service, if one did."""
+    """Return the drain of an administrator or a health check, if the node has one."""
     state = next((each for each in ("DRAIN", "FAIL", "DOWN") if node.has(each)), None)
     if node.has_missed_reboot:
         # Slurm has turned the drain into DOWN.
@@ -46,12 +49,12 @@ def foreign_drain(node: Node) -> Optional[Drain]:
 
 
 def is_lost(node: Node) -> bool:
-    """Whether it will take no job until someone acts. A reboot ends by itself."""
+    """Say whether a node will take no job until someone acts. A reboot ends by itself."""
     return node.is_out_of_service and (not node.is_rebooting or foreign_drain(node) is not None)
 
 
 class ForeignDrains:
-    """Remembers them, because Slurm forgets them.
+    """This remembers other people's drains, because Slurm forgets them.
 
     Slurm 24.11 replaces the reason when a node registers wrongly, and every version lifts a drain
     that is made during `scontrol reboot nextstate=RESUME`.
@@ -62,7 +65,7 @@ class ForeignDrains:
         self._rebooting: Set[str] = set()
 
     def note_own_reboot(self, names: Iterable[str]) -> None:
-        """A drain can replace mitigauge's reason before that has been seen once."""
+        """Note that mitigauge reboots these nodes, as a drain may hide its reason at once."""
         self._rebooting.update(names)
 
     def note(self, nodes: Iterable[Node]) -> None:

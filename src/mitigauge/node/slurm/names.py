@@ -19,7 +19,7 @@ def claim_name(campaign_name: str) -> str:
 
 
 def campaign_name(job: Job) -> str:
-    """The name of the measuring jobs of this job's campaign; "" if the job is not mitigauge's."""
+    """Return the name of the measuring jobs of a job's campaign, or "" for anyone else's job."""
     match = _NAME.fullmatch(job.name)
     return match.group(1) if match else ""
 
@@ -29,7 +29,7 @@ def is_claim(job: Job) -> bool:
 
 
 def nodelist_of(job: Job) -> str:
-    """The nodes that one of mitigauge's jobs is about."""
+    """Return the nodes that one of mitigauge's jobs is about."""
     if job.comment.startswith(CLAIM_COMMENT):
         return job.comment[len(CLAIM_COMMENT) :]
     return job.nodelist

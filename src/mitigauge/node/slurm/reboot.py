@@ -1,4 +1,4 @@
-"""The scontrol commands that send a node back to production, and the running of them."""
+"""Writes and runs the scontrol commands that send a node back to production."""
 
 from typing import Dict, List, Optional, Sequence, Tuple
 
@@ -23,7 +23,10 @@ DRAIN_UNVERIFIED = set_drain(Drain("DRAIN", NOT_VERIFIED))
 
 
 def into_production(drain: Optional[Drain]) -> List[Command]:
-    """Slurm reboots the node once it is idle. It ends in service, unless `drain` is given."""
+    """Return the commands that reboot a node once it is idle.
+
+    It ends in service, unless `drain` is given.
+    """
     if drain is None:
         # Drained first, so that no job finds a test boot under production's feature.
         own = set_drain(Drain("DRAIN", REBOOTING))
@@ -32,7 +35,7 @@ def into_production(drain: Optional[Drain]) -> List[Command]:
 
 
 def under_drain(drain: Drain) -> Command:
-    """A reboot after which the drain is still there. ASAP would lift it on Slurm 22.05."""
+    """Return a reboot that keeps the drain. ASAP would lift it on Slurm 22.05."""
     stay_down = ("nextstate=DOWN",) if drain.state == "DOWN" else ()
     return ("reboot", *stay_down, f"reason={drain.reason}")
 
@@ -55,7 +58,7 @@ def run(slurm: Slurm, command: Command, names: Sequence[str]) -> None:
 
 
 def alike(commands: Dict[str, List[Command]]) -> Dict[Tuple[Command, ...], List[str]]:
-    """The nodes that need the same commands."""
+    """Group the nodes that need the same commands."""
     groups: Dict[Tuple[Command, ...], List[str]] = {}
     for name, own in commands.items():
         if own:
@@ -64,7 +67,7 @@ def alike(commands: Dict[str, List[Command]]) -> Dict[Tuple[Command, ...], List[
 
 
 def run_all(slurm: Slurm, commands: Dict[str, List[Command]]) -> None:
-    """Each node's commands in their order, with one call for the nodes that need the same."""
+    """Run each node's commands in their order, with one call for the nodes that need the same."""
     for own, names in alike(commands).items():
         for command in own:
             run(slurm, command, names)

@@ -1,4 +1,4 @@
-"""Jobs and nodes as Slurm describes them."""
+"""Parses what Slurm says of jobs and nodes."""
 
 import re
 from typing import Dict, FrozenSet, NamedTuple
@@ -57,22 +57,22 @@ class Node(NamedTuple):
 
     @property
     def is_rebooting(self) -> bool:
-        """By `scontrol reboot`. Slurm shows such a node as DOWN for the whole boot."""
+        """Say whether `scontrol reboot` is at work. Slurm shows DOWN for the whole boot."""
         return self.has("REBOOT_REQUESTED", "REBOOT_ISSUED")
 
     @property
     def is_booting(self) -> bool:
-        """Or silent for another cause: Slurm cannot tell a crash from a boot."""
+        """Say whether it is booting or silent. Slurm cannot tell a crash from a boot."""
         return self.has("POWERING_UP", "REBOOT_ISSUED", "NOT_RESPONDING")
 
     @property
     def is_off(self) -> bool:
-        """Whether power saving has switched it off, and is not switching it on."""
+        """Say whether power saving has switched it off, and is not switching it on."""
         return self.has("POWERED_DOWN") and not self.has("POWERING_UP")
 
     @property
     def has_missed_reboot(self) -> bool:
-        """Slurm gave up waiting, so the node may still be in the boot that it had."""
+        """Say whether Slurm gave up waiting, so that the node may still be in its old boot."""
         return self.reason.endswith("reboot timed out")
 
     @property
@@ -101,7 +101,7 @@ def seconds(text: str) -> int:
 
 
 def fields(line: str) -> Dict[str, str]:
-    """One line of `scontrol --oneliner show`. Free text comes last, and cannot replace a key."""
+    """Parse a line of `scontrol --oneliner show`. Free text at its end cannot replace a key."""
     return dict(reversed(re.findall(r"(\w+)=(.*?)(?=\s+[A-Z][\w/:]*=|\s*$)", line)))
 
 
