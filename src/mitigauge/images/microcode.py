@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mitigauge.errors import InputError
 from mitigauge.node.boot import ucode
+from mitigauge.node.files import write_whole
 from mitigauge.output import require_ours
 from mitigauge.text import decode
 
@@ -124,10 +125,4 @@ def write_image(sources: Sequence[Source], path: Path) -> None:
         raise InputError(f"There is no folder {path.parent}. Make it, or choose another.")
     if path.exists() and not _is_early_image(path):
         require_ours(path)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(early_image(sources))
-        partial.chmod(0o644)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(str(path), early_image(sources), 0o644)

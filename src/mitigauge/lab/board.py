@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from mitigauge.lab.layout import Lab
+from mitigauge.node.files import write_whole
 
 FAULTS = ("wrong-boot", "power-off", "never-return")
 #: On the bell, this presses the reset button. Any other byte says that the fault has changed.
@@ -58,7 +58,7 @@ class Board:
         return (self._folder / "fault").read_text() or None
 
     def set_fault(self, fault: str | None) -> None:
-        _replace(self._folder / "fault", fault or "")
+        write_whole(str(self._folder / "fault"), (fault or "").encode())
         self._ring(b"!")
 
     def reset(self) -> None:
@@ -76,10 +76,4 @@ class Board:
         return (self._folder / "power").read_text()
 
     def set_power(self, power: str) -> None:
-        _replace(self._folder / "power", power)
-
-
-def _replace(path: Path, text: str) -> None:
-    draft = path.with_suffix(f".{os.getpid()}")
-    draft.write_text(text)
-    draft.replace(path)
+        write_whole(str(self._folder / "power"), power.encode())

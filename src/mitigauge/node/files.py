@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from typing import Any
+from typing import Any, Optional
 
 from mitigauge.node.encoding import readable
 
@@ -24,16 +24,28 @@ def open_private(path: str, flags: int) -> int:
 
 
 def write_json(path: str, value: Any, private: bool = False) -> None:
-    folder, name = os.path.split(path)
-    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.part")
     text = json.dumps(value, separators=(",", ":"))
     if "\\udc" in text:
         value = json.loads(readable(json.dumps(value, ensure_ascii=False)))
         text = json.dumps(value, separators=(",", ":"))
+    write_whole(path, (text + "\n").encode(), private=private)
+
+
+def write_whole(
+    path: str, content: bytes, mode: Optional[int] = None, private: bool = False
+) -> None:
+    """Replace a file in one step, so that a reader sees the old file or all of the new one.
+
+    The new file has `mode` whatever the umask is. Only its owner can read a `private` one.
+    """
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.part")
     try:
-        with open(draft, "w", opener=open_private if private else None) as file:
-            file.write(text + "\n")
+        with open(draft, "wb", opener=open_private if private else None) as file:
+            file.write(content)
             file.flush()
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
             os.fsync(file.fileno())
         os.rename(draft, path)
     except BaseException:

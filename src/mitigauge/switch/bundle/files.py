@@ -7,6 +7,7 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.node.boot import code, digest, label
 from mitigauge.node.boot.digest import PROGRAMS
+from mitigauge.node.files import write_whole
 from mitigauge.node.schema import ExpectedBundle
 from mitigauge.output import require_ours
 from mitigauge.settings.configurations import Configuration
@@ -27,10 +28,7 @@ def write_bundle(site: Site, folder: Path | str) -> None:
         place.chmod(0o755)
     for name, content in files.items():
         # By rename, because Slurm may be running the old file at this moment.
-        partial = folder / f"{name}.partial"
-        partial.write_bytes(content)
-        partial.chmod(0o755 if name in PROGRAMS else 0o644)
-        partial.replace(folder / name)
+        write_whole(str(folder / name), content, 0o755 if name in PROGRAMS else 0o644)
     for name in set(digest.names_in(str(folder))) - set(files):
         (folder / name).unlink()
 
