@@ -47,7 +47,8 @@ class Check:
     @property
     def judged(self) -> list[str]:
         """The benchmarks that its results have."""
-        return [*self.variants] * self.wall_time + [f"{self.name}.{each}" for each in self.metrics]
+        metrics = [f"{self.name}.{each}" for each in self.metrics]
+        return [*self.variants, *metrics] if self.wall_time else metrics
 
     def placement_of(self, benchmark: str) -> str:
         """A variant of a check for pairs may say that it needs only one node."""

@@ -41,12 +41,14 @@ def estimate(
     planned = leading[:1] if plan.design == "flash" else leading
     reboots = not site.is_local and bool(booted(site, planned[0]).features)
     waves = -(-len(plan.nodes) // (site.slurm.max_reboots or len(plan.nodes)))
-    boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves * reboots
+    boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves if reboots else 0
     groups = layout.groups(plan.nodes, site.slurm.nodes_per_job, plan.controls)
     chosen = [check for check in checks if set(check.variants) & set(plan.benchmarks)]
     work = sum(_JOB_SECONDS + _seconds(site, plan, check, len(plan.nodes)) for check in chosen)
-    each = len(planned) + mitigations * plan.needs_discovery
-    discovery = (1 + mitigations + len(families())) * boot / waves * plan.needs_discovery
+    each, discovery = len(planned), 0.0
+    if plan.needs_discovery:
+        each += mitigations
+        discovery = (1 + mitigations + len(families())) * boot / waves
     steps = each * plan.rounds
     turns = sum(turn_seconds(site, plan, check) for check in chosen)
     if plan.seconds is not None:
@@ -54,7 +56,7 @@ def estimate(
     return PlanEstimate(
         steps_a_round=each,
         jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),
-        reboots_a_node=(steps + 1) * reboots,
+        reboots_a_node=steps + 1 if reboots else 0,
         boot_seconds=boot,
         round_seconds=each * (boot + work) + turns,
         total_seconds=discovery + steps * (boot + work) + plan.rounds * turns + boot,

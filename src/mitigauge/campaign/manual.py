@@ -50,7 +50,7 @@ def run(session: Session) -> None:
         if folder.booted(label).weakened
         for node in nodes
     ]:
-        verify = ", then run: mitigauge restore" * (not folder.site.is_local)
+        verify = "" if folder.site.is_local else ", then run: mitigauge restore"
         session.observer.say(
             f"STILL WITH MITIGATIONS OFF: {fold_nodes(weakened)}. Reboot as usual{verify}"
         )
@@ -90,14 +90,16 @@ def _how(folder: Folder, label: str) -> str:
     boot = folder.booted(label)
     # The guard knows a weakened boot by this argument.
     mark = [f"mitigauge={boot.features[0]}"] if boot.weakened and not folder.site.is_local else []
-    parts = [
-        f"kernel {boot.image}" * bool(boot.image),
-        "the new microcode" * (boot.microcode == "new"),
-        f"these arguments: {' '.join([*boot.arguments, *mark])}" * bool(boot.arguments),
-    ]
-    if listed := ", ".join(filter(None, parts)):
-        without = f"without {' '.join(boot.removes)} and " * bool(boot.removes)
-        return f" into {label}, {without}with {listed}"
+    parts = []
+    if boot.image:
+        parts.append(f"kernel {boot.image}")
+    if boot.microcode == "new":
+        parts.append("the new microcode")
+    if boot.arguments:
+        parts.append(f"these arguments: {' '.join([*boot.arguments, *mark])}")
+    if parts:
+        without = f"without {' '.join(boot.removes)} and " if boot.removes else ""
+        return f" into {label}, {without}with {', '.join(parts)}"
     return " as usual."
 
 

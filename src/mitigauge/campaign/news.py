@@ -16,16 +16,17 @@ def lines(folder: Folder, records: Sequence[Outline]) -> Iterator[str]:
     # A job writes its leading record last.
     leading = [record for record in records if record.label in folder.plan.leading_labels]
     if has_verdicts and (measured := {name for name, _ in cells(leading, "ok")}):
-        yield from _verdicts(folder, measured)
+        yield from _verdicts(folder, {record.check for record in leading}, measured)
 
 
-def _verdicts(folder: Folder, benchmarks: set[str]) -> Iterator[str]:
+def _verdicts(folder: Folder, checks: set[str], benchmarks: set[str]) -> Iterator[str]:
+    """Yield the verdicts so far on some benchmarks, reading only the records of their checks."""
     # Imported late, since the bare command seldom needs the numerical libraries.
     from mitigauge.report import wording
     from mitigauge.stats.compare import compare
-    from mitigauge.store.sources import load
+    from mitigauge.store.campaigns import read_campaign
 
-    runs = load([folder.path]).runs
+    runs = read_campaign(folder.path, {}, only=folder.files_of(checks)).runs
     asked = runs["benchmark"].str.replace(r"\.[^.]*$", "")
     runs = runs.filter(runs["benchmark"].is_in(benchmarks) | asked.is_in(benchmarks))
     if folder.plan.baseline not in runs["configuration"]:

@@ -65,7 +65,7 @@ def begin(
     words = options.benchmarks or (() if options.check_files else site.benchmarks)
     plan = make_plan(site, options, choose_with_files(checks, words, options.check_files))
     plan = without_unaffected(site, plan, checks)
-    return Campaign(Folder(path, site, plan), plan.site_file, _of(plan, checks), False, side)
+    return Campaign(Folder(path, site, plan), plan.site_file, checks_of(plan, checks), False, side)
 
 
 def one_more_round(options: RunOptions, output: Path | None) -> Folder:
@@ -141,8 +141,9 @@ def resume(
         )
     ):
         raise InputError(f"{path} was begun with other options: {plan.command}\n  Use the same.")
-    return Campaign(folder, site_file, _of(plan, checks), True, side)
+    return Campaign(folder, site_file, checks_of(plan, checks), True, side)
 
 
-def _of(plan: Plan, checks: list[Check]) -> list[Check]:
+def checks_of(plan: Plan, checks: Sequence[Check]) -> list[Check]:
+    """Return the checks that have a benchmark in the plan."""
     return [check for check in checks if check.variants.keys() & plan.benchmarks]

@@ -30,7 +30,7 @@ from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes
 from mitigauge.store.folder import booted
-from mitigauge.store.plan import FLASH_SIDES, LeftOut, Plan, PlannedConfiguration, shuffled
+from mitigauge.store.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
 
 DEFAULT_ROUNDS = 5
 
@@ -297,25 +297,33 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
         ("--seed", seed),
     ]
     words = [word for flag, value in flags if value is not None for word in (flag, str(value))]
-    words += ["--aa"] * options.copy_baseline + ["--until-decided"] * options.until_decided
-    words += ["--attribute"] * options.attribute
+    switches = {
+        "--aa": options.copy_baseline,
+        "--until-decided": options.until_decided,
+        "--attribute": options.attribute,
+    }
+    words += [flag for flag, is_on in switches.items() if is_on]
     return shlex.join(["mitigauge", "run", *words])
 
 
 def without_unaffected(site: Site, plan: Plan, checks: Sequence[Check]) -> Plan:
-    found = [
-        LeftOut(configuration=each.name, kernel=each.kernel, benchmark=name, reason=why)
-        for each in plan.configurations
-        if each.beside and each.process
-        for check in checks
-        if (why := _why_unaffected(site, plan, each.process, check))
-        for name in check.variants
-        if name in plan.benchmarks
-    ]
-    plan = plan.model_copy(update={"left_out": (*plan.left_out, *found)})
+    """Return the plan without what a configuration cannot affect, so that it never counts as ok.
+
+    This is what can be told beforehand. A job skips what only a node or a first trial can show.
+    """
+    for side in plan.configurations:
+        for check in checks:
+            if (
+                side.beside
+                and side.process
+                and (why := _why_unaffected(site, plan, side.process, check))
+            ):
+                plan = plan.leaving_out([side], check.variants, why)
     compared = [b for b in plan.benchmarks if sum(plan.has(c, b) for c in plan.labels) > 1]
     # With nothing at all to compare, the baseline is still measured, and the verdict says why.
-    return plan.model_copy(update={"benchmarks": tuple(compared)}) if found and compared else plan
+    if plan.left_out and compared:
+        return plan.model_copy(update={"benchmarks": tuple(compared)})
+    return plan
 
 
 def _why_unaffected(site: Site, plan: Plan, process: Process, check: Check) -> str | None:

@@ -30,9 +30,23 @@ from mitigauge.node.schema import Process, Values
 from mitigauge.paths import DATA
 from mitigauge.settings.protocols import Size, size
 from mitigauge.store.folder import Folder
-from mitigauge.store.plan import LeftOut
 
 _LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
+
+
+class BuildFailed(InputError):
+    """make failed on a check's programs."""
+
+    def __init__(self, check: Check, where: str, errors: str):
+        lines = errors.strip().splitlines()[-20:]
+        said = "\n  ".join(lines)
+        super().__init__(
+            f"{check.name} could not be built on {where}:\n  {said}\n  Install what is missing "
+            f"(scripts/setup does), or name its module as {check.name} under [modules.load] in the "
+            "site file."
+        )
+        #: The first of the lines that are shown, which usually gives the cause.
+        self.first_line = lines[0].strip() if lines else ""
 
 
 def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
@@ -65,7 +79,7 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
         write_json(str(made / "inputs.json"), inputs)
     for architecture, nodes in _to_build_on(folder, check).items():
         if not (made / architecture).exists():
-            _build_on_node(folder, check, architecture, nodes)
+            _build_on_node(folder, check, architecture, nodes, place=architecture)
             (made / architecture).touch()
     planned = check.variants.keys() & folder.plan.benchmarks
     for side in folder.plan.configurations:
@@ -86,14 +100,14 @@ def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> No
         changes = changing_a_build(folder, process, copy_program(check, folder.work, place).parent)
         try:
             if nodes:
-                _build_on_node(folder, check, architecture, nodes, process)
+                _build_on_node(folder, check, architecture, nodes, place, changes)
             else:
                 build(check, folder.work, folder.site.modules_of(check.name), place, changes)
-        except InputError as error:
+        except BuildFailed as error:
             if not changes_only_builds(process):
                 raise
             # The usual build has worked, so this compiler or CPU lacks what the flags ask for.
-            _leave_out(folder, check, process, str(error).splitlines()[1].strip())
+            _leave_out(folder, check, process, error.first_line)
             return
         (made / place).touch()
 
@@ -103,13 +117,7 @@ def _leave_out(folder: Folder, check: Check, process: Process, said: str) -> Non
     own = [each for each in plan.configurations if each.process == process]
     if not all(each.beside for each in own):
         raise InputError(f"{check.name} under {own[0].label}: {reason}")
-    more = [
-        LeftOut(configuration=each.name, kernel=each.kernel, benchmark=name, reason=reason)
-        for each in own
-        for name in check.variants
-        if name in plan.benchmarks
-    ]
-    folder.save(plan.model_copy(update={"left_out": (*plan.left_out, *more)}))
+    folder.save(plan.leaving_out(own, check.variants, reason))
 
 
 def _own_builds(check: Check, process: Process | None) -> bool:
@@ -233,24 +241,24 @@ def _build_on_node(
     check: Check,
     architecture: str,
     nodes: list[str],
-    process: Process | None = None,
+    place: str,
+    changes: Sequence[str] = (),
 ) -> None:
-    own = _place(check, architecture, process)
-    place = copy_program(check, folder.work, own).parent
-    log, loads = place / f"{check.name}.log", folder.site.modules_of(check.name)
-    changes = changing_a_build(folder, process, place) if process else []
+    """Build a check's programs in a job, or on this machine if the node cannot."""
+    copy = copy_program(check, folder.work, place).parent
+    log, loads = copy / f"{check.name}.log", folder.site.modules_of(check.name)
     make = _make(check, loads, changes)
-    command = f"cd {shlex.quote(str(place))} && {{ {make}; }} 2>{log.name}"
+    command = f"cd {shlex.quote(str(copy))} && {{ {make}; }} 2>{log.name}"
     try:
         (node,) = building.working_nodes(folder, nodes, 1)
         if building.run_in_production(folder, command, [node], f"building {check.name}"):
-            raise _unbuilt(check, node, log.read_text(errors="replace") if log.exists() else "")
+            raise BuildFailed(check, node, log.read_text(errors="replace") if log.exists() else "")
     except (InputError, MeasurementError) as error:
         # Many nodes have no compiler, and the shipped Makefiles ask for no particular CPU.
         if not architecture.startswith(f"{platform.machine()}-"):
             raise
         try:
-            build(check, folder.work, loads, own, changes)
+            build(check, folder.work, loads, place, changes)
         except InputError:
             raise error from None
         folder.log("built", f"{check.name} was built on the login node, because: {error}")
@@ -274,13 +282,4 @@ def build(
             errors="replace",
         )
         if done.returncode:
-            raise _unbuilt(check, "this machine", done.stderr)
-
-
-def _unbuilt(check: Check, where: str, errors: str) -> InputError:
-    said = "\n  ".join(errors.strip().splitlines()[-20:])
-    return InputError(
-        f"{check.name} could not be built on {where}:\n  {said}\n  Install what is missing "
-        f"(scripts/setup does), or name its module as {check.name} under [modules.load] in the "
-        "site file."
-    )
+            raise BuildFailed(check, "this machine", done.stderr)

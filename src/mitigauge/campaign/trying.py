@@ -23,7 +23,7 @@ from mitigauge.paths import DATA
 from mitigauge.settings.configurations import recipes, resolve
 from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.tables import read_toml
-from mitigauge.store.plan import LeftOut, Plan
+from mitigauge.store.plan import Plan
 
 USUAL_SECONDS = 90
 BASELINE = "as_booted"
@@ -63,8 +63,7 @@ def begin(catalogue: Catalogue, options: TryOptions, output: Path | None) -> Ite
         run = RunOptions(site=str(file), baseline=BASELINE, until_decided=True)
         campaign = opening.begin(catalogue, run, output)
         campaign.folder.plan = _in_time(campaign, options)
-        kept = campaign.folder.plan.benchmarks
-        yield replace(campaign, checks=[c for c in campaign.checks if c.variants.keys() & kept])
+        yield replace(campaign, checks=opening.checks_of(campaign.folder.plan, campaign.checks))
 
 
 def _configurations(site: Site, asked: Sequence[str]) -> list[str]:
@@ -121,21 +120,12 @@ def _in_time(campaign: Campaign, options: TryOptions) -> Plan:
     blocks = {name: block_seconds(site, plan, checks[name], name) or 1 for name in plan.benchmarks}
     needs = {name: _LEAST_BLOCKS * blocks[name] for name in blocks if checks[name].start_seconds}
     slow = [name for name in needs if needs[name] > seconds]
-    too_slow = [
-        LeftOut(
-            configuration=each.name,
-            kernel=each.kernel,
-            benchmark=name,
-            reason=f"It is slow to start, and needs --seconds {math.ceil(needs[name])}.",
-        )
-        for name in slow
-        for each in plan.beside(BASELINE)
-        if plan.has(each.label, name)
-    ]
+    for name in slow:
+        reason = f"It is slow to start, and needs --seconds {math.ceil(needs[name])}."
+        plan = plan.leaving_out(plan.beside(BASELINE), [name], reason)
     return plan.model_copy(
         update={
             "benchmarks": tuple(name for name in plan.benchmarks if name not in slow),
-            "left_out": (*plan.left_out, *too_slow),
             "seconds": seconds,
             "may_overrun": bool(options.command) and options.seconds is None,
             # By the root, so that one slow benchmark does not take the time of all the quick ones.

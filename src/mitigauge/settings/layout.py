@@ -37,7 +37,9 @@ def units(group: Sequence[str], placement: str, span: int = 1) -> list[Unit]:
     if placement != "pair" or len(group) == 1:
         return [(node,) for node in group]
     pairs: list[Unit] = list(zip(group[::2], group[1::2], strict=False))
-    return pairs + [(group[-1], group[-2])] * (len(group) % 2)
+    if len(group) % 2:
+        pairs.append((group[-1], group[-2]))
+    return pairs
 
 
 def nodes_of(some: Collection[Unit]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -19,11 +19,13 @@ from mitigauge.text import decode
 MAX_RECORDS = 2_000_000
 
 
-def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
+def read_campaign(
+    folder: Path, seen: dict[str, Record], only: Collection[str] | None = None
+) -> Study:
     """Read a campaign's folder into a Study.
 
     `seen` holds the records read so far, by id. Copies of those are skipped, and the others are
-    added to it.
+    added to it. With `only`, just the record files of those names are read.
     """
     plan_path, records_folder = folder / "campaign.json", folder / "records"
     if not plan_path.exists() and not records_folder.is_dir():
@@ -37,6 +39,8 @@ def read_campaign(folder: Path, seen: dict[str, Record]) -> Study:
     work = _work_records(folder, plan["id"]) if plan else None
     uncollected = 0
     for path, is_in_work in _record_paths(records_folder, work):
+        if only is not None and os.path.basename(path) not in only:
+            continue
         try:
             record = read_record(path)
             if _is_new(record, plan["id"] if plan else "", seen):

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -188,6 +188,11 @@ class Folder:
 
     def records_of(self, round_: int, label: str) -> list[Outline]:
         return [r for r in self.records() if (r.round, r.label) == (round_, label)]
+
+    def files_of(self, checks: Collection[str]) -> set[str]:
+        """Return the names of the record files of some checks, as `records` last found them."""
+        with self._turn:
+            return {name for name, each in self._outlines.items() if each and each.check in checks}
 
     def _outline(self, record: Record) -> Outline | None:
         filed_as = (record["campaign"], record["kernel"], record["configuration"])

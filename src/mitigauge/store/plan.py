@@ -1,6 +1,7 @@
 """The plan of a campaign: what campaign.json holds."""
 
 import random
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
@@ -112,6 +113,23 @@ class Plan(_Stored):
         """Whether a benchmark is to be measured in a configuration."""
         name = self.configuration(label).name
         return (name, benchmark) not in {(x.configuration, x.benchmark) for x in self.left_out}
+
+    def leaving_out(
+        self, sides: Iterable[PlannedConfiguration], benchmarks: Iterable[str], reason: str
+    ) -> "Plan":
+        """Return the plan without some benchmarks under some configurations.
+
+        What is left out already keeps its first reason.
+        """
+        names = [name for name in benchmarks if name in self.benchmarks]
+        more = [
+            LeftOut(configuration=side.name, kernel=side.kernel, benchmark=name, reason=reason)
+            for side in sides
+            for name in names
+        ]
+        known = {(each.configuration, each.kernel, each.benchmark) for each in self.left_out}
+        new = [x for x in more if (x.configuration, x.kernel, x.benchmark) not in known]
+        return self.model_copy(update={"left_out": (*self.left_out, *new)})
 
     def configuration(self, label: str) -> PlannedConfiguration:
         return next(each for each in self.configurations if each.label == label)
