@@ -1,4 +1,7 @@
-"""Which nodes may be measured under which name, by the states that they show."""
+"""Decides by a node's state whether it may be measured, and under which configuration.
+
+It also refuses, before any reboot, the boots that a node's CPU cannot make truthfully.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +21,7 @@ from mitigauge.store.folder import Folder
 def production_boots(
     folder: Folder, side: str, states: dict[str, State], is_manual: bool
 ) -> tuple[dict[str, State], dict[str, str]]:
-    """The states that can stand for their node's production boot; and why others cannot be used."""
+    """Return the states that can stand for a production boot, and why each other one cannot."""
     good, refused, before = {}, {}, folder.production_states()
     wanted = [folder.booted(label) for label in folder.plan.labels]
     # Nobody will reboot a node that is not in production, so it is refused with the reason.
@@ -31,13 +34,13 @@ def production_boots(
         elif (
             side == "after"
             and node in before
-            and (why := _unfit(folder, node, before[node], state))
+            and (why := _why_not_after(folder, node, before[node], state))
         ):
             refused[node] = why
         elif side:
             good[node] = state
         elif is_manual and not must_be_usual:
-            rules = (_weakening, _missing, _has_update, _other_boot)
+            rules = (_weakening, _missing_production_arguments, _has_update, _other_boot)
             if not any(rule(folder, state) for rule in rules):
                 good[node] = state
         elif words := _weakening(folder, state):
@@ -45,12 +48,12 @@ def production_boots(
                 f"Its production boot has {' '.join(words)}. Reboot it; or, if that is how the "
                 "site runs, add them to boot.production_arguments."
             )
-        elif words := _missing(folder, state):
+        elif words := _missing_production_arguments(folder, state):
             refused[node] = (
                 f"boot.production_arguments has {' '.join(words)}, and its production boot has "
                 "not. Correct the site file, or leave this node out."
             )
-        elif words := _lacking(folder, state):
+        elif words := _missing_base_arguments(folder, state):
             refused[node] = (
                 f"boot.base_arguments has {' '.join(words)}, and its production boot has not, so "
                 "production would be weakened. Take that out, and install the bundle again."
@@ -63,13 +66,13 @@ def production_boots(
 
 
 def nodes_in(folder: Folder, label: str, states: dict[str, State]) -> list[str]:
-    """The nodes that a person has booted into a configuration."""
+    """Return the nodes that a person has booted into a configuration."""
     known = folder.production_states(label)
     return [n for n, state in states.items() if not faults(folder, label, state, known.get(n))]
 
 
 def faults(folder: Folder, label: str, state: State, production: State | None) -> list[str]:
-    """Why a node that a person booted is not in a configuration."""
+    """Return the reasons why a node that a person booted is not in a configuration."""
     planned, boot = folder.plan.configuration(label), folder.booted(label)
     if planned.boots == "production" and production is None:
         return ["It has not been seen in its production boot."]
@@ -79,7 +82,7 @@ def faults(folder: Folder, label: str, state: State, production: State | None) -
 
 
 def _other_boot(folder: Folder, state: State) -> str | None:
-    """The configuration with a kernel or arguments of its own that a state is in, if any."""
+    """Return the configuration with its own kernel or arguments that a state is in, if any."""
     for label in folder.plan.labels:
         is_own = not expectations.is_like_production(folder.booted(label))
         if is_own and not faults(folder, label, state, None):
@@ -92,17 +95,20 @@ def _words(state: State) -> list[str]:
 
 
 def _weakening(folder: Folder, state: State) -> list[str]:
-    """Only what is surely off: a site may well run with `tsx=on` or `spectre_v2=retpoline`."""
+    """Return the arguments that surely switch a mitigation off, and are not the site's usual.
+
+    A site may well run with `tsx=on` or `spectre_v2=retpoline`, so those do not count.
+    """
     usual = usual_arguments(folder.site.boot)
     return [word for word in switching_off(_words(state)) if spelled(word) not in usual]
 
 
-def _missing(folder: Folder, state: State) -> list[str]:
+def _missing_production_arguments(folder: Folder, state: State) -> list[str]:
     declared = folder.site.boot.production_arguments
     return [word for word in declared if not among(state["cmdline"], [word])]
 
 
-def _lacking(folder: Folder, state: State) -> list[str]:
+def _missing_base_arguments(folder: Folder, state: State) -> list[str]:
     added = weakening(folder.site.boot.base_arguments)
     return [word for word in added if not among(state["cmdline"], [word])]
 
@@ -113,7 +119,8 @@ def _has_update(folder: Folder, state: State) -> bool:
     return tried and seen in [(row.cpu, row.new) for row in site.microcode]
 
 
-def _unfit(folder: Folder, node: str, before: State, after: State) -> str | None:
+def _why_not_after(folder: Folder, node: str, before: State, after: State) -> str | None:
+    """Return why a boot cannot stand for the side after a flash, if it cannot."""
     # Letting Linux load microcode is one way of applying an update.
     loader = catalogue().microcode
     was, now = (
@@ -141,6 +148,7 @@ def _unfit(folder: Folder, node: str, before: State, after: State) -> str | None
 
 
 def why_unfit(site: Site, wanted: Sequence[Configuration], production: State) -> str | None:
+    """Return why a node's CPU cannot make one of these boots, if it cannot."""
     rules = (_architecture, _amd_cutoff, _automatic_ibrs)
     return next((why for rule in rules for why in rule(site, wanted, production)), None)
 
@@ -169,7 +177,10 @@ def _amd_cutoff(site: Site, wanted: Sequence[Configuration], state: State) -> It
 
 
 def _automatic_ibrs(site: Site, wanted: Sequence[Configuration], state: State) -> Iterator[str]:
-    """Linux sets EFER's bit for it and never clears it. On AMD, it shows as ibrs_enhanced."""
+    """Yield a reason if a kexec would keep AMD's Automatic IBRS on, unknown to the kernel.
+
+    Linux sets EFER's bit for it and never clears it. The CPU's flags show it as ibrs_enhanced.
+    """
     if not (site.uses_kexec and state["cpu"]["vendor"] == ucode.AMD):
         return
     names = spellings(["spectre_v2", "mitigations"])

@@ -1,4 +1,4 @@
-"""Which nodes can share a binary, and how a site's own checks are placed on them."""
+"""Tracks which nodes can share a binary, and places a site's own checks on them."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from mitigauge.store.folder import Folder
 
 
 class Prepared(BaseModel):
-    """What preparing a site's checks on one architecture showed."""
+    """This holds what was learnt by preparing a site's checks on one architecture."""
 
     #: By benchmark, how many nodes one run spans.
     nodes: dict[str, int] = {}
@@ -24,19 +24,19 @@ class Prepared(BaseModel):
 
 
 def architecture_of(state: State) -> str:
-    """With the CPU's signature, since -march=native tells one generation from the next."""
+    """Name a node's architecture with its CPU's signature, on which -march=native depends."""
     return re.sub(r"[^\w-]", "_", f"{state['architecture']}-{state['cpu']['signature']}")
 
 
 def note_architectures(folder: Folder, found: dict[str, State]) -> None:
-    """A node keeps its place, and a later one joins the end, so that groups of nodes stay fixed."""
+    """Store each node's architecture. New nodes join the end, so that groups stay fixed."""
     known, states = _by_node(folder), folder.production_states() | found
     new = {n: architecture_of(states[n]) for n in folder.plan.nodes if n in states}
     write_json(str(_file(folder)), known | new | known)
 
 
 def architectures(folder: Folder) -> dict[str, list[str]]:
-    """The nodes of each. It is empty until their states have been read."""
+    """Return the nodes of each architecture, or nothing until their states have been read."""
     found: dict[str, list[str]] = {}
     for node, architecture in _by_node(folder).items():
         found.setdefault(architecture, []).append(node)
@@ -61,13 +61,16 @@ def prepared(folder: Folder, architecture: str) -> Prepared:
 
 
 def alike(folder: Folder, nodes: list[str]) -> list[list[str]]:
-    """Controls never share a run with nodes that will be flashed."""
+    """Split the controls from the nodes that will be flashed, since they never share a run."""
     kinds = ([n for n in nodes if (n in folder.plan.controls) == kind] for kind in (False, True))
     return list(filter(None, kinds))
 
 
 def units_on(folder: Folder, nodes: list[str], span: int) -> list[Unit]:
-    """Where there are too few nodes each stands alone, and its record says why it was skipped."""
+    """Divide nodes into the units of a benchmark that spans `span` of them.
+
+    Where there are too few nodes, each stands alone, and its record says why it was skipped.
+    """
     units: list[Unit] = []
     for some in alike(folder, nodes):
         size = span if span <= len(some) else 1
@@ -76,7 +79,7 @@ def units_on(folder: Folder, nodes: list[str], span: int) -> list[Unit]:
 
 
 def suite_units(folder: Folder) -> dict[str, list[Unit]]:
-    """By benchmark."""
+    """Return the units of each benchmark of the site's own checks."""
     units: dict[str, list[Unit]] = {}
     for architecture, nodes in architectures(folder).items():
         for name, span in prepared(folder, architecture).nodes.items():

@@ -1,4 +1,4 @@
-"""Builds run where their programs will: on a node of each architecture, in its production boot."""
+"""Runs a build as a job, on a node of the right architecture and in its production boot."""
 
 import math
 import secrets
@@ -26,7 +26,7 @@ def working_nodes(folder: Folder, among: Sequence[str], count: int) -> list[str]
 def run_in_production(
     folder: Folder, command: str, nodes: Sequence[str], purpose: str, options: Sequence[str] = ()
 ) -> int:
-    """Runs shell text as a job, and gives its exit code. `options` replace the usual ones."""
+    """Run shell text as a job, and return its exit code. `options` replace the usual ones."""
     script = folder.work / "service-jobs" / f"build-{secrets.token_hex(4)}.sh"
     script.parent.mkdir(exist_ok=True)
     answer, log = script.with_suffix(".answer"), script.with_suffix(".log")
@@ -42,5 +42,5 @@ def run_in_production(
 
 
 def production_feature(folder: Folder) -> str | None:
-    """Nodes that a person reboots are taken as they are found."""
+    """Return the feature of the production boot, or None where a person reboots the nodes."""
     return None if folder.is_manual else PRODUCTION_FEATURE

@@ -1,4 +1,4 @@
-"""What the login side knows of a check, and how words on a command line choose benchmarks."""
+"""Describes a check without ReFrame, and chooses benchmarks by the words of a command line."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -46,19 +46,20 @@ class Check:
 
     @property
     def judged(self) -> list[str]:
-        """The benchmarks that its results have."""
+        """Return the names of the benchmarks that its results have."""
         metrics = [f"{self.name}.{each}" for each in self.metrics]
         return [*self.variants, *metrics] if self.wall_time else metrics
 
     def placement_of(self, benchmark: str) -> str:
-        """A variant of a check for pairs may say that it needs only one node."""
+        """Return a benchmark's placement. One of a check for pairs may need only one node."""
         return "node" if self.variants[benchmark].get("nodes") == 1 else self.placement
 
 
 def chosen_from(check: Check, words: Sequence[str], exact: Sequence[str] = ()) -> list[str]:
-    """A word is `all`, a suite, a check, a benchmark, or the first words of benchmarks' names.
+    """Return the benchmarks of a check that the words choose.
 
-    A word among `exact` is never a prefix, so that netcat does not bring netcat_ubf.
+    A word is `all`, a suite, a check, a benchmark, or the first words of benchmarks' names. A word
+    among `exact` is never a prefix, so that netcat does not bring netcat_ubf.
     """
     metrics = (f"{check.name}.{each}" for each in check.metrics)
     if {"all", check.suite, check.name, *metrics}.intersection(words):
@@ -89,7 +90,7 @@ def choose(checks: Sequence[Check], words: Sequence[str]) -> list[str]:
 def choose_with_files(
     checks: Sequence[Check], words: Sequence[str], paths: Sequence[str]
 ) -> list[str]:
-    """Words choose among the checks of a --check. If they name none of them, all are measured."""
+    """Return the chosen benchmarks, and all those of a --check of which no word names any."""
     chosen = set(choose(checks, words))
     for path in paths:
         own = {name for c in checks if c.file.is_relative_to(path) for name in c.variants}

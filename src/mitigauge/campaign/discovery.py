@@ -1,4 +1,4 @@
-"""Before an attribution's first round: boots one node with each switch, to see what it does."""
+"""Boots one node with each switch before an attribution's rounds, and completes the plan."""
 
 import time
 from collections.abc import Mapping
@@ -24,7 +24,10 @@ _ATTEMPTS = 2
 
 
 def discover_switches(session: Session, until: float | None) -> bool:
-    """Completes the plan. False if `until`, the last moment to begin a boot, came first."""
+    """Try the switches and complete the plan.
+
+    Return False if `until`, the last moment to begin a boot, came first.
+    """
     folder = session.folder
     states = folder.production_states()
     production = next(iter(states.values()))
@@ -50,7 +53,10 @@ def discover_switches(session: Session, until: float | None) -> bool:
 
 
 def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
-    """A boot that went wrong must never pass for a switch that does nothing."""
+    """Boot a node with a switch, and return its state.
+
+    This raises if the boot went wrong, which must never pass for a switch that does nothing.
+    """
     configuration, troubles = switched(boot), []
     known = session.queue.nodes(list(states))
     constraints = [switch_of(session.folder.site).constraint(f) for f in configuration.features]
@@ -82,6 +88,7 @@ def _state_in(session: Session, boot: str, states: dict[str, State]) -> State:
 
 
 def completed(plan: Plan, findings: Findings, production: State, seen: Mapping[str, State]) -> Plan:
+    """Return an attribution's plan with a configuration for each switch that was found."""
     added = [
         PlannedConfiguration(
             name=part.configuration,

@@ -1,4 +1,4 @@
-"""What a plan will take. Its times are allowances for planning, never timings."""
+"""Estimates a plan's jobs, reboots and time. Its times are allowances, never timings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,10 @@ class PlanEstimate:
 def estimate(
     site: Site, plan: Plan, checks: Sequence[Check], mitigations: int = USUAL_MITIGATIONS
 ) -> PlanEstimate:
-    """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
+    """Estimate a whole plan, or one side of a flash.
+
+    `mitigations` counts only for an attribution whose switches are not known yet.
+    """
     leading = [each for each in plan.configurations if not each.beside]
     planned = leading[:1] if plan.design == "flash" else leading
     reboots = not site.is_local and bool(booted(site, planned[0]).features)
@@ -66,7 +69,7 @@ def estimate(
 
 
 def block_seconds(site: Site, plan: Plan, check: Check, benchmark: str) -> float:
-    """Returns the allowance for one trial of each configuration that takes turns, or 0."""
+    """Return the allowance for one trial of each configuration that takes turns, or 0."""
     sides = 1 + sum(plan.has(c.label, benchmark) for c in plan.configurations if c.beside)
     own = size(site, plan.protocol, check.name, benchmark)
     runs = own.runs + own.warmups if check.one_process else 1
@@ -74,14 +77,14 @@ def block_seconds(site: Site, plan: Plan, check: Check, benchmark: str) -> float
 
 
 def turn_seconds(site: Site, plan: Plan, check: Check) -> float:
-    """Returns the allowance for a check's turns in one round."""
+    """Return the allowance for a check's turns in one round."""
     names = check.variants.keys() & plan.benchmarks
     blocks = filter(None, (block_seconds(site, plan, check, name) for name in names))
     return sum(max(TRIALS * each, protocol(plan.protocol).turn_seconds) for each in blocks)
 
 
 def _jobs(plan: Plan, check: Check, groups: int) -> int:
-    """In one boot. For an ordinary check it is the most, since its shape is not known yet."""
+    """Count a check's jobs in one boot. For an ordinary check, count the most it could have."""
     cases = len(check.variants.keys() & plan.benchmarks)
     return cases * len(plan.nodes) if check.is_ordinary else groups
 

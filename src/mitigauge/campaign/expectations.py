@@ -1,4 +1,4 @@
-"""The state that one node must show, given what its production boot looked like."""
+"""Works out the state that a node must show, from what its production boot looked like."""
 
 from mitigauge.node.schema import Changed, Expectation, State
 from mitigauge.node.state.lines import lasting
@@ -8,7 +8,7 @@ from mitigauge.store.plan import FLASH_SIDES, PlannedConfiguration
 
 
 def of_switched_boot(production: State, boot: Configuration, changed: Changed) -> Expectation:
-    """As in production, but for the lines that its switches were found to change."""
+    """Expect production's state, but for the lines that the boot's switches were seen to change."""
     own: Expectation = {"arguments": list(boot.own_arguments), "changed": changed}
     return of_production(production, boot.name) | own
 
@@ -30,12 +30,12 @@ def of_node(
 
 
 def is_like_production(boot: Configuration) -> bool:
-    """Whether it has the site's own kernel and arguments."""
+    """Say whether a boot has the site's own kernel and arguments."""
     return not (boot.arguments or boot.image)
 
 
 def what_an_update_changed(before: State, after: State) -> list[str]:
-    """The parts of a node's state that differ between two of its production boots."""
+    """Name the parts of a node's state that differ between two of its production boots."""
 
     # The first release did not record these.
     unknown = () if before["settings"].get("idle_driver") else ("idle_driver", "c_states")

@@ -1,4 +1,4 @@
-"""A campaign on nodes that a person reboots: each session measures the boots that it finds."""
+"""Runs a campaign on nodes that a person reboots. Each session measures the boots it finds."""
 
 from collections import defaultdict
 
@@ -11,7 +11,7 @@ from mitigauge.store.folder import Folder, cells
 
 
 class _Boots:
-    """The boots that have a timing so far."""
+    """This indexes the boots that have a timing so far."""
 
     def __init__(self, folder: Folder):
         #: The configuration and round of each node and boot id.
@@ -57,7 +57,7 @@ def run(session: Session) -> None:
 
 
 def _batches(session: Session, labels: list[str]) -> dict[tuple[str, int], list[str]]:
-    """The nodes by configuration and round. The first configuration that wants a boot takes it."""
+    """Group the nodes by configuration and round. The first configuration to fit a boot has it."""
     boots, placed = _Boots(session.folder), set[str]()
     batches = defaultdict(list)
     for label in labels:
@@ -74,7 +74,7 @@ def _batches(session: Session, labels: list[str]) -> dict[tuple[str, int], list[
 
 
 def _next_boot(folder: Folder, labels: list[str]) -> str:
-    """Empty when the plan is done."""
+    """Return the advice on what to boot next, or "" when the plan is done."""
     plan, boots = folder.plan, _Boots(folder)
     for number, order in enumerate(plan.order, 1):
         for label in (label for label in order if label in labels):

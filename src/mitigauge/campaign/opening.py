@@ -69,7 +69,7 @@ def begin(
 
 
 def one_more_round(options: RunOptions, output: Path | None) -> Folder:
-    """For the bare command: a new campaign of one round, or a round added to a like campaign."""
+    """Open a new campaign of one round for the bare command, or add a round to a like one."""
     site = load_site(options.site)
     path = output or default_output(site)
     plan = make_plan(site, replace(options, rounds=1, shuffle=False), [])
@@ -87,7 +87,7 @@ def one_more_round(options: RunOptions, output: Path | None) -> Folder:
 
 
 def _identity(plan: Plan) -> dict[str, object]:
-    """What all rounds share. Descriptions and hints may change with mitigauge's version."""
+    """Return what all rounds must share. Descriptions and hints may change between versions."""
     boots = [
         (c.label, c.boots, c.process, {**c.expectation, "switches": None})
         for c in plan.configurations
@@ -102,7 +102,7 @@ def resume(
     side: str,
     again: RunOptions | None = None,
 ) -> Campaign:
-    """With the site file as it is now, so that a corrected one takes effect."""
+    """Open an earlier campaign with its site file as it is now, so that a correction counts."""
     plan = read_plan(path)
     site_file = site_file or plan.site_file
     if (

@@ -103,7 +103,7 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
 
 
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
-    """What is wrong, and what to do."""
+    """Return what makes a plan unsafe and what to do about it, or None if it is safe."""
     boots = [booted(site, each) for each in plan.configurations]
     if why := _why_not_allowed(site, boots) or _why_defeated(site, boots):
         return why
@@ -129,7 +129,7 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
 
 
 def _why_not_allowed(site: Site, boots: list[Configuration]) -> tuple[str, str] | None:
-    """An attribution's boots are allowed by boot.attribute."""
+    """Explain the boots that boot.allow forbids. boot.attribute allows an attribution's."""
     named = [each.name for each in boots if each.features and each.name in recipes(site)]
     outside = [name for name in dict.fromkeys(named) if not site.allows(name)]
     if not outside:
@@ -188,7 +188,7 @@ def _chosen(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
 def _taking_turns(
     site: Site, found: list[Configuration], baseline: str | None
 ) -> list[PlannedConfiguration]:
-    """Puts the configurations that change only the process into the jobs of the usual boot."""
+    """Put the configurations that change only the process into the jobs of the usual boot."""
     guests = [each for each in found if each.changes_only_process]
     boots = [each for each in found if not each.changes_only_process]
     usual = "as_booted" if site.is_local and not boots else "production"

@@ -10,7 +10,7 @@ from mitigauge.store.folder import Outline, cells
 
 
 def attempts(session: Session, step: BootStep) -> Iterator[BootStep]:
-    """Yields what is left to measure. The caller runs its jobs to their end before asking again.
+    """Yield what is left to measure. The caller runs its jobs to their end before asking again.
 
     Work that fails would fail again, so it is not retried.
     """
@@ -66,7 +66,7 @@ def _require_reservation(session: Session) -> None:
 
 
 def _feature(session: Session, step: BootStep) -> str:
-    """The one that makes Slurm reboot; or, for a step that was cut short, the one it had."""
+    """Return the feature that makes Slurm reboot, or the one that a step cut short had."""
     folder = session.folder
     wrong = _wrongly_booted(folder.records_of(step.round, step.label))
     for last in folder.events("step")[-1:]:

@@ -1,4 +1,4 @@
-"""Boots that Slurm would reject: it drains a node that has less than slurm.conf declares."""
+"""Finds the boots in which Slurm would drain a node, for having less than slurm.conf declares."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ def findings(
 
 
 def _shortfall(word: str, node: Node) -> tuple[str, str] | None:
-    """How sure it is that the node would have too little, and of what."""
+    """Return a finding's level, and the setting of slurm.conf that an argument would break."""
     if node.threads_per_core > 1 and re.fullmatch(f"{_NO_SMT}|{_MAYBE_NO_SMT}", word):
         level = "error" if re.fullmatch(_NO_SMT, word) else "warning"
         return level, f"ThreadsPerCore={node.threads_per_core}"

@@ -1,4 +1,4 @@
-"""A campaign that needs no person to reboot: round after round, until the plan or time ends."""
+"""Runs round after round until the plan or the time ends, where no person has to reboot."""
 
 import statistics
 import subprocess
@@ -20,7 +20,7 @@ class Rounds:
         self._is_decided: dict[str, bool] = {}
 
     def run(self) -> bool:
-        """False if it stopped before the first round, or in the middle of one."""
+        """Run the rounds, and return False if they stopped before the first or within one."""
         for number in range(1, self._plan.rounds + 1):
             self._look(number)
             if why := self._reason_to_stop(number):
@@ -54,7 +54,10 @@ class Rounds:
                 self._step_seconds.append(time.monotonic() - began)
 
     def _look(self, number: int) -> None:
-        """At the rounds before this one alone, so that a resumed campaign decides as it did."""
+        """Find out which benchmarks are decided before a round.
+
+        Only earlier rounds count, so that a resumed campaign decides as it did the first time.
+        """
         plan, side = self._plan, self._session.campaign.side
         if not plan.until_decided or number == 1:
             return
@@ -87,7 +90,7 @@ class Rounds:
         return [r for label in self._labels(number) for r in self._folder.records_of(number, label)]
 
     def _reason_to_stop(self, number: int) -> str | None:
-        """Asked before a round. One that was begun earlier is finished first."""
+        """Return why a round should not begin, if so. One that was begun earlier is finished."""
         plan, done = self._plan, number - 1
         if self._records(number):
             return None

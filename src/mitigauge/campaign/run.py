@@ -1,4 +1,4 @@
-"""`mitigauge run`: a session of as many rounds as the plan has."""
+"""Runs a campaign from its first job to its last reboot, within the deadline if it has one."""
 
 import time
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from mitigauge.jobs.watch import Observer
 
 
 def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None) -> bool:
-    """Whether all was measured that was begun, and every node is back in production."""
+    """Run a campaign. Return whether all that was begun is measured and all nodes are back."""
     folder = campaign.folder
     refuse_if_late(campaign, deadline)
     seconds = campaign.seconds_left()
@@ -45,7 +45,7 @@ def run_campaign(campaign: Campaign, observer: Observer, deadline: float | None)
 
 
 def _build(session: Session) -> None:
-    """While the nodes are still in production, so that it takes no reboot."""
+    """Build the programs while the nodes are still in production, so that it takes no reboot."""
     folder = session.folder
     note_architectures(folder, session.found.states)
     for check in session.campaign.checks:
@@ -54,7 +54,7 @@ def _build(session: Session) -> None:
 
 
 def _measure(session: Session, deadline: float | None) -> bool:
-    """False if it had to stop early."""
+    """Measure what the plan lacks, and return False if that had to stop early."""
     folder, side = session.folder, session.campaign.side
     if side:
         folder.log("side", f"Measuring {side}.", side=side)
@@ -99,7 +99,7 @@ def _moment(text: str, now: datetime) -> datetime:
 
 
 def read_deadline(text: str, now: datetime) -> datetime:
-    """A span (90m, 4h30m), a time of day (06:00, the next one), or a date with a time."""
+    """Parse a span (90m, 4h30m), a time of day (06:00, the next one), or a date with a time."""
     try:
         moment = _moment(text.strip(), now)
     except (ValueError, OverflowError):

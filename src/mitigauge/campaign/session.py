@@ -39,7 +39,7 @@ class Session:
     """Entering takes the folder; `take_nodes` takes the nodes; leaving gives back both."""
 
     def __init__(self, campaign: Campaign, observer: Observer, seconds: float):
-        """`seconds` is how long the session may take."""
+        """Prepare a session that may take `seconds`."""
         self.campaign, self.observer, self._seconds = campaign, observer, seconds
         self.folder = folder = campaign.folder
         self.queue, self.space = queue_of(folder), Workspace(folder.site, folder.work)
@@ -139,7 +139,7 @@ class Session:
             raise KeyboardInterrupt
 
     def expect(self, step: BootStep) -> None:
-        """The session succeeds only if this is measured."""
+        """Note that the session succeeds only if this step is measured."""
         for part in [step, *steps_beside(self.folder.plan, step)] if step.units else []:
             self._expected[part.round, part.label] |= part.cells
 
@@ -149,14 +149,17 @@ class Session:
 
     @property
     def has_succeeded(self) -> bool:
-        """All that was begun is measured or skipped, not all is skipped, and the nodes are back."""
+        """Say whether all that was begun is measured or skipped, and the nodes are back.
+
+        A session that skipped everything has not succeeded.
+        """
         records = {boot: self.folder.records_of(*boot) for boot in self._expected}
         is_whole = all(self._expected[b] <= cells(records[b], "ok", "skipped") for b in records)
         has_timing = not records or any(cells(each, "ok") for each in records.values())
         return is_whole and has_timing and not self.found.silent and self.is_restored
 
     def begin(self, step: BootStep) -> BootStep:
-        """Expects a step, and gives what it still lacks."""
+        """Expect a step, and return the part of it that is not measured yet."""
         self.expect(step)
         lacking: set[Cell] = set()
         for part in (step, *steps_beside(self.folder.plan, step)):

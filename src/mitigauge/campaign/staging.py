@@ -50,20 +50,20 @@ class BuildFailed(InputError):
 
 
 def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
-    """By benchmark, from the protocol and the site file."""
+    """Return the size of each of a check's benchmarks, from the protocol and the site file."""
     site, protocol = folder.site, folder.plan.protocol
     is_own = check.file.parent != DATA / "checks"
     return {name: size(site, protocol, check.name, name, is_own) for name in check.variants}
 
 
 def stage_early(folder: Folder, check: Check) -> None:
-    """So that a check which cannot be staged or built is found before a node is rebooted."""
+    """Stage a check now, so that a fault in it is found before a node is rebooted."""
     with contextlib.suppress(Skipped):
         stage(folder, check, sizes_of(folder, check))
 
 
 def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
-    """Returns the inputs of the check's program. May raise Skipped."""
+    """Stage and build a check, and return its program's inputs. This may raise Skipped."""
     site, name = folder.site, check.name
     first, *_ = every = list(sizes.values())
     for each in every:
@@ -89,7 +89,7 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
 
 
 def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> None:
-    """Builds the binaries of a configuration that has modules or variables of its own."""
+    """Build the binaries of a configuration that has modules or variables of its own."""
     if not _own_builds(check, process):
         return
     places = {"": []} if folder.site.is_local else architectures(folder)
@@ -121,14 +121,17 @@ def _leave_out(folder: Folder, check: Check, process: Process, said: str) -> Non
 
 
 def _own_builds(check: Check, process: Process | None) -> bool:
-    """Flags alone do not make it worth building again what is only a helper."""
+    """Say whether a configuration needs its own build of a check.
+
+    Flags alone are no reason to build again a program that only helps the timed one.
+    """
     if not (process and has_own_builds(process) and _is_compiled(check)):
         return False
     return check.is_built_from_source or not changes_only_builds(process)
 
 
 def build_name(process: Process | None) -> str:
-    """Returns a name for a configuration's own builds, or "" if it uses the usual ones."""
+    """Return a name for a configuration's own builds, or "" if it uses the usual ones."""
     if not (process and has_own_builds(process)):
         return ""
     return "own-" + _digest(process["modules"], sorted(process["environment"].items()))
@@ -150,14 +153,14 @@ def require_work(check: Check, variables: Values) -> None:
 
 
 def program(check: Check, work: Path, architecture: str = "") -> Path:
-    """Where the nodes find it. Checks with one folder of sources share its copy."""
+    """Return where the nodes find a check's program. Checks with the same sources share a copy."""
     source = _source(check)
     name = check.program or f"{check.file.stem}_runs.py"
     return work / f"src-{_digest(source.parent)}" / architecture / source.name / name
 
 
 def built_programs(folder: Folder, check: Check, process: Process | None) -> dict[str, str]:
-    """Returns, by node, the copy beside the binaries for its architecture and configuration."""
+    """Return, by node, the copy beside the binaries for its architecture and configuration."""
     here = {"": list(folder.plan.nodes)}
     return {
         node: str(program(check, folder.work, _place(check, architecture, process)))
@@ -187,7 +190,7 @@ def _source(check: Check) -> Path:
 
 
 def _for_nodes(check: Check) -> str:
-    """The check's file without its class, and without the imports that a node lacks.
+    """Return the check's file without its class, and without the imports that a node lacks.
 
     Their lines are left empty, so that a traceback's line numbers hold for the file itself.
     """
@@ -220,7 +223,7 @@ def _to_build_on(folder: Folder, check: Check) -> dict[str, list[str]]:
 
 
 def changing_a_build(folder: Folder, process: Process, place: Path) -> list[str]:
-    """Returns the commands that give a build in some place a configuration's changes."""
+    """Return the commands that give a build in some place a configuration's changes."""
     package = str(Workspace(folder.site, folder.work).job_package)
     return shell_commands(process) + before_building(process, package, str(place / ".compilers"))
 
@@ -271,7 +274,7 @@ def build(
     place: str = "",
     changes: Sequence[str] = (),
 ) -> None:
-    """Builds a check's programs on this machine."""
+    """Build a check's programs on this machine."""
     if _is_compiled(check):
         done = subprocess.run(
             ["bash", "-c", _make(check, loads, changes)],

@@ -1,4 +1,4 @@
-"""One boot of a campaign, and what is to be measured in it."""
+"""Defines a step: one boot of a campaign, and what is to be measured in it."""
 
 from collections.abc import Collection, Iterable
 
@@ -28,7 +28,10 @@ class BootStep(BaseModel, frozen=True):
         return {(benchmark, unit) for benchmark, units in self.units.items() for unit in units}
 
     def on(self, nodes: Iterable[str], benchmarks: Iterable[str] | None = None) -> "BootStep":
-        """A pair that has lost a node is dropped, not paired anew: only like pairs compare."""
+        """Return the part of this step on some nodes, and if given, of some benchmarks.
+
+        A pair that has lost a node is dropped and not paired anew, since only like pairs compare.
+        """
         kept, names = set(nodes), self.units if benchmarks is None else benchmarks
         return self._with({n: list(filter(kept.issuperset, self.units.get(n, ()))) for n in names})
 
@@ -45,7 +48,7 @@ class BootStep(BaseModel, frozen=True):
 
 
 def steps_beside(plan: Plan, step: BootStep) -> list[BootStep]:
-    """Returns the part of each configuration that takes turns in a step's jobs."""
+    """Return the part of each configuration that takes turns in a step's jobs."""
     parts = (
         step.on(step.nodes, [name for name in step.units if plan.has(each.label, name)]).model_copy(
             update={"label": each.label}
@@ -56,7 +59,7 @@ def steps_beside(plan: Plan, step: BootStep) -> list[BootStep]:
 
 
 def placed(check: Check, groups: Iterable[list[str]]) -> dict[str, list[Unit]]:
-    """The units of each of a check's benchmarks."""
+    """Return the units of each of a check's benchmarks."""
     if check.units is not None:
         return {name: check.units.get(name, []) for name in check.variants}
     units: dict[str, list[Unit]] = {name: [] for name in check.variants}
@@ -69,7 +72,7 @@ def placed(check: Check, groups: Iterable[list[str]]) -> dict[str, list[Unit]]:
 def whole_step(
     plan: Plan, checks: Iterable[Check], groups: list[list[str]], round_: int, label: str
 ) -> BootStep:
-    """All of the plan's benchmarks on all of its nodes."""
+    """Return the step that has all of the plan's benchmarks on all of its nodes."""
     units = {name: each for check in checks for name, each in placed(check, groups).items()}
     wanted = {name: each for name, each in units.items() if name in plan.benchmarks}
     return BootStep(round=round_, label=label, units=wanted)

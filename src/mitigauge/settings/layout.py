@@ -1,4 +1,7 @@
-"""Which nodes share a job, and which are paired. Both are fixed for a whole campaign."""
+"""Says which nodes a site has, which share a job, and which are paired.
+
+Groups and pairs stay the same for a whole campaign.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -13,7 +16,10 @@ Cell = tuple[str, Unit]
 
 
 def groups(nodes: Sequence[str], size: int, controls: Collection[str] = ()) -> list[list[str]]:
-    """Controls never share a group, and so never a pair, with nodes that will be flashed."""
+    """Divide nodes into the groups that share a job.
+
+    Controls never share a group, and so never a pair, with nodes that will be flashed.
+    """
     size = max(2, size - size % 2)
     found: list[list[str]] = []
     apart = set(controls)
@@ -27,9 +33,10 @@ def groups(nodes: Sequence[str], size: int, controls: Collection[str] = ()) -> l
 
 
 def units(group: Sequence[str], placement: str, span: int = 1) -> list[Unit]:
-    """A lone node pairs with itself; an odd one out, with the node before it.
+    """Divide a group into the nodes of single runs.
 
-    Runs that span nodes leave the rest idle. Too few nodes make one short unit, to be skipped.
+    A lone node pairs with itself, and an odd one out with the node before it. Runs that span nodes
+    leave the rest idle. Too few nodes make one short unit, which is skipped.
     """
     if span > 1:
         starts = range(0, max(1, len(group) - span + 1), span)

@@ -1,4 +1,4 @@
-"""Reads a campaign's records, plan and journal into typed values.
+"""Parses a campaign's JSON files into typed values, and reads its records.
 
 Each reader raises ValueError, with the reason why the file cannot be used.
 """

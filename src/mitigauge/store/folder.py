@@ -1,4 +1,4 @@
-"""A campaign's folder, as a session writes it."""
+"""Writes a running campaign's folder, and keeps track of the records that arrive in it."""
 
 import contextlib
 import errno
@@ -43,7 +43,7 @@ def default_output(site: Site) -> Path:
 
 @contextlib.contextmanager
 def explaining_no_room(folder: Path) -> Iterator[None]:
-    """A failed write does not say which file it was for."""
+    """Turn a full disk into an error that names the place, which a failed write does not."""
     try:
         yield
     except OSError as error:
@@ -57,6 +57,8 @@ def explaining_no_room(folder: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Outline:
+    """This is as much of a record as a running campaign needs. Whole ones would fill memory."""
+
     id: str
     round: int
     #: Of the configuration.
@@ -97,6 +99,7 @@ def cells(records: Iterable[Outline], *statuses: str) -> set[Cell]:
 
 
 def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
+    """Return what a planned configuration boots at a site."""
     if site.boot.attribute and planned.boots in switched_boots():
         return switched(planned.boots)
     boot = resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
@@ -125,12 +128,12 @@ class Folder:
 
     @property
     def is_manual(self) -> bool:
-        """Whether a person does the rebooting, so that a session measures the boot it finds."""
+        """Say whether a person does the rebooting, so that a session measures the boot it finds."""
         return not (self.site.reboots and self.booted(self.plan.labels[0]).features)
 
     @property
     def progress_file(self) -> Path:
-        """Where a job on this machine says how far its turns are."""
+        """Return the file in which a job on this machine says how far its turns are."""
         return self.work / "progress.json"
 
     @property
@@ -139,7 +142,7 @@ class Folder:
 
     @property
     def boots(self) -> list[Configuration]:
-        """What each of the plan's configurations boots."""
+        """Return what each of the plan's configurations boots."""
         return [self.booted(label) for label in self.plan.labels]
 
     def booted(self, label: str) -> Configuration:
@@ -165,14 +168,14 @@ class Folder:
         write_json(str(self.path / "campaign.json"), plan.model_dump())
 
     def require_space(self) -> None:
-        """By writing, since free blocks say nothing of a quota."""
+        """Refuse a folder with no room. This writes a file, as free blocks do not show a quota."""
         size = min(_MOST_ROOM, _ROOM + _ROOM_A_NODE * len(self.plan.nodes))
         for folder in dict.fromkeys([self.path / "records", self.inbox]):
             with explaining_no_room(folder), tempfile.TemporaryFile(dir=folder) as file:
                 file.write(os.urandom(size))
 
     def records(self) -> list[Outline]:
-        """Those of this campaign that can be read. The report names any others."""
+        """Collect this campaign's records, and return those that can be read."""
         home = self.path / "records"
         with self._turn:
             for path in self.inbox.glob("*.json") if self.inbox != home else ():
@@ -209,7 +212,7 @@ class Folder:
         return [event for event in events if event["event"] == kind]
 
     def production_states(self, label: str = "") -> dict[str, State]:
-        """Each node's state in its production boot. Each side of a flash has its own."""
+        """Return each node's state in its production boot. Each side of a flash has its own."""
         path = self._production_file(label)
         if not path.exists():
             return {}

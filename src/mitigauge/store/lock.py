@@ -13,8 +13,11 @@ _STALE_SECONDS = 120
 
 
 class CampaignLock:
-    """flock dies with its holder, even under kill -9, but on NFS and Lustre it may be missing or
-    reach one host only. So the file also names its holder, who keeps its time fresh."""
+    """This locks a folder with flock, which dies with its holder even under kill -9.
+
+    On NFS and Lustre, flock may be missing or reach one host only. So the file also names its
+    holder, who keeps its time fresh.
+    """
 
     def __init__(self, folder: Path):
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The plan of a campaign: what campaign.json holds."""
+"""Defines the plan of a campaign, and reads it from campaign.json."""
 
 import random
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class _Stored(BaseModel):
 
 
 class PlannedConfiguration(_Stored):
-    """A configuration under the name that its timings are filed by."""
+    """This is a configuration under the name that its timings are filed by."""
 
     name: str
     kernel: str
@@ -42,7 +42,7 @@ class PlannedConfiguration(_Stored):
 
 
 class LeftOut(_Stored):
-    """A benchmark that a configuration cannot affect here."""
+    """This names a benchmark that the plan omits under one configuration, and says why."""
 
     configuration: str
     kernel: str
@@ -98,19 +98,19 @@ class Plan(_Stored):
 
     @property
     def leading_labels(self) -> list[str]:
-        """Those of the configurations that have jobs of their own."""
+        """Return the labels of the configurations that have jobs of their own."""
         return [each.label for each in self.configurations if not each.beside]
 
     @property
     def only_takes_turns(self) -> bool:
-        """Whether all configurations share the boot that the nodes are in."""
+        """Say whether all configurations share the boot that the nodes are in."""
         return not any(each.reboots for each in self.configurations)
 
     def beside(self, label: str) -> list[PlannedConfiguration]:
         return [each for each in self.configurations if each.beside == label]
 
     def has(self, label: str, benchmark: str) -> bool:
-        """Whether a benchmark is to be measured in a configuration."""
+        """Say whether a benchmark is to be measured in a configuration."""
         name = self.configuration(label).name
         return (name, benchmark) not in {(x.configuration, x.benchmark) for x in self.left_out}
 

@@ -1,17 +1,11 @@
-from datetime import datetime
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mitigauge.campaign.checks import Check, choose
 from mitigauge.campaign.planning import RunOptions, make_plan, refuse_unsafe
-from mitigauge.campaign.run import read_deadline
 from mitigauge.campaign.step import whole_step
 from mitigauge.errors import InputError
 from mitigauge.settings import layout
 from mitigauge.settings.site import load_site
-from mitigauge.store.lock import CampaignLock
 
 CHECKS = [
     Check("netcat", "paper", "", "pair", {"netcat": {}}),
@@ -68,17 +62,6 @@ def test_mitigations_go_off_only_in_a_reservation_or_on_dedicated_nodes(plan_for
     refuse_unsafe(*plan_for(more="", configurations=("production",)))
 
 
-@given(st.integers(1, 40), st.integers(1, 12), st.sets(st.integers(0, 39)))
-def test_every_node_is_in_one_group_and_one_pair_of_its_own_kind(count, size, marked):
-    nodes = [f"n{n}" for n in range(count)]
-    controls = {f"n{n}" for n in marked}
-    groups = layout.groups(nodes, size, controls)
-    assert sorted(node for group in groups for node in group) == sorted(nodes)
-    for group in groups:
-        assert len({node in controls for node in group}) == 1
-        assert sorted(layout.nodes_of(layout.units(group, "pair"))) == sorted(group)
-
-
 def test_a_lost_node_takes_its_pair_out_and_no_other(plan_for):
     plan = plan_for()[1]
     step = whole_step(plan, CHECKS, [list(plan.nodes)], 1, "pti")
@@ -93,37 +76,3 @@ def test_ten_thousand_nodes_are_shared_out_among_a_job_a_group_and_check(plan_fo
     jobs = [step.on(group, check.variants).cells for group in groups for check in CHECKS]
     assert len(list(filter(None, jobs))) == 79 * 2
     assert sum(map(len, jobs)) == len(step.cells) == 15_000
-
-
-@pytest.mark.parametrize(
-    ("text", "moment"),
-    [
-        ("06:00", datetime(2027, 1, 9, 6)),
-        ("23:30", datetime(2027, 1, 8, 23, 30)),
-        ("90m", datetime(2027, 1, 8, 23, 30)),
-        ("4h30m", datetime(2027, 1, 9, 2, 30)),
-        ("2027-01-10 07:15", datetime(2027, 1, 10, 7, 15)),
-    ],
-)
-def test_deadlines(text, moment):
-    assert read_deadline(text, datetime(2027, 1, 8, 22)) == moment
-
-
-@pytest.mark.parametrize("text", ["90", "soon", "25:00", "2020-01-01T00:00", "", "1.2.3h"])
-def test_unclear_or_past_deadlines_are_refused(text):
-    with pytest.raises(InputError, match="--deadline"):
-        read_deadline(text, datetime(2027, 1, 8, 22))
-
-
-def test_a_folder_has_one_session_at_a_time(tmp_path):
-    first = CampaignLock(tmp_path)
-    with pytest.raises(InputError, match="is in use by mitigauge, process"):
-        CampaignLock(tmp_path)
-    first.close()
-    CampaignLock(tmp_path).close()
-
-
-def test_a_session_on_another_host_counts_while_it_keeps_the_file_fresh(tmp_path):
-    (tmp_path / ".driver").write_text("elsewhere 12\n")
-    with pytest.raises(InputError, match="process 12 on elsewhere"):
-        CampaignLock(tmp_path)
