@@ -3,8 +3,7 @@ import pytest
 from mitigauge.node.job.record import new_record
 from mitigauge.node.schema import Heading, Record, State
 from mitigauge.node.state import read_state
-from mitigauge.store.documents import Misshapen, Planned, parse
-from mitigauge.store.plan import Plan
+from mitigauge.store.documents import Misshapen, parse
 
 
 def test_what_the_nodes_write_is_what_the_types_say():
@@ -12,10 +11,6 @@ def test_what_the_nodes_write_is_what_the_types_say():
     assert parse(State, state | {"cpu": state["cpu"] | {"note": "mine"}}) == state
     record = new_record(parse(Heading, {}, fill=True))
     assert parse(Record, record) == record
-
-
-def test_the_analysis_reads_only_keys_that_a_plan_has():
-    assert Planned.__annotations__.keys() <= Plan.model_fields.keys()
 
 
 def test_filling_gives_each_missing_or_null_part_its_own_empty_value():

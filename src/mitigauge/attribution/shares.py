@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError
 
 from mitigauge.attribution.contrasts import Contrasts
 from mitigauge.stats.caveats import some
@@ -74,22 +73,21 @@ def excludes_zero(interval: Interval | None) -> bool:
 
 def attribute(study: Study) -> Attribution | None:
     """Break each benchmark's cost down, or return None if no source is an attribution's folder."""
-    plans = [plan for plan in study.plans if plan["attribute"]]
+    plans = [plan for plan in study.plans if plan.attribute]
     if not plans:
         return None
-    if not (plans := [plan for plan in plans if plan["findings"]]):
-        return _without("The attribution stopped before its switches were all tried. Resume it.")
-    try:
-        findings, *others = (Findings.model_validate(plan["findings"]) for plan in plans)
-    except ValidationError:
+    if any("findings" in plan.unknown for plan in plans):
         return _without("The findings in campaign.json are damaged. Put a copy back.")
+    if not (plans := [plan for plan in plans if plan.findings]):
+        return _without("The attribution stopped before its switches were all tried. Resume it.")
+    findings, *others = (plan.findings for plan in plans if plan.findings)
     if any(_boots_of(other) != _boots_of(findings) for other in others):
         return _without(
             "These attributions are of different nodes or switches, so their shares cannot be "
             "merged. Give one at a time."
         )
     names = [_PRODUCTION, findings.total.configuration, *(p.configuration for p in findings.parts)]
-    runs = _own_runs(study, [plan["id"] for plan in plans], names)
+    runs = _own_runs(study, [plan.id for plan in plans], names)
     usable, warnings = _usable(runs, names[:2])
     totals = _totals(usable, names[:2])
     breakdowns = [

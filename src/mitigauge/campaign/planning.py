@@ -29,6 +29,7 @@ from mitigauge.settings.protocols import protocol
 from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.store.documents import DEFAULT_TOLERANCE
 from mitigauge.store.folder import booted
 from mitigauge.store.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
 
@@ -45,7 +46,7 @@ class RunOptions:
     rounds: int | None = None
     seed: int | None = None
     baseline: str | None = None
-    tolerance: float = 0.02
+    tolerance: float = DEFAULT_TOLERANCE
     copy_baseline: bool = False
     until_decided: bool = False
     flash: bool = False
@@ -289,7 +290,10 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
         *(("--benchmark", word) for word in options.benchmarks),
         *(("--configuration", name) for name in options.configurations),
         ("--baseline", options.baseline),
-        ("--tolerance", None if options.tolerance == 0.02 else f"{options.tolerance * 100:g}"),
+        (
+            "--tolerance",
+            None if options.tolerance == DEFAULT_TOLERANCE else f"{options.tolerance * 100:g}",
+        ),
         ("--flash", "before" if options.flash else None),
         ("--control", options.controls),
         ("--bios-setting", options.bios_setting or None),

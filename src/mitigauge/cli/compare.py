@@ -40,7 +40,7 @@ def percentage(text: str) -> float:
 
 def print_json(study: Study, result: Result, **more: object) -> None:
     shares = None
-    if any(plan["attribute"] for plan in study.plans):
+    if any(plan.attribute for plan in study.plans):
         # Imported late: it brings pydantic, which no other comparison needs.
         from mitigauge.attribution.shares import attribute
 

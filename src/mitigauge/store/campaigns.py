@@ -9,9 +9,10 @@ import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Planned, read_bytes, read_planned, read_record
+from mitigauge.store.documents import read_bytes, read_record
 from mitigauge.store.gaps import with_left_out
 from mitigauge.store.journal import Event, read_journal
+from mitigauge.store.plan import Plan, load_plan
 from mitigauge.store.records import RunTable
 from mitigauge.store.study import Problem, Study, complete
 from mitigauge.text import decode
@@ -36,14 +37,14 @@ def read_campaign(
     problems: list[Problem] = []
     plan = _plan(plan_path, problems)
     table, records = RunTable(), []
-    work = _work_records(folder, plan["id"]) if plan else None
+    work = _work_records(folder, plan.id) if plan else None
     uncollected = 0
     for path, is_in_work in _record_paths(records_folder, work):
         if only is not None and os.path.basename(path) not in only:
             continue
         try:
             record = read_record(path)
-            if _is_new(record, plan["id"] if plan else "", seen):
+            if _is_new(record, plan.id if plan else "", seen):
                 table.add(record)
                 seen[record["id"]] = record
                 records.append(record)
@@ -101,20 +102,22 @@ def _record_names(folder: Path) -> list[str]:
     return [n for n in names if not n.startswith(".") and not n.endswith(".tmp")]
 
 
-def _plan(path: Path, problems: list[Problem]) -> Planned | None:
+def _plan(path: Path, problems: list[Problem]) -> Plan | None:
     try:
-        return read_planned(path) if path.exists() else None
+        return load_plan(path, fill=True) if path.exists() else None
     except ValueError as error:
         problems.append(Problem(path, f"not used: {error}"))
         return None
 
 
-def _plan_columns(plan: Planned) -> dict[str, pl.Expr]:
+def _plan_columns(plan: Plan) -> dict[str, pl.Expr]:
     return {
-        "plan_baseline": pl.lit(plan["baseline"]),
-        "bios_setting": pl.lit(plan["bios_setting"]),
-        "plan_tolerance": pl.lit(plan["tolerance"], pl.Float64),
-        "plan_looks": pl.lit(plan["rounds"] if plan["until_decided"] else None, pl.Int64),
+        "plan_baseline": pl.lit(plan.baseline),
+        "bios_setting": pl.lit(plan.bios_setting),
+        "plan_tolerance": pl.lit(
+            None if "tolerance" in plan.unknown else plan.tolerance, pl.Float64
+        ),
+        "plan_looks": pl.lit((plan.rounds or None) if plan.until_decided else None, pl.Int64),
     }
 
 

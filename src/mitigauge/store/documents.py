@@ -10,7 +10,7 @@ import re
 import typing
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from pydantic_core import ValidationError, from_json
 
@@ -22,81 +22,41 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 FORMAT = 1
+#: The tolerance, as a fraction, where neither a plan nor the user gives one.
+DEFAULT_TOLERANCE = 0.02
 MAX_FILE_BYTES = 512 * 2**20
 
 T = TypeVar("T")
 
 
-class PlannedConfiguration(TypedDict):
-    name: str
-    kernel: str
-
-
-class LeftOut(TypedDict):
-    """This names a benchmark that the plan omits, because a configuration cannot affect it here."""
-
-    configuration: str
-    kernel: str
-    benchmark: str
-    reason: str
-
-
-class Planned(TypedDict):
-    """This is as much of campaign.json as the analysis reads."""
-
-    id: str
-    created: str
-    mitigauge: str
-    command: str
-    baseline: str
-    tolerance: float | None
-    seed: int | None
-    rounds: int | None
-    until_decided: bool
-    nodes: list[str]
-    controls: list[str]
-    locked: list[str]
-    benchmarks: list[str]
-    configurations: list[PlannedConfiguration]
-    order: list[list[str]]
-    left_out: list[LeftOut]
-    bios_setting: str
-    #: The benchmarks and configurations that were asked for by name, not by a suite or a default.
-    named: list[str]
-    attribute: bool
-    #: Parsed by the attribution, so that damage to them loses only the shares.
-    findings: object | None
-
-
 def read_record(path: str | Path) -> Record:
-    record = _document(path, "record", Record)
+    try:
+        record = parse(Record, read_document(path, "record"), fill=True)
+    except Misshapen as error:
+        raise ValueError(f"its parts are not those of a record ({error})") from None
     withhold(record)
     return record
 
 
-def read_planned(path: Path) -> Planned:
-    plan = _document(path, "campaign", Planned)
-    looks = plan["rounds"] if plan["until_decided"] else None
-    if not 0 <= (plan["tolerance"] or 0) < 1e6 or not (looks is None or 0 < looks < 1e6):
-        raise ValueError("its tolerance or rounds is not valid")
-    if not all(each["name"] for each in plan["configurations"]):
-        raise ValueError("one of its configurations has no name")
-    return plan
+class OtherFormat(ValueError):
+    """A document has a format that this mitigauge does not read."""
+
+    def __init__(self, found: object):
+        super().__init__(
+            f"it has format {found!r} and this mitigauge reads format {FORMAT}; "
+            "a newer mitigauge may read it"
+        )
+        self.found = found
 
 
-def _document(path: str | Path, name: str, kind: type[T]) -> T:
+def read_document(path: str | Path, name: str) -> dict[str, Any]:
+    """Return the JSON of a file that says it is a mitigauge `name`, in today's format."""
     document = parsed(read_bytes(path))
     if not isinstance(document, dict) or document.get("kind") != f"mitigauge-{name}":
         raise ValueError(f"it is not a mitigauge {name}")
     if document.get("format") != FORMAT:
-        raise ValueError(
-            f"it has format {document.get('format')!r} and this mitigauge reads format {FORMAT}; "
-            "a newer mitigauge may read it"
-        )
-    try:
-        return parse(kind, document, fill=True)
-    except Misshapen as error:
-        raise ValueError(f"its parts are not those of a {name} ({error})") from None
+        raise OtherFormat(document.get("format"))
+    return document
 
 
 def read_bytes(path: str | Path) -> bytes:

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from mitigauge.node.job.metrics import asked_as
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Planned
 from mitigauge.store.journal import is_all_back
 from mitigauge.store.records import counted
 from mitigauge.store.study import Study, distinct, label_of
+
+if TYPE_CHECKING:
+    from mitigauge.store.plan import Plan
 
 #: A kernel, a configuration and a benchmark.
 CellName = tuple[str, str, str]
@@ -101,14 +103,14 @@ def with_gaps(study: Study) -> pl.DataFrame:
 def _absent_nodes(study: Study) -> list[str]:
     """Name the planned nodes that lack a side, where they are over a quarter of a plan's."""
     found: set[str] = set()
-    for plan in (each for each in study.plans if each["nodes"]):
+    for plan in (each for each in study.plans if each.nodes):
         seen: dict[str, set[str]] = {}
         for record in study.records:
-            if record["campaign"] == plan["id"] and counted(record):
+            if record["campaign"] == plan.id and counted(record):
                 label = label_of(record["kernel"], record["configuration"])
                 seen.setdefault(label, set()).update(record["nodes"])
-        planned = set(plan["nodes"])
-        names = (name for name in seen if plan["baseline"] in (name, name.rpartition("/")[2]))
+        planned = set(plan.nodes)
+        names = (name for name in seen if plan.baseline in (name, name.rpartition("/")[2]))
         baseline = seen.get(next(names, ""), planned)
         for nodes in filter(None, seen.values()):
             # Sides that share no node are so by design.
@@ -134,19 +136,17 @@ def failures(records: Sequence[Record]) -> list[str]:
 def planned(study: Study) -> list[CellName]:
     return list(
         dict.fromkeys(
-            (each["kernel"], each["name"], benchmark)
+            (each.kernel, each.name, benchmark)
             for plan in study.plans
-            for each in plan["configurations"]
-            for benchmark in plan["benchmarks"]
-            if (each["kernel"], each["name"], benchmark) not in _unplanned(plan)
+            for each in plan.configurations
+            for benchmark in plan.benchmarks
+            if (each.kernel, each.name, benchmark) not in _unplanned(plan)
         )
     )
 
 
-def _unplanned(plan: Planned) -> dict[CellName, str]:
-    return {
-        (c["kernel"], c["configuration"], c["benchmark"]): c["reason"] for c in plan["left_out"]
-    }
+def _unplanned(plan: "Plan") -> dict[CellName, str]:
+    return {(c.kernel, c.configuration, c.benchmark): c.reason for c in plan.left_out}
 
 
 def _left_out(study: Study) -> list[LeftOutCell]:
@@ -166,7 +166,7 @@ def _left_out(study: Study) -> list[LeftOutCell]:
                 after_a_boot.add(cell)
     if not reasons:
         return []
-    named = {name for plan in study.plans for name in plan["named"]}
+    named = {name for plan in study.plans for name in plan.named}
     timed: dict[str, set[str]] = {}
     with_runs: dict[CellName, set[str]] = {}
     for record in study.records:

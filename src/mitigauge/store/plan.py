@@ -1,20 +1,28 @@
 """Defines the plan of a campaign, and reads it from campaign.json."""
 
+import json
 import random
+import typing
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
 
 from mitigauge.errors import InputError
 from mitigauge.node.schema import Expectation, Process
-from mitigauge.store.documents import parsed, read_bytes
+from mitigauge.store.documents import (
+    DEFAULT_TOLERANCE,
+    FORMAT,
+    OtherFormat,
+    read_document,
+)
 from mitigauge.store.findings import Findings
 
-FORMAT = 1
 FLASH_SIDES = {"before": "Before the update", "after": "After the update"}
 
+Model = TypeVar("Model", bound=BaseModel)
 
 # pydantic refuses the TypedDict that the nodes use.
 _AS_DICT = GetPydanticSchema(lambda _, schema_of: schema_of(dict))
@@ -51,6 +59,8 @@ class LeftOut(_Stored):
 
 
 class Plan(_Stored):
+    """This is what a campaign measures, where, and in what order."""
+
     format: int = FORMAT
     kind: Literal["mitigauge-campaign"] = "mitigauge-campaign"
     id: str
@@ -87,6 +97,8 @@ class Plan(_Stored):
     may_overrun: bool = True
     #: By benchmark: its weight when `seconds` is shared out.
     shares: dict[str, float] = {}
+    #: The keys that `load_plan` had to fill, as they were missing or damaged. It is never stored.
+    unknown: tuple[str, ...] = Field(default=(), exclude=True)
 
     @property
     def needs_discovery(self) -> bool:
@@ -144,21 +156,74 @@ def holds_campaign(path: Path) -> bool:
     return (path / "campaign.json").exists()
 
 
-def read_plan(path: Path) -> Plan:
-    file = path / "campaign.json"
+def read_plan(folder: Path) -> Plan:
+    """Return the plan of a campaign that is to be carried on or restored, which must be whole."""
+    file = folder / "campaign.json"
     if not file.exists():
-        raise InputError(f"{path} holds no campaign.json. Give the folder that a run wrote.")
+        raise InputError(f"{folder} holds no campaign.json. Give the folder that a run wrote.")
     try:
-        values = cast(dict[str, int], parsed(read_bytes(file)))
-        if values["format"] > FORMAT:
+        return load_plan(file)
+    except ValueError as error:
+        if isinstance(error, OtherFormat) and isinstance(error.found, int) and error.found > FORMAT:
             raise InputError(
-                f"{file} has format {values['format']}, and this mitigauge reads format {FORMAT}. "
+                f"{file} has format {error.found}, and this mitigauge reads format {FORMAT}. "
                 "Upgrade mitigauge."
-            )
-        return Plan.model_validate(values)
-    except (ValueError, KeyError, TypeError) as error:
-        why = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else error.args[:1]
+            ) from None
         raise InputError(
-            f"{file} is damaged ({', '.join(map(str, why))}). Put a copy back; or start a new "
+            f"{file} is damaged ({error}). Put a copy back; or start a new "
             "campaign, and give both folders to mitigauge compare."
         ) from None
+
+
+def load_plan(file: Path, *, fill: bool = False) -> Plan:
+    """Read campaign.json, or raise ValueError with the reason why it cannot be used.
+
+    `fill` is for judging runs, which needs only a part of a plan. A key that is missing or null
+    then gets an empty value, and damage to an attribution's findings loses only those.
+    """
+    values = read_document(file, "campaign")
+    looks = values.get("rounds") if values.get("until_decided") else None
+    plan = _validated(Plan, _for_judging(values) if fill else values)
+    if not 0 <= plan.tolerance < 1e6 or not (looks is None or 0 < looks < 1e6):
+        raise ValueError("its tolerance or rounds is not valid")
+    if not all(each.name for each in plan.configurations):
+        raise ValueError("one of its configurations has no name")
+    return plan
+
+
+def _validated(model: type[Model], values: object) -> Model:
+    try:
+        # As JSON, because only then does a strict check take a list for a tuple.
+        return model.model_validate_json(json.dumps(values), strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "the top"
+        raise ValueError(
+            f"its parts are not those of a campaign ({place}: {fault['msg']})"
+        ) from None
+
+
+def _for_judging(values: dict[str, Any]) -> dict[str, Any]:
+    required = (key for key, field in Plan.model_fields.items() if field.is_required())
+    unknown = [key for key in required if values.get(key) is None]
+    values = _filled(Plan, values, design="rounds", tolerance=DEFAULT_TOLERANCE)
+    for key, model in ("configurations", PlannedConfiguration), ("left_out", LeftOut):
+        if isinstance(rows := values.get(key), list):
+            values[key] = [_filled(model, row) if isinstance(row, dict) else row for row in rows]
+    if findings := values.pop("findings", None):
+        try:
+            _validated(Findings, findings)
+            values["findings"] = findings
+        except ValueError:
+            unknown.append("findings")
+    return values | {"unknown": unknown}
+
+
+def _filled(model: type[BaseModel], values: dict[str, Any], **usual: object) -> dict[str, Any]:
+    """Give each key that a model requires, and that is missing or null, a usual or empty value."""
+    filled = usual | {key: value for key, value in values.items() if value is not None}
+    for key, field in model.model_fields.items():
+        if field.is_required() and key not in filled:
+            kind = typing.get_origin(field.annotation) or field.annotation
+            filled[key] = None if kind is None or kind is UnionType else kind()
+    return filled

@@ -15,18 +15,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import polars as pl
 
 from mitigauge.errors import InputError
 from mitigauge.node.private import sealed
 from mitigauge.node.schema import Record
-from mitigauge.store.campaigns import read_campaign
 from mitigauge.store.csv.reader import read_csv
-from mitigauge.store.documents import MAX_FILE_BYTES, Planned, PlannedConfiguration
+from mitigauge.store.documents import MAX_FILE_BYTES
 from mitigauge.store.merging import merge_runs
 from mitigauge.store.study import DEFAULT_BASELINES, Study, distinct
+
+if TYPE_CHECKING:
+    from mitigauge.store.plan import Plan
 
 MAX_BYTES = 4 * 2**30
 #: Unpacked in memory, so a small file must not be able to fill it.
@@ -56,7 +58,7 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
             continue
         seen_paths[path.resolve()] = label
         with _no_collection():
-            study = read_campaign(path, seen_records) if path.is_dir() else read_file(path)
+            study = _read_folder(path, seen_records) if path.is_dir() else read_file(path)
         studies.append(_relabel(study, label, path) if label else study)
         own_boots.append(not path.is_dir())
     if not studies:
@@ -67,6 +69,13 @@ def load(paths: Iterable[str | os.PathLike[str]]) -> Study:
         baseline = next((name for name in DEFAULT_BASELINES if name in labels), labels[0])
         study = replace(study, runs=study.runs.with_columns(plan_baseline=pl.lit(baseline)))
     return study
+
+
+def _read_folder(path: Path, seen: dict[str, Record]) -> Study:
+    # A plan needs pydantic, which is slow to import, and a CSV file does without it.
+    from mitigauge.store.campaigns import read_campaign
+
+    return read_campaign(path, seen)
 
 
 @contextmanager
@@ -85,7 +94,7 @@ def _no_collection() -> Iterator[None]:
 
 
 def _merge(studies: list[Study], own_boots: list[bool]) -> Study:
-    plans = {plan["id"] or id(plan): plan for study in studies for plan in study.plans}
+    plans = {plan.id or id(plan): plan for study in studies for plan in study.plans}
     events = {repr(event): event for study in studies for event in study.events}
     records = (record for study in studies for record in study.records)
     runs, notes = merge_runs([study.runs for study in studies], own_boots)
@@ -133,9 +142,10 @@ def _relabel(study: Study, label: str, path: Path) -> Study:
     )
 
 
-def _relabel_plan(plan: Planned, label: str) -> Planned:
-    only = [PlannedConfiguration(name=label, kernel="")] if plan["configurations"] else []
-    return {**plan, "baseline": "", "configurations": only, "left_out": []}
+def _relabel_plan(plan: "Plan", label: str) -> "Plan":
+    names = {"name": label, "label": label, "kernel": ""}
+    only = tuple(each.model_copy(update=names) for each in plan.configurations[:1])
+    return plan.model_copy(update={"baseline": "", "configurations": only, "left_out": ()})
 
 
 def read_file(path: Path) -> Study:

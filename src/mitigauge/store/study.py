@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from mitigauge.node.schema import Record
-from mitigauge.store.documents import Planned
+from mitigauge.store.documents import DEFAULT_TOLERANCE
 from mitigauge.store.journal import Event
+
+if TYPE_CHECKING:
+    from mitigauge.store.plan import Plan
 
 #: The columns of Study.runs. Text that is not known is "", never null.
 COLUMNS: dict[str, type[pl.DataType]] = {
@@ -58,7 +61,6 @@ DIRECTIONS = ("higher", "lower")
 #: Spellings of the unit of a plain time.
 SECOND = ("s", "sec", "secs", "second", "seconds")
 DEFAULT_BASELINES = ("baseline", "production", "before", "as_booted")
-DEFAULT_TOLERANCE = 0.02
 #: The node, or the boot, of runs that name none. It is the same one in every source.
 UNNAMED = "unnamed"
 
@@ -134,7 +136,7 @@ class Study:
     #: Every readable record, failed and skipped ones too, oldest first. A CSV file has none.
     records: tuple[Record, ...] = ()
     #: The campaign.json of each campaign.
-    plans: tuple[Planned, ...] = ()
+    plans: tuple["Plan", ...] = ()
     #: The lines of each campaign's journal.
     events: tuple[Event, ...] = ()
     problems: tuple[Problem, ...] = ()

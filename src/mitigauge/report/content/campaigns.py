@@ -2,13 +2,16 @@
 
 import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from mitigauge.report import wording
 from mitigauge.report.view import View
-from mitigauge.store.documents import Planned
 from mitigauge.store.records import counted, nodes_of
+
+if TYPE_CHECKING:
+    from mitigauge.store.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -37,31 +40,31 @@ def overview(view: View) -> list[tuple[str, str]]:
     return [(name, value) for name, value in facts.items() if value]
 
 
-def _rounds(view: View, plan: Planned) -> str:
-    own = (r for r in view.study.records if r["campaign"] == plan["id"] and counted(r))
-    done, planned = len({record["round"] for record in own}), plan["rounds"]
+def _rounds(view: View, plan: "Plan") -> str:
+    own = (r for r in view.study.records if r["campaign"] == plan.id and counted(r))
+    done, planned = len({record["round"] for record in own}), plan.rounds
     if not planned or done >= planned:
         return str(done)
-    return f"{done} of {'at most ' if plan['until_decided'] else ''}{planned}"
+    return f"{done} of {'at most ' if plan.until_decided else ''}{planned}"
 
 
 def recipes(view: View) -> list[Recipe]:
     return [_recipe(plan) for plan in view.study.plans]
 
 
-def _recipe(plan: Planned) -> Recipe:
-    rounds = enumerate(plan["order"], 1)
+def _recipe(plan: "Plan") -> Recipe:
+    rounds = enumerate(plan.order, 1)
     facts = {
-        "Campaign": plan["id"],
-        "Planned": plan["created"],
-        "mitigauge": plan["mitigauge"],
-        "Nodes": wording.node_list(plan["nodes"], 100),
-        "Control nodes": wording.node_list(plan["controls"], 100),
-        "Seed": plan["seed"],
+        "Campaign": plan.id,
+        "Planned": plan.created,
+        "mitigauge": plan.mitigauge,
+        "Nodes": wording.node_list(plan.nodes, 100),
+        "Control nodes": wording.node_list(plan.controls, 100),
+        "Seed": None if "seed" in plan.unknown else plan.seed,
         "Order of boots": "\n".join(f"{number}. {', '.join(order)}" for number, order in rounds),
     }
     return Recipe(
-        plan["command"],
+        plan.command,
         [(name, str(value)) for name, value in facts.items() if value not in (None, "")],
     )
 
@@ -74,7 +77,7 @@ def report_command(view: View) -> str:
 
 def locked(view: View) -> str:
     """Mitigations that firmware keeps on, by the site's word or the kernel's."""
-    names = {name for plan in view.study.plans for name in plan["locked"]}
+    names = {name for plan in view.study.plans for name in plan.locked}
     for boots in view.states.values():
         for state in boots.values():
             lines = state["vulnerabilities"].items()

@@ -21,7 +21,7 @@ def alarms(view: View) -> list[str]:
             "Run: mitigauge restore"
         )
     if breaks_off(view.study.events):
-        nodes = wording.node_list((n for plan in view.study.plans for n in plan["nodes"]), None)
+        nodes = wording.node_list((n for plan in view.study.plans for n in plan.nodes), None)
         found.append(
             f"Not verified back in production: {nodes or 'its nodes'}. The journal ends in a test "
             "boot, so the campaign is still running or was killed. If it has ended, run: "
