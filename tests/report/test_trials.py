@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from mitigauge.report.html.write import write_report
+from mitigauge.report.page import write_report
 from mitigauge.report.terminal.verdicts import print_summary
 from mitigauge.stats.compare import compare_study
 from mitigauge.store.csv.writer import csv_chunks

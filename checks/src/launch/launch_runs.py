@@ -1,19 +1,20 @@
 """Runs the job script of a site's ReFrame check, and times each repeat of its launch line.
 
 What each run printed or wrote is kept, for the check's own functions to judge on the login node.
+repeat.sh does the shell's part.
 """
 
 import contextlib
 import glob
 import os
 import re
+import shlex
 import shutil
 import threading
 import time
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterable, Iterator, List, Optional, Tuple
 
-from launch_process import ChangedLine
-
+from mitigauge.node.files import checksum
 from mitigauge.node.job import folders, processes
 from mitigauge.node.job.record import now
 from mitigauge.node.job.workload import Run, Skipped, Task, WorkFailed
@@ -48,7 +49,7 @@ def runs(task: Task) -> Iterator[Run]:
 
 
 def _job_environment(task: Task) -> Dict[str, str]:
-    """As Slurm gave it to the job. This process may be in a step, which has another shape."""
+    """Return the job's variables as Slurm gave them. This process may have a step's instead."""
     with open(task.inputs["job_environment"], "rb") as file:
         pairs = [os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each]
     environment = {name: value for name, _, value in pairs}
@@ -59,7 +60,7 @@ def _job_environment(task: Task) -> Dict[str, str]:
 
 
 def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List[Run]:
-    """Runs the script once, and its launch line once for each number."""
+    """Run the script once, and its launch line once for each number."""
     keep, made = task.inputs["keep"], []
     paths = {end: os.path.join(task.inputs["stage"], task.inputs[end]) for end in STREAMS}
     line = ChangedLine(task)
@@ -100,7 +101,7 @@ def _script(task: Task, environment: Dict[str, str], numbers: List[int]) -> List
 
 
 class _Shell:
-    """The job script, which stops at its launch line: see repeat.sh."""
+    """Runs the job script, which waits for an order at its launch line: see repeat.sh."""
 
     def __init__(self, task: Task, environment: Dict[str, str], paths: Dict[str, str]):
         (self._asked, self._ask), (told, self._tell) = os.pipe(), os.pipe()
@@ -126,7 +127,10 @@ class _Shell:
         os.write(self._ask, word)
 
     def report(self) -> Tuple[int, Optional[List[float]]]:
-        """An exit code, and the user and system seconds so far: none if the shell has ended."""
+        """Wait for the shell, and return an exit code and its user and system seconds so far.
+
+        The seconds are None if the shell has ended.
+        """
         code = self._told.readline()
         self.reported_at = time.perf_counter()
         if code == "ended\n":
@@ -164,3 +168,42 @@ def _read(path: str) -> bytes:
 def _write(path: str, content: bytes) -> None:
     with open(path, "wb") as file:
         file.write(content)
+
+
+class ChangedLine:
+    def __init__(self, task: Task):
+        self._task, self._process = task, task.process
+        self._found = os.path.join(task.inputs["keep"], "found")
+        ranks = task.inputs["launched_ranks"]
+        self._before = task.process.in_each_rank(ranks) if ranks else task.process.wanted["wrapper"]
+
+    def variables(self) -> Dict[str, str]:
+        if not self._process.is_proved:
+            return {}
+        # Set only now, since the check's earlier commands may well start steps.
+        watching = self._process.watching_for_steps().items()
+        commands = self._task.inputs["changes"] + [
+            f"export {name}={shlex.quote(value)}" for name, value in watching
+        ]
+        return {
+            "MITIGAUGE_FOUND": self._found,
+            "MITIGAUGE_CHANGES": " && ".join(commands),
+            "MITIGAUGE_WATCHED": " ".join(["LOADEDMODULES", *self._task.inputs["changed_names"]]),
+            "MITIGAUGE_BEFORE_PROGRAM": " ".join(map(shlex.quote, self._before)),
+        }
+
+    def note_shell(self, pid: int) -> None:
+        """Record the shell's protections, modules and program, once it is at the launch line."""
+        if not self._process.is_proved:
+            return
+        self._process.note_process(pid)
+        with open(self._found, errors="surrogateescape") as file:
+            change, self._process.modules, program = file.read().split("\n")[:3]
+        self._process.is_other_environment = change == "other"
+        with contextlib.suppress(OSError):
+            self._task.identify(binary_sha256=checksum(os.path.join(f"/proc/{pid}/cwd", program)))
+
+    def prove_run(self, paths: Iterable[str]) -> None:
+        with contextlib.ExitStack() as files:
+            streams = [files.enter_context(open(path, "r+b")) for path in paths]
+            self._process.prove_run(self._before, *streams)

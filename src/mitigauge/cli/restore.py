@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 
 from mitigauge.cli.options import add_site
-from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.process import interrupt_on_signals
 from mitigauge.errors import InputError
 from mitigauge.jobs.trust import untrusted
 from mitigauge.report.terminal.progress import Progress

@@ -12,7 +12,7 @@ from mitigauge.campaign.run import read_deadline, refuse_if_late, run_campaign
 from mitigauge.cli.compare import percentage
 from mitigauge.cli.dry_run import print_plan
 from mitigauge.cli.options import add_plan_options, add_site, run_options
-from mitigauge.cli.signals import interrupt_on_signals
+from mitigauge.cli.process import interrupt_on_signals
 from mitigauge.errors import InputError
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.report.terminal.progress import Progress

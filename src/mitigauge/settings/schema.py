@@ -1,14 +1,14 @@
-"""Every table and key of a site file."""
+"""Defines every table and key of a site file."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from mitigauge.node.schema import Process
 from mitigauge.settings.applications import Application, completed, shipped
-from mitigauge.settings.suite import Reframe
-from mitigauge.settings.tables import Table
+from mitigauge.settings.tables import TomlTable
 from mitigauge.settings.values import (
     Count,
     FullPath,
@@ -21,14 +21,45 @@ from mitigauge.settings.values import (
     Price,
     Revision,
     Signature,
-    Variable,
+    VariableName,
     Word,
 )
 
 FORMAT = 1
 
 
-class Slurm(Table):
+class CheckOptions(TomlTable):
+    runs: Count | None = None
+    warmups: NonNegativeInt | None = None
+    fresh_start: bool = False
+    take_turns: bool = False
+    build_on_login: bool = False
+    #: By performance variable, or a pattern for several.
+    better: dict[str, Literal["higher", "lower", "ignore"]] = {}
+
+    def better_of(self, variable: str) -> str | None:
+        matching = (value for key, value in self.better.items() if fnmatchcase(variable, key))
+        return self.better.get(variable) or next(matching, None)
+
+
+class ReframeTable(TomlTable):
+    settings: FullPath | None = None
+    system: Word | None = None
+    tags: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    #: By the name of the check's class, or a pattern for several.
+    check: dict[str, CheckOptions] = {}
+
+    def of(self, check: str) -> CheckOptions:
+        """Return a check's options. Where several tables match its name, a later one wins."""
+        values: dict[str, Any] = {}
+        for table in (table for key, table in self.check.items() if fnmatchcase(check, key)):
+            better = values.get("better", {}) | table.better
+            values |= table.model_dump(exclude_unset=True) | {"better": better}
+        return CheckOptions(**values)
+
+
+class SlurmTable(TomlTable):
     partition: Word | None = None
     account: Word | None = None
     qos: Word | None = None
@@ -42,19 +73,19 @@ class Slurm(Table):
 
     @property
     def constraints(self) -> list[str]:
-        """The site's own, from `options`."""
+        """Return the values of the site's own --constraint options."""
         given = (each.partition("=") for each in self.options)
         return [value.replace(",", "&") for flag, _, value in given if flag == "--constraint"]
 
 
-class Limits(Table):
+class LimitsTable(TomlTable):
     boot_minutes: Minutes = 15
     job_minutes: Minutes = 60
     queue_minutes: Minutes = 60
     restore_minutes: Minutes = 5
 
 
-class Paths(Table):
+class PathsTable(TomlTable):
     python: FullPath = "/usr/bin/python3"
     work: FullPath | None = None
     local_scratch: FullPath | None = None
@@ -63,18 +94,18 @@ class Paths(Table):
     tensorflow_python: FullPath | None = None
 
 
-class Mpi(Table):
+class MpiTable(TomlTable):
     launcher: Literal["mpirun", "srun"] = "mpirun"
     flavour: Word | None = None
     options: tuple[str, ...] = ()
 
 
-class Modules(Table):
+class ModulesTable(TomlTable):
     system: Literal["none", "lmod", "tmod"] = "none"
     load: dict[Name, tuple[Word, ...]] = {}
 
 
-class Boot(Table):
+class BootTable(TomlTable):
     method: Literal["grub", "kexec", "command", "remote", "manual"] = "grub"
     adaptor: Literal["ssh", "warewulf"] | None = None
     ssh: tuple[str, ...] = ("ssh",)
@@ -96,25 +127,25 @@ class Boot(Table):
     directory: FullPath = "/etc/mitigauge"
 
 
-class Microcode(Table):
+class Microcode(TomlTable):
     cpu: Signature
     old: Revision
     new: Revision
 
 
-class Build(Table):
+class Build(TomlTable):
     image: FullPath | None = None
     initrd: FullPath | None = None
     release: str | None = None
 
 
-class Kernel(Build):
+class KernelTable(Build):
     flavour: Name = "mainline"
     builds: dict[Literal["baseline", "pti", "pti_retpoline"], Build] = {}
 
 
 class Recipe(Build):
-    """A configuration as config/configurations.toml or a site file gives it."""
+    """Holds a configuration as config/configurations.toml or a site file gives it."""
 
     description: str = ""
     paper: str | None = None
@@ -126,12 +157,12 @@ class Recipe(Build):
     removes_flags: tuple[Word, ...] = ()
     protect: tuple[Literal["store_bypass", "indirect_branch"], ...] = ()
     modules: tuple[Word, ...] = ()
-    environment: dict[Variable, str] = {}
+    environment: dict[VariableName, str] = {}
     wrapper: tuple[str, ...] = ()
 
     @property
     def process(self) -> Process | None:
-        """What it changes in the timed process, if anything."""
+        """Return what the configuration changes in the timed process, or None."""
         process = Process(
             protect=list(dict.fromkeys(self.protect)),
             modules=list(self.modules),
@@ -142,7 +173,7 @@ class Recipe(Build):
 
     @property
     def changes_only_process(self) -> bool:
-        """Whether it runs in another configuration's boot, and so needs none of its own."""
+        """Say whether it runs in another configuration's boot, and so needs none of its own."""
         of_boot = self.image or self.arguments or self.removes_flags or self.microcode != "normal"
         return bool(self.process) and self.pti is None and not of_boot
 
@@ -151,17 +182,17 @@ class Recipe(Build):
         return self.reboot and not self.changes_only_process
 
 
-class Firewall(Table):
+class FirewallTable(TomlTable):
     use: Literal["auto", "site", "own"] = "auto"
     privilege: tuple[str, ...] = ()
 
 
-class Lustre(Table):
+class LustreTable(TomlTable):
     stripe_count: int = 1
     stripe_size: Word = "1M"
 
 
-class NodeType(Table):
+class NodeType(TomlTable):
     partitions: tuple[Word, ...] = ()
     nodes: Nodes | None = None
     cpu: str = ""
@@ -173,25 +204,25 @@ class NodeType(Table):
     price: Price | None = None
 
     def has_cpu(self, model: str) -> bool:
-        """Whether results of this CPU model are this type's. A pair of nodes has "one + other"."""
+        """Say whether results of a CPU model are this type's. A pair has "one + other"."""
         if not self.cpu.strip():
             return not model
         words = r"\s+".join(map(re.escape, self.cpu.split()))
         return all(re.search(rf"(?i)(?<!\w){words}(?!\w)", each) for each in model.split(" + "))
 
 
-class Workload(Table):
+class Workload(TomlTable):
     benchmark: str
     match: dict[Name, Pattern] = {}
 
 
-class Cost(Table):
+class CostTable(TomlTable):
     price: Price | None = None
     currency: str = ""
     note: str = ""
 
 
-class Site(Table):
+class Site(TomlTable):
     format: int = FORMAT
     name: str = ""
     description: str = ""
@@ -199,27 +230,27 @@ class Site(Table):
     configurations: tuple[Name, ...] = ()
     benchmarks: tuple[Name, ...] = ("paper",)
     protocol: Name = "quick"
-    slurm: Slurm = Slurm()
-    limits: Limits = Limits()
-    paths: Paths = Paths()
-    mpi: Mpi = Mpi()
-    modules: Modules = Modules()
-    boot: Boot = Boot()
+    slurm: SlurmTable = SlurmTable()
+    limits: LimitsTable = LimitsTable()
+    paths: PathsTable = PathsTable()
+    mpi: MpiTable = MpiTable()
+    modules: ModulesTable = ModulesTable()
+    boot: BootTable = BootTable()
     microcode: tuple[Microcode, ...] = ()
-    kernel: dict[KernelName, Kernel] = {}
+    kernel: dict[KernelName, KernelTable] = {}
     configuration: dict[Name, Recipe] = {}
     application: Annotated[dict[Name, Application], BeforeValidator(completed)] = {}
-    reframe: Reframe = Reframe()
-    firewall: Firewall = Firewall()
-    lustre: Lustre = Lustre()
+    reframe: ReframeTable = ReframeTable()
+    firewall: FirewallTable = FirewallTable()
+    lustre: LustreTable = LustreTable()
     sizes: dict[Name, dict[str, Any]] = {}
     node_type: dict[Word, NodeType] = {}
     workload: tuple[Workload, ...] = ()
-    cost: Cost = Cost()
+    cost: CostTable = CostTable()
 
     @property
     def applications(self) -> dict[str, Application]:
-        """The shipped ones, and the site's own."""
+        """Return the shipped applications and the site's own."""
         return shipped() | self.application
 
     def modules_of(self, check: str) -> list[str]:
@@ -227,7 +258,10 @@ class Site(Table):
         return [*self.modules.load.get(check, ()), *(application.modules if application else ())]
 
     def microcode_of(self, cpu: str | None, revision: str | None) -> Microcode | None:
-        """The table of a node. Platforms that share a signature have ranges of their own."""
+        """Return the [[microcode]] table for a node's CPU and revision.
+
+        Platforms that share a CPU signature have ranges of their own, so the nearest range counts.
+        """
 
         def distance(row: Microcode) -> tuple[bool, int]:
             old, running, new = (int(each, 16) for each in (row.old, revision or "0", row.new))
@@ -244,7 +278,7 @@ class Site(Table):
 
     @property
     def is_local(self) -> bool:
-        """A site without a [slurm] table is this machine."""
+        """Say whether the site is only this machine, as it is without a [slurm] table."""
         return "slurm" not in self.model_fields_set
 
     @property

@@ -1,4 +1,4 @@
-"""Reads TOML into frozen models, and words everything that is wrong with it."""
+"""Reads TOML into frozen models, and explains each fault with its line and key."""
 
 import copy
 import difflib
@@ -17,10 +17,10 @@ from mitigauge.text import decode
 MAX_BYTES = 4 << 20
 _FAULTS_SHOWN = 50
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
@@ -28,12 +28,12 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class Fault(NamedTuple):
-    place: Place
+    place: KeyPath
     text: str
 
 
 def choices(word: str, allowed: Iterable[str]) -> str:
-    """The hint for a word that is not one of those allowed."""
+    """Return the hint for a word that is not one of those allowed."""
     allowed = list(allowed)
     nearest = difflib.get_close_matches(word.lower(), allowed, n=1)
     hint = f"Did you mean {nearest[0]}? " if nearest else ""
@@ -75,7 +75,7 @@ def read_table(model: type[T], values: dict[str, Any], path: Path) -> T:
 
 
 def salvage(model: type[T], values: dict[str, Any]) -> tuple[T | None, list[Fault]]:
-    """What is left of a table without its faulty keys, so that checks across keys can still run."""
+    """Return a table without its faulty keys, and the faults. Checks across keys can then run."""
     values, faults = copy.deepcopy(values), list[Fault]()
     for attempt in range(4):
         try:
@@ -100,7 +100,8 @@ def refusal(path: Path, faults: list[Fault]) -> InputError:
     )
     if located[_FAULTS_SHOWN:]:
         listed += f"\n  and {len(located) - _FAULTS_SHOWN:,} more."
-    return InputError(f"{path} has {len(faults)} fault{'s' * (len(faults) != 1)}:{listed}")
+    noun = "fault" if len(faults) == 1 else "faults"
+    return InputError(f"{path} has {len(faults)} {noun}:{listed}")
 
 
 _WANTED = {
@@ -127,8 +128,8 @@ def _fault(model: type[BaseModel], error: dict[str, Any]) -> Fault:
     return Fault(place, f"found {found!r}, expected {wanted}.")
 
 
-def _keys(model: type[BaseModel], place: Place) -> list[str]:
-    """The keys of the table at a place. Names and indexes on the way are not fields."""
+def _keys(model: type[BaseModel], place: KeyPath) -> list[str]:
+    """Return the keys allowed in the table at a place, which may include names and indexes."""
     kind: Any = model
     for part in place:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
@@ -138,8 +139,8 @@ def _keys(model: type[BaseModel], place: Place) -> list[str]:
     return list(kind.model_fields)
 
 
-def _drop(values: Any, place: Place) -> None:
-    """Removes a key, or the table that lacks it."""
+def _drop(values: Any, place: KeyPath) -> None:
+    """Remove the key at a place. If that key is missing, remove the table that lacks it."""
     try:
         parent = values
         for part in place[:-1]:
@@ -150,18 +151,18 @@ def _drop(values: Any, place: Place) -> None:
             _drop(values, place[:-1])
 
 
-def _dotted(place: Place) -> str:
+def _dotted(place: KeyPath) -> str:
     return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
 
 
-def _line(places: dict[Place, int], place: Place) -> int:
-    """The line of the longest part of a place that the file spells out; 0 with none."""
+def _line(places: dict[KeyPath, int], place: KeyPath) -> int:
+    """Return the line of a place, or else of the nearest table around it, or else 0."""
     return next((places[place[:n]] for n in range(len(place), 0, -1) if place[:n] in places), 0)
 
 
-def _places(lines: list[str]) -> dict[Place, int]:
-    """The first line of each table and key."""
-    places, table, seen = dict[Place, int](), list[str | int](), dict[str, int]()
+def _places(lines: list[str]) -> dict[KeyPath, int]:
+    """Return the first line of each table and key."""
+    places, table, seen = dict[KeyPath, int](), list[str | int](), dict[str, int]()
     for number, line in enumerate(lines, 1):
         here = None
         if header := re.match(r"\s*(\[\[?)([^\]]+)\]", line):

@@ -19,7 +19,7 @@ from mitigauge.node.boot.ucode import zenbleed_note
 from mitigauge.node.slurm.client import Slurm, SlurmRefused
 from mitigauge.settings import consistency
 from mitigauge.settings.configurations import resolve
-from mitigauge.settings.schema import Paths
+from mitigauge.settings.schema import PathsTable
 from mitigauge.settings.site import Site
 from mitigauge.settings.tables import salvage
 from mitigauge.settings.values import fold_nodes
@@ -117,7 +117,7 @@ def draft_site(options: InitOptions, output: str | None, observer: Observer) -> 
     for row in rows:
         if hidden := zenbleed_note(row.cpu, int(row.old, 16)):
             notes.append(f"Note that {hidden}.")
-    if python not in (None, Paths().python):
+    if python not in (None, PathsTable().python):
         notes.append(f"The nodes' Python is {python}.")
     if production:
         notes.append(f"Production boots with {' '.join(production)}.")

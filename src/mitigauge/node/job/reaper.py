@@ -1,11 +1,10 @@
-"""A worker's parent, which sleeps until the worker or the job has gone, and then clears the node.
+"""Forks a worker, sleeps until the worker or the job has gone, and then clears the node.
 
 Orphans pass to it, so that it finds even those that left their session. If it is killed itself,
 the kernel tells the worker to stop.
 """
 
 import contextlib
-import ctypes
 import os
 import select
 import signal
@@ -13,9 +12,9 @@ import time
 from typing import Dict, Optional
 
 from mitigauge.node.job.processes import GRACE_SECONDS
+from mitigauge.node.prctl import adopt_orphans, end_with_parent
 from mitigauge.node.process_table import descendants, read_table
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM}
 _POLL_SECONDS = 0.005
 
@@ -23,12 +22,11 @@ _POLL_SECONDS = 0.005
 Ended = Dict[int, int]
 
 
-def adopt_orphans() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
-
-
 def end_descendants() -> None:
-    """Asks first, so that a launcher can take its ranks along, and a script its firewall rule."""
+    """End every descendant, with SIGTERM and then SIGKILL.
+
+    The first lets a launcher end its ranks, and a script remove its firewall rule.
+    """
     for number in (signal.SIGTERM, signal.SIGKILL):
         # Bounded even for SIGKILL, which cannot reach a process that sudo started.
         deadline, told = time.monotonic() + GRACE_SECONDS, False
@@ -42,7 +40,7 @@ def end_descendants() -> None:
 
 
 def split() -> Optional[bool]:
-    """Forks, and returns None in the worker.
+    """Fork, and return None in the worker.
 
     The caller becomes the reaper. It returns when no process is left, with whether the worker
     ended in good order.
@@ -55,7 +53,7 @@ def split() -> Optional[bool]:
     worker = os.fork()
     if worker:
         return _watch(worker)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+    end_with_parent()
     if os.getppid() != reaper:
         os._exit(1)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
@@ -75,7 +73,10 @@ def _watch(worker: int) -> bool:
 
 
 def _sleep(worker: int) -> Optional[int]:
-    """The worker's status; or None once a signal says to stop, or the job closes its requests."""
+    """Wait for the worker, and return its status.
+
+    Return None at once if a signal says to stop, or if the job closes the pipe of requests.
+    """
     signals, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(bell)
     for number in _SIGNALS:
@@ -93,7 +94,7 @@ def _sleep(worker: int) -> Optional[int]:
 
 
 def _reap(ended: Ended) -> bool:
-    """Whether any child is left."""
+    """Collect the children that have ended into `ended`, and say whether any child is left."""
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)

@@ -1,11 +1,11 @@
-"""The tables at the end of a run, and those of `mitigauge compare`."""
+"""Prints the tables at the end of a run, and those of `mitigauge compare`."""
 
 from rich.console import Console
 
-from mitigauge.report.content import attribution, journal
+from mitigauge.report.content import attribution, campaigns
 from mitigauge.report.content.answer import answer
-from mitigauge.report.content.conditions import remarks
-from mitigauge.report.content.gaps import LEFT_OUT, Gap, find_gaps
+from mitigauge.report.content.details import remarks
+from mitigauge.report.content.gaps import GapEntry, GapKind, find_gaps
 from mitigauge.report.content.slowdowns import (
     compact_table,
     fastest_table,
@@ -24,7 +24,7 @@ _MOST_FULL_ROWS = 8
 
 
 def print_summary(study: Study, result: Result) -> None:
-    """Fastest-of-N, the verdicts if there are intervals, and whatever is missing."""
+    """Print the fastest times, the verdicts if there are intervals, and whatever is missing."""
     view, console = View(study, result), Console()
     if not view.counts_trials:
         print_table(console, fastest_table(view))
@@ -37,7 +37,7 @@ def print_summary(study: Study, result: Result) -> None:
 
 
 def print_verdicts(result: Result, study: Study | None = None) -> None:
-    """With the study, the answer also tells of what failed or was skipped."""
+    """Print the verdicts and the answer. With a study, also tell what failed or was skipped."""
     view, console = View(study, result) if study else View.of_result(result), Console()
     if view.comparisons:
         print_table(console, verdict_table(view, view.comparisons))
@@ -57,7 +57,7 @@ def _print_attribution(console: Console, view: View) -> None:
 
 
 def _print_ending(console: Console, view: View, is_compact: bool = False) -> None:
-    """To fit one screen, a compact ending leaves the remarks on each benchmark to the report."""
+    """Print the warnings, gaps and answer. A compact ending omits the remarks on each benchmark."""
     _print_attribution(console, view)
     gaps = find_gaps(view)
     print_paragraphs(console, [] if is_compact else remarks(view))
@@ -67,17 +67,17 @@ def _print_ending(console: Console, view: View, is_compact: bool = False) -> Non
         print_paragraphs(console, [view.guest_notice])
     found = answer(view, gaps)
     say(console, f"{found.label}. {found.sentence}", style="bold", hanging="")
-    if drained := journal.left_drained(view):
+    if drained := campaigns.left_drained(view):
         say(console, drained)
-    for alarm in journal.alarms(view):
+    for alarm in campaigns.alarms(view):
         say(console, alarm, style="bold red")
 
 
-def _print_gaps(console: Console, gaps: list[Gap], is_compact: bool) -> None:
+def _print_gaps(console: Console, gaps: list[GapEntry], is_compact: bool) -> None:
     for gap in gaps:
-        if gap.kind == LEFT_OUT:
+        if gap.kind is GapKind.LEFT_OUT:
             where = gap.briefly if is_compact else gap.where
-            say(console, one_line(f"{LEFT_OUT}: {where}. {gap.reason}"))
+            say(console, one_line(f"{gap.kind}: {where}. {gap.reason}"))
             continue
         say(console, f"{gap.kind}: {gap.where}", hanging="    ")
         for line in printable(gap.reason).split("\n"):
