@@ -23,11 +23,11 @@ def changed(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("fill", [False, True])
-def test_a_stored_plan_opens_whole_and_keeps_unknown_keys(changed, fill):
+def test_a_stored_plan_opens_whole_and_keeps_unknown_keys(changed):
     file = changed(newer={"key": [1]})
-    found = load_plan(file, fill=fill).model_dump(mode="json", exclude_unset=True)
+    found = load_plan(file).model_dump(mode="json", exclude_unset=True)
     assert found == json.loads(file.read_text())
+    assert load_plan(file, fill=True).model_dump() == load_plan(file).model_dump()
 
 
 @pytest.mark.parametrize(
