@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from mitigauge.campaign.step import BootStep
 from mitigauge.harness import dispatch
 from mitigauge.jobs.queue import Ending
-from mitigauge.plan.step import BootStep
 
 
 class Cluster:

@@ -16,15 +16,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from mitigauge.campaign.architectures import architectures, prepared
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import Session, queue_of
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.queue import Queue
 from mitigauge.node.slurm.drains import is_lost
-from mitigauge.plan.architectures import architectures, prepared
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
 from mitigauge.settings.site import Site
+from mitigauge.store.folder import Folder
 
 #: It names the file from which the harness reads its Assignment.
 ASSIGNMENT_VARIABLE = "MITIGAUGE_ASSIGNMENT"

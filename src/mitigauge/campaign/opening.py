@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mitigauge.attribution.nodes import require_boots
+from mitigauge.campaign.architectures import suite_units
+from mitigauge.campaign.checks import Check, choose, choose_with_files
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate, estimate
+from mitigauge.campaign.planning import RunOptions, make_plan, without_unaffected
+from mitigauge.campaign.step import BootStep, whole_step
 from mitigauge.errors import InputError
-from mitigauge.plan.architectures import suite_units
-from mitigauge.plan.checks import Check, choose, choose_with_files
-from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate, estimate
-from mitigauge.plan.folder import Folder, default_output, holds_campaign, read_plan
-from mitigauge.plan.leaving_out import without_unaffected
-from mitigauge.plan.plan import Plan
-from mitigauge.plan.planning import RunOptions, make_plan, site_nodes
-from mitigauge.plan.step import BootStep, whole_step
+from mitigauge.settings.layout import site_nodes
 from mitigauge.settings.site import Site, load_site
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder, default_output
+from mitigauge.store.plan import Plan, holds_campaign, read_plan
 
 #: Finds the shipped checks and those in some files. That needs ReFrame, so the harness does it.
 Catalogue = Callable[[Site, Sequence[str]], list[Check]]
@@ -31,7 +31,7 @@ class Campaign:
     #: Of a flash: the side being measured.
     side: str = ""
 
-    def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> Estimate:
+    def estimate(self, mitigations: int = USUAL_MITIGATIONS) -> PlanEstimate:
         return estimate(self.folder.site, self.folder.plan, self.checks, mitigations)
 
     def seconds_left(self) -> float:
@@ -65,11 +65,11 @@ def begin(
     words = options.benchmarks or (() if options.check_files else site.benchmarks)
     plan = make_plan(site, options, choose_with_files(checks, words, options.check_files))
     plan = without_unaffected(site, plan, checks)
-    return Campaign(Folder(path, site, plan), plan.site_file, _of(plan, checks), False, side)
+    return Campaign(Folder(path, site, plan), plan.site_file, checks_of(plan, checks), False, side)
 
 
 def one_more_round(options: RunOptions, output: Path | None) -> Folder:
-    """For the bare command: a new campaign of one round, or a round added to a like campaign."""
+    """Open a new campaign of one round for the bare command, or add a round to a like one."""
     site = load_site(options.site)
     path = output or default_output(site)
     plan = make_plan(site, replace(options, rounds=1, shuffle=False), [])
@@ -87,7 +87,7 @@ def one_more_round(options: RunOptions, output: Path | None) -> Folder:
 
 
 def _identity(plan: Plan) -> dict[str, object]:
-    """What all rounds share. Descriptions and hints may change with mitigauge's version."""
+    """Return what all rounds must share. Descriptions and hints may change between versions."""
     boots = [
         (c.label, c.boots, c.process, {**c.expectation, "switches": None})
         for c in plan.configurations
@@ -102,7 +102,7 @@ def resume(
     side: str,
     again: RunOptions | None = None,
 ) -> Campaign:
-    """With the site file as it is now, so that a corrected one takes effect."""
+    """Open an earlier campaign with its site file as it is now, so that a correction counts."""
     plan = read_plan(path)
     site_file = site_file or plan.site_file
     if (
@@ -141,8 +141,9 @@ def resume(
         )
     ):
         raise InputError(f"{path} was begun with other options: {plan.command}\n  Use the same.")
-    return Campaign(folder, site_file, _of(plan, checks), True, side)
+    return Campaign(folder, site_file, checks_of(plan, checks), True, side)
 
 
-def _of(plan: Plan, checks: list[Check]) -> list[Check]:
+def checks_of(plan: Plan, checks: Sequence[Check]) -> list[Check]:
+    """Return the checks that have a benchmark in the plan."""
     return [check for check in checks if check.variants.keys() & plan.benchmarks]

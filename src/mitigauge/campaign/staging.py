@@ -14,6 +14,8 @@ from pathlib import Path
 
 from mitigauge import __version__
 from mitigauge.campaign import building
+from mitigauge.campaign.architectures import architectures
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError, MeasurementError
 from mitigauge.jobs.workspace import Workspace, copy_once
 from mitigauge.node.files import write_json
@@ -26,30 +28,42 @@ from mitigauge.node.job.changed import (
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Process, Values
 from mitigauge.paths import DATA
-from mitigauge.plan.architectures import architectures
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.plan import LeftOut
 from mitigauge.settings.protocols import Size, size
+from mitigauge.store.folder import Folder
 
 _LOGIN_IMPORT = re.compile(r"(from|import) (reframe|mitigauge(?!\.node))\b")
 
 
+class BuildFailed(InputError):
+    """make failed on a check's programs."""
+
+    def __init__(self, check: Check, where: str, errors: str):
+        lines = errors.strip().splitlines()[-20:]
+        said = "\n  ".join(lines)
+        super().__init__(
+            f"{check.name} could not be built on {where}:\n  {said}\n  Install what is missing "
+            f"(scripts/setup does), or name its module as {check.name} under [modules.load] in the "
+            "site file."
+        )
+        #: The first of the lines that are shown, which usually gives the cause.
+        self.first_line = lines[0].strip() if lines else ""
+
+
 def sizes_of(folder: Folder, check: Check) -> dict[str, Size]:
-    """By benchmark, from the protocol and the site file."""
+    """Return the size of each of a check's benchmarks, from the protocol and the site file."""
     site, protocol = folder.site, folder.plan.protocol
     is_own = check.file.parent != DATA / "checks"
     return {name: size(site, protocol, check.name, name, is_own) for name in check.variants}
 
 
 def stage_early(folder: Folder, check: Check) -> None:
-    """So that a check which cannot be staged or built is found before a node is rebooted."""
+    """Stage a check now, so that a fault in it is found before a node is rebooted."""
     with contextlib.suppress(Skipped):
         stage(folder, check, sizes_of(folder, check))
 
 
 def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
-    """Returns the inputs of the check's program. May raise Skipped."""
+    """Stage and build a check, and return its program's inputs. This may raise Skipped."""
     site, name = folder.site, check.name
     first, *_ = every = list(sizes.values())
     for each in every:
@@ -65,7 +79,7 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
         write_json(str(made / "inputs.json"), inputs)
     for architecture, nodes in _to_build_on(folder, check).items():
         if not (made / architecture).exists():
-            _build_on_node(folder, check, architecture, nodes)
+            _build_on_node(folder, check, architecture, nodes, place=architecture)
             (made / architecture).touch()
     planned = check.variants.keys() & folder.plan.benchmarks
     for side in folder.plan.configurations:
@@ -75,7 +89,7 @@ def stage(folder: Folder, check: Check, sizes: dict[str, Size]) -> Values:
 
 
 def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> None:
-    """Builds the binaries of a configuration that has modules or variables of its own."""
+    """Build the binaries of a configuration that has modules or variables of its own."""
     if not _own_builds(check, process):
         return
     places = {"": []} if folder.site.is_local else architectures(folder)
@@ -86,14 +100,14 @@ def _build_own(folder: Folder, check: Check, process: Process, made: Path) -> No
         changes = changing_a_build(folder, process, copy_program(check, folder.work, place).parent)
         try:
             if nodes:
-                _build_on_node(folder, check, architecture, nodes, process)
+                _build_on_node(folder, check, architecture, nodes, place, changes)
             else:
                 build(check, folder.work, folder.site.modules_of(check.name), place, changes)
-        except InputError as error:
+        except BuildFailed as error:
             if not changes_only_builds(process):
                 raise
             # The usual build has worked, so this compiler or CPU lacks what the flags ask for.
-            _leave_out(folder, check, process, str(error).splitlines()[1].strip())
+            _leave_out(folder, check, process, error.first_line)
             return
         (made / place).touch()
 
@@ -103,24 +117,21 @@ def _leave_out(folder: Folder, check: Check, process: Process, said: str) -> Non
     own = [each for each in plan.configurations if each.process == process]
     if not all(each.beside for each in own):
         raise InputError(f"{check.name} under {own[0].label}: {reason}")
-    more = [
-        LeftOut(configuration=each.name, kernel=each.kernel, benchmark=name, reason=reason)
-        for each in own
-        for name in check.variants
-        if name in plan.benchmarks
-    ]
-    folder.save(plan.model_copy(update={"left_out": (*plan.left_out, *more)}))
+    folder.save(plan.leaving_out(own, check.variants, reason))
 
 
 def _own_builds(check: Check, process: Process | None) -> bool:
-    """Flags alone do not make it worth building again what is only a helper."""
+    """Say whether a configuration needs its own build of a check.
+
+    Flags alone are no reason to build again a program that only helps the timed one.
+    """
     if not (process and has_own_builds(process) and _is_compiled(check)):
         return False
     return check.is_built_from_source or not changes_only_builds(process)
 
 
 def build_name(process: Process | None) -> str:
-    """Returns a name for a configuration's own builds, or "" if it uses the usual ones."""
+    """Return a name for a configuration's own builds, or "" if it uses the usual ones."""
     if not (process and has_own_builds(process)):
         return ""
     return "own-" + _digest(process["modules"], sorted(process["environment"].items()))
@@ -142,14 +153,14 @@ def require_work(check: Check, variables: Values) -> None:
 
 
 def program(check: Check, work: Path, architecture: str = "") -> Path:
-    """Where the nodes find it. Checks with one folder of sources share its copy."""
+    """Return where the nodes find a check's program. Checks with the same sources share a copy."""
     source = _source(check)
     name = check.program or f"{check.file.stem}_runs.py"
     return work / f"src-{_digest(source.parent)}" / architecture / source.name / name
 
 
 def built_programs(folder: Folder, check: Check, process: Process | None) -> dict[str, str]:
-    """Returns, by node, the copy beside the binaries for its architecture and configuration."""
+    """Return, by node, the copy beside the binaries for its architecture and configuration."""
     here = {"": list(folder.plan.nodes)}
     return {
         node: str(program(check, folder.work, _place(check, architecture, process)))
@@ -179,7 +190,7 @@ def _source(check: Check) -> Path:
 
 
 def _for_nodes(check: Check) -> str:
-    """The check's file without its class, and without the imports that a node lacks.
+    """Return the check's file without its class, and without the imports that a node lacks.
 
     Their lines are left empty, so that a traceback's line numbers hold for the file itself.
     """
@@ -212,7 +223,7 @@ def _to_build_on(folder: Folder, check: Check) -> dict[str, list[str]]:
 
 
 def changing_a_build(folder: Folder, process: Process, place: Path) -> list[str]:
-    """Returns the commands that give a build in some place a configuration's changes."""
+    """Return the commands that give a build in some place a configuration's changes."""
     package = str(Workspace(folder.site, folder.work).job_package)
     return shell_commands(process) + before_building(process, package, str(place / ".compilers"))
 
@@ -233,24 +244,24 @@ def _build_on_node(
     check: Check,
     architecture: str,
     nodes: list[str],
-    process: Process | None = None,
+    place: str,
+    changes: Sequence[str] = (),
 ) -> None:
-    own = _place(check, architecture, process)
-    place = copy_program(check, folder.work, own).parent
-    log, loads = place / f"{check.name}.log", folder.site.modules_of(check.name)
-    changes = changing_a_build(folder, process, place) if process else []
+    """Build a check's programs in a job, or on this machine if the node cannot."""
+    copy = copy_program(check, folder.work, place).parent
+    log, loads = copy / f"{check.name}.log", folder.site.modules_of(check.name)
     make = _make(check, loads, changes)
-    command = f"cd {shlex.quote(str(place))} && {{ {make}; }} 2>{log.name}"
+    command = f"cd {shlex.quote(str(copy))} && {{ {make}; }} 2>{log.name}"
     try:
         (node,) = building.working_nodes(folder, nodes, 1)
         if building.run_in_production(folder, command, [node], f"building {check.name}"):
-            raise _unbuilt(check, node, log.read_text(errors="replace") if log.exists() else "")
+            raise BuildFailed(check, node, log.read_text(errors="replace") if log.exists() else "")
     except (InputError, MeasurementError) as error:
         # Many nodes have no compiler, and the shipped Makefiles ask for no particular CPU.
         if not architecture.startswith(f"{platform.machine()}-"):
             raise
         try:
-            build(check, folder.work, loads, own, changes)
+            build(check, folder.work, loads, place, changes)
         except InputError:
             raise error from None
         folder.log("built", f"{check.name} was built on the login node, because: {error}")
@@ -263,7 +274,7 @@ def build(
     place: str = "",
     changes: Sequence[str] = (),
 ) -> None:
-    """Builds a check's programs on this machine."""
+    """Build a check's programs on this machine."""
     if _is_compiled(check):
         done = subprocess.run(
             ["bash", "-c", _make(check, loads, changes)],
@@ -274,13 +285,4 @@ def build(
             errors="replace",
         )
         if done.returncode:
-            raise _unbuilt(check, "this machine", done.stderr)
-
-
-def _unbuilt(check: Check, where: str, errors: str) -> InputError:
-    said = "\n  ".join(errors.strip().splitlines()[-20:])
-    return InputError(
-        f"{check.name} could not be built on {where}:\n  {said}\n  Install what is missing "
-        f"(scripts/setup does), or name its module as {check.name} under [modules.load] in the "
-        "site file."
-    )
+            raise BuildFailed(check, "this machine", done.stderr)

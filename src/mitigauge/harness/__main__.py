@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mitigauge.campaign.launch import Assignment, end_with_parent
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import Benchmark, context, internals
 from mitigauge.harness.dispatch import Dispatcher, JobRequest
 from mitigauge.harness.suite.cases import SiteCases
 from mitigauge.paths import DATA
-from mitigauge.plan.step import BootStep
 
 
 class ShippedCases:

@@ -21,19 +21,19 @@ from reframe.core.runtime import runtime
 from reframe.core.schedulers import Job
 from reframe.core.schedulers.slurm import SlurmJobScheduler
 
+from mitigauge.campaign.architectures import note_architectures
+from mitigauge.campaign.checks import Check, choose, chosen_from, whole_names
+from mitigauge.campaign.estimate import estimate
 from mitigauge.campaign.opening import Campaign
 from mitigauge.campaign.recovery import attempts
 from mitigauge.campaign.session import Session
+from mitigauge.campaign.step import BootStep, placed
 from mitigauge.errors import InputError, MeasurementError, MitigaugeError
 from mitigauge.harness import context, internals, system
 from mitigauge.harness.catalogue import catalogue
 from mitigauge.harness.dispatch import Dispatcher, JobRequest
-from mitigauge.plan.architectures import note_architectures
-from mitigauge.plan.checks import Check, choose, chosen_from, whole_names
-from mitigauge.plan.estimate import estimate
-from mitigauge.plan.layout import Unit
-from mitigauge.plan.step import BootStep, placed
 from mitigauge.report.terminal.progress import Progress
+from mitigauge.settings.layout import Unit
 
 #: How long a poll may hold ReFrame, whose own loop is costly, while no job ends.
 _HOLD_SECONDS = 5

@@ -13,6 +13,8 @@ from reframe.core.builtins import parameter, run_after, run_before, sanity_funct
 from reframe.core.exceptions import SanityError
 
 from mitigauge.campaign import staging
+from mitigauge.campaign.checks import Check
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals, system
 from mitigauge.harness.bare import bare_command
@@ -22,8 +24,6 @@ from mitigauge.jobs.options import access
 from mitigauge.jobs.queue import Ending
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record, Values
-from mitigauge.plan.checks import Check
-from mitigauge.plan.step import BootStep
 from mitigauge.settings.protocols import Size, size
 from mitigauge.settings.site import Site
 from mitigauge.switch.methods import switch_of

@@ -13,12 +13,13 @@ from reframe.core.runtime import runtime
 
 from mitigauge.campaign import opening
 from mitigauge.campaign.launch import ASSIGNMENT_VARIABLE, Assignment
+from mitigauge.campaign.planning import RunOptions
 from mitigauge.errors import InputError, MitigaugeError
 from mitigauge.harness import internals
 from mitigauge.paths import DATA
-from mitigauge.plan.folder import Folder, read_plan
-from mitigauge.plan.planning import RunOptions
 from mitigauge.settings.site import load_site
+from mitigauge.store.folder import Folder
+from mitigauge.store.plan import read_plan
 
 SYSTEM = "mitigauge"
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from mitigauge.campaign.launch import unfit_nodes
 from mitigauge.campaign.session import queue_of
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness.job import CaseJob
 from mitigauge.jobs.queue import POLL_SECONDS, Ending
 from mitigauge.jobs.states import boot_in_waves, read_states
 from mitigauge.jobs.workspace import Workspace
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
+from mitigauge.store.folder import Folder
 from mitigauge.switch.methods import switch_of
 
 
@@ -134,9 +134,10 @@ class Dispatcher:
         return [name for name, node in nodes.items() if feature not in node.active]
 
     def _boot_first(self, cold: list[str]) -> bool:
-        """Boot nodes by jobs of their own, and return True, unless the first jobs do as well.
+        """Boot nodes before any job measures. Return False if the first jobs can boot them.
 
-        Those could reboot more nodes at once than the site allows, or one after another.
+        They cannot if they would reboot more nodes at once than the site allows, or leave some
+        to reboot later, one after another.
         """
         feature, space = self._feature, Workspace(self._folder.site, self._folder.work)
         assert feature

@@ -11,7 +11,9 @@ from reframe.core.builtins import run_after, run_before
 from reframe.core.exceptions import SanityError
 from reframe.core.runtime import valid_sysenv_comb
 
+from mitigauge.campaign.architectures import architectures, units_on
 from mitigauge.campaign.staging import build_name
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import context, internals, system
 from mitigauge.harness.bare import bare_command
@@ -22,9 +24,7 @@ from mitigauge.harness.suite.pipeline import SavedJobs, outcome_of
 from mitigauge.harness.suite.script import CheckScript, ScriptRequest, held_job, one_by_one
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record
-from mitigauge.plan.architectures import architectures, units_on
-from mitigauge.plan.layout import Unit
-from mitigauge.plan.step import BootStep
+from mitigauge.settings.layout import Unit
 
 _ONE_BUILD = "To build it with a configuration's modules or variables, use mitigauge run --check."
 

@@ -21,8 +21,8 @@ from mitigauge.jobs.watch import Watch
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot import code
 from mitigauge.node.schema import Values
-from mitigauge.plan.lock import CampaignLock
 from mitigauge.settings.site import Site
+from mitigauge.store.lock import CampaignLock
 from mitigauge.switch import claim
 from mitigauge.switch.boots import boots_of
 from mitigauge.switch.order import FOLDER, Order, RestoreFolder

@@ -7,7 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from mitigauge.campaign.architectures import Prepared, alike, architectures, prepared, prepared_file
+from mitigauge.campaign.checks import Check
 from mitigauge.campaign.staging import build_name
+from mitigauge.campaign.step import BootStep, steps_beside
 from mitigauge.harness.dispatch import JobRequest
 from mitigauge.harness.suite.judging import declared
 from mitigauge.harness.suite.loading import load, start_reframe
@@ -16,15 +19,12 @@ from mitigauge.harness.suite.script import CheckScript, ScriptRequest, one_by_on
 from mitigauge.node.files import write_json
 from mitigauge.node.job.changed import changes_only_builds
 from mitigauge.node.job.workload import Skipped
-from mitigauge.plan.architectures import Prepared, alike, architectures, prepared, prepared_file
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.layout import Cell
-from mitigauge.plan.step import BootStep, steps_beside
+from mitigauge.settings.layout import Cell
+from mitigauge.store.folder import Folder
 
 
 class _Builds:
-    """The site's cases as one set of builds has them. Its fixtures are its own too."""
+    """Holds one copy of the site's cases, with builds and fixtures of its own."""
 
     def __init__(self, saved: SavedJobs):
         self.suite = load(saved.folder.site, saved.folder.plan.check_files)

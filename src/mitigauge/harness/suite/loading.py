@@ -13,10 +13,10 @@ from typing import Any
 import reframe as rfm
 from reframe.core.runtime import loadenv, runtime, valid_sysenv_comb
 
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError
 from mitigauge.harness import internals, system
 from mitigauge.paths import DATA
-from mitigauge.plan.checks import Check
 from mitigauge.settings.site import Site
 
 PROGRAMS = DATA / "checks/src/launch"

@@ -20,6 +20,7 @@ from reframe.core.exceptions import (
 )
 
 from mitigauge.campaign import building, staging
+from mitigauge.campaign.architectures import architectures, prepared_file
 from mitigauge.errors import MeasurementError
 from mitigauge.harness import internals
 from mitigauge.harness.dispatch import command_for
@@ -28,8 +29,7 @@ from mitigauge.harness.suite.shape import shape_of
 from mitigauge.node.job import folders
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Process
-from mitigauge.plan.architectures import architectures, prepared_file
-from mitigauge.plan.folder import Folder
+from mitigauge.store.folder import Folder
 
 
 class BuildFailed(MeasurementError):

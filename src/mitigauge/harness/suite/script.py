@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from mitigauge.campaign import staging
+from mitigauge.campaign.checks import Check
+from mitigauge.campaign.step import BootStep
 from mitigauge.errors import MitigaugeError
 from mitigauge.harness import system
 from mitigauge.harness.dispatch import JobRequest, Submission, command_for
@@ -28,9 +30,7 @@ from mitigauge.node.job.measuring import settle
 from mitigauge.node.job.workload import Skipped
 from mitigauge.node.schema import Record, Values
 from mitigauge.node.slurm.client import SlurmRefused
-from mitigauge.plan.checks import Check
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.step import BootStep
+from mitigauge.store.folder import Folder
 
 #: Slurm's words for a shape that these nodes cannot give.
 _IMPOSSIBLE = "node configuration|Invalid feature|generic resource|More processors|can not be sat"

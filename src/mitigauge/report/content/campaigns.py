@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -10,8 +11,11 @@ from mitigauge.report import wording
 from mitigauge.report.view import View, configuration_of
 from mitigauge.stats.compare import compare
 from mitigauge.stats.sequential import decided
-from mitigauge.store.documents import Planned, breaks_off, ended_as
+from mitigauge.store.journal import breaks_off, ended_as
 from mitigauge.store.records import by_asked_name, counted, nodes_of
+
+if TYPE_CHECKING:
+    from mitigauge.store.plan import Plan
 
 _TOLD = ("resumed", "stopped", "left_drained", "not_restored")
 _MOST_LINES = 20
@@ -43,31 +47,31 @@ def overview(view: View) -> list[tuple[str, str]]:
     return [(name, value) for name, value in facts.items() if value]
 
 
-def _rounds(view: View, plan: Planned) -> str:
-    own = (r for r in view.study.records if r["campaign"] == plan["id"] and counted(r))
-    done, planned = len({record["round"] for record in own}), plan["rounds"]
+def _rounds(view: View, plan: "Plan") -> str:
+    own = (r for r in view.study.records if r["campaign"] == plan.id and counted(r))
+    done, planned = len({record["round"] for record in own}), plan.rounds
     if not planned or done >= planned:
         return str(done)
-    return f"{done} of {'at most ' if plan['until_decided'] else ''}{planned}"
+    return f"{done} of {'at most ' if plan.until_decided else ''}{planned}"
 
 
 def how_to_repeat(view: View) -> list[HowToRepeat]:
     return [_how_to_repeat(plan) for plan in view.study.plans]
 
 
-def _how_to_repeat(plan: Planned) -> HowToRepeat:
-    rounds = enumerate(plan["order"], 1)
+def _how_to_repeat(plan: "Plan") -> HowToRepeat:
+    rounds = enumerate(plan.order, 1)
     facts = {
-        "Campaign": plan["id"],
-        "Planned": plan["created"],
-        "mitigauge": plan["mitigauge"],
-        "Nodes": wording.node_list(plan["nodes"], 100),
-        "Control nodes": wording.node_list(plan["controls"], 100),
-        "Seed": plan["seed"],
+        "Campaign": plan.id,
+        "Planned": plan.created,
+        "mitigauge": plan.mitigauge,
+        "Nodes": wording.node_list(plan.nodes, 100),
+        "Control nodes": wording.node_list(plan.controls, 100),
+        "Seed": None if "seed" in plan.unknown else plan.seed,
         "Order of boots": "\n".join(f"{number}. {', '.join(order)}" for number, order in rounds),
     }
     return HowToRepeat(
-        plan["command"],
+        plan.command,
         [(name, str(value)) for name, value in facts.items() if value not in (None, "")],
     )
 
@@ -86,7 +90,7 @@ def report_command(view: View, has_costs: bool) -> str:
 
 def locked(view: View) -> str:
     """Name the mitigations that firmware keeps on, as the site file or the kernel says."""
-    names = {name for plan in view.study.plans for name in plan["locked"]}
+    names = {name for plan in view.study.plans for name in plan.locked}
     for boots in view.states.values():
         for state in boots.values():
             lines = state["vulnerabilities"].items()
@@ -117,7 +121,7 @@ def unfinished(view: View) -> list[str]:
         done, planned = _done_and_planned(view, plan)
         if done < planned:
             several = len(view.study.plans) > 1
-            name = f"Campaign {plan['id']}" if several else "This campaign"
+            name = f"Campaign {plan.id}" if several else "This campaign"
             # The journal's lines do not name their campaign.
             was_stopped = stops and stops[-1]["event"] == "stopped" and not several
             notices.append(
@@ -129,31 +133,31 @@ def unfinished(view: View) -> list[str]:
     return notices
 
 
-def _done_and_planned(view: View, plan: Planned) -> tuple[int, int]:
+def _done_and_planned(view: View, plan: "Plan") -> tuple[int, int]:
     """Count the measurements that are done, skipped ones included, and those that were planned.
 
     Here a measurement is one benchmark in one configuration and round.
     """
     done = set()
-    for record in (each for each in view.study.records if each["campaign"] == plan["id"]):
+    for record in (each for each in view.study.records if each["campaign"] == plan.id):
         names = {m["benchmark"] for m in counted(record)}
         names |= {m["benchmark"] for m in record["measurements"] if m["status"] == "skipped"}
         if record["status"] in ("ok", "skipped"):
             names.update(record["benchmarks"] or [record["check"]])
         boot = record["round"] or 0, configuration_of(record)
-        done |= {(*boot, name) for name in names.intersection(plan["benchmarks"])}
-    boots = list(map(len, plan["order"])) or [len(plan["configurations"])] * (plan["rounds"] or 1)
-    last = dict.fromkeys(plan["benchmarks"], len(boots))
-    if plan["until_decided"]:
+        done |= {(*boot, name) for name in names.intersection(plan.benchmarks)}
+    boots = list(map(len, plan.order)) or [len(plan.configurations)] * (plan.rounds or 1)
+    last = dict.fromkeys(plan.benchmarks, len(boots))
+    if plan.until_decided:
         result = view.result
-        if result.tolerance != plan["tolerance"] and result.comparisons:
-            result = compare(view.study.runs, result.baseline, plan["tolerance"])
-        is_in = by_asked_name(view.study.records, decided(result, len(plan["configurations"])))
+        if result.tolerance != plan.tolerance and result.comparisons:
+            result = compare(view.study.runs, result.baseline, plan.tolerance)
+        is_in = by_asked_name(view.study.records, decided(result, len(plan.configurations)))
         reached = {name: number for number, _, name in sorted(done)}
         # A benchmark that is always skipped ends with the others.
         is_over = bool(is_in) and all(is_in.values())
         last |= {name: number for name, number in reached.items() if is_in.get(name, is_over)}
-    absent = Counter(each["benchmark"] for each in plan["left_out"])
+    absent = Counter(each.benchmark for each in plan.left_out)
     return len(done), sum(sum(boots[:n]) - n * absent[name] for name, n in last.items())
 
 
@@ -170,7 +174,7 @@ def alarms(view: View) -> list[str]:
             "Run: mitigauge restore"
         )
     if breaks_off(view.study.events):
-        nodes = wording.node_list((n for plan in view.study.plans for n in plan["nodes"]), None)
+        nodes = wording.node_list((n for plan in view.study.plans for n in plan.nodes), None)
         found.append(
             f"Not verified back in production: {nodes or 'its nodes'}. The journal ends in a test "
             "boot, so the campaign is still running or was killed. If it has ended, run: "

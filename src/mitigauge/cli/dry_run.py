@@ -2,13 +2,13 @@
 
 import textwrap
 
-from mitigauge.plan.estimate import USUAL_MITIGATIONS, Estimate
-from mitigauge.plan.plan import Plan
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate
 from mitigauge.report.terminal.progress import duration
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.plan import Plan
 
 
-def print_plan(plan: Plan, planned: Estimate, side: str) -> None:
+def print_plan(plan: Plan, planned: PlanEstimate, side: str) -> None:
     count, each = len(plan.nodes), planned.reboots_a_node
     reboots = f"{each} a node, the last into production; {each * count} in all"
     if planned.is_manual:
@@ -58,7 +58,7 @@ def _left_out(plan: Plan) -> list[tuple[str, str]]:
     ]
 
 
-def _before_discovery(plan: Plan, planned: Estimate) -> list[tuple[str, str]]:
+def _before_discovery(plan: Plan, planned: PlanEstimate) -> list[tuple[str, str]]:
     known = ", ".join(side.label for side in plan.configurations)
     return [
         (

@@ -2,15 +2,19 @@
 
 import secrets
 import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from mitigauge import __version__
 from mitigauge.attribution.nodes import require_boots
+from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError
-from mitigauge.node.job.worker import node_name
-from mitigauge.plan.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
+from mitigauge.node import protection
+from mitigauge.node.job.changed import changes_only_builds
+from mitigauge.node.job.turns import NOT_BUILT
+from mitigauge.node.schema import Process
 from mitigauge.settings.configurations import (
     Configuration,
     default_names,
@@ -18,12 +22,16 @@ from mitigauge.settings.configurations import (
     resolve,
     switched,
 )
-from mitigauge.settings.mitigations import ALL_OFF, switched_boots
+from mitigauge.settings.layout import site_nodes
+from mitigauge.settings.mitigations import ALL_OFF
 from mitigauge.settings.production import overriding
 from mitigauge.settings.protocols import protocol
 from mitigauge.settings.site import Site, site_path
 from mitigauge.settings.tables import choices
 from mitigauge.settings.values import expand_nodes, fold_nodes
+from mitigauge.store.documents import DEFAULT_TOLERANCE
+from mitigauge.store.folder import booted
+from mitigauge.store.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
 
 DEFAULT_ROUNDS = 5
 
@@ -38,7 +46,7 @@ class RunOptions:
     rounds: int | None = None
     seed: int | None = None
     baseline: str | None = None
-    tolerance: float = 0.02
+    tolerance: float = DEFAULT_TOLERANCE
     copy_baseline: bool = False
     until_decided: bool = False
     flash: bool = False
@@ -47,10 +55,6 @@ class RunOptions:
     #: False keeps the order of Table 1, for the single round of the bare reframe command.
     shuffle: bool = True
     attribute: bool = False
-
-
-def site_nodes(site: Site) -> list[str]:
-    return expand_nodes(site.slurm.nodes) if site.slurm.nodes else [node_name()]
 
 
 def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
@@ -99,15 +103,8 @@ def make_plan(site: Site, options: RunOptions, benchmarks: list[str]) -> Plan:
     )
 
 
-def booted(site: Site, planned: PlannedConfiguration) -> Configuration:
-    if site.boot.attribute and planned.boots in switched_boots():
-        return switched(planned.boots)
-    boot = resolve(site, [f"{planned.kernel}/{planned.boots}".removeprefix("/")])[0]
-    return boot if planned.reboots else replace(boot, features=())
-
-
 def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
-    """What is wrong, and what to do."""
+    """Return what makes a plan unsafe and what to do about it, or None if it is safe."""
     boots = [booted(site, each) for each in plan.configurations]
     if why := _why_not_allowed(site, boots) or _why_defeated(site, boots):
         return why
@@ -133,7 +130,7 @@ def why_unsafe(site: Site, plan: Plan) -> tuple[str, str] | None:
 
 
 def _why_not_allowed(site: Site, boots: list[Configuration]) -> tuple[str, str] | None:
-    """An attribution's boots are allowed by boot.attribute."""
+    """Explain the boots that boot.allow forbids. boot.attribute allows an attribution's."""
     named = [each.name for each in boots if each.features and each.name in recipes(site)]
     outside = [name for name in dict.fromkeys(named) if not site.allows(name)]
     if not outside:
@@ -192,7 +189,7 @@ def _chosen(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
 def _taking_turns(
     site: Site, found: list[Configuration], baseline: str | None
 ) -> list[PlannedConfiguration]:
-    """Puts the configurations that change only the process into the jobs of the usual boot."""
+    """Put the configurations that change only the process into the jobs of the usual boot."""
     guests = [each for each in found if each.changes_only_process]
     boots = [each for each in found if not each.changes_only_process]
     usual = "as_booted" if site.is_local and not boots else "production"
@@ -293,7 +290,10 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
         *(("--benchmark", word) for word in options.benchmarks),
         *(("--configuration", name) for name in options.configurations),
         ("--baseline", options.baseline),
-        ("--tolerance", None if options.tolerance == 0.02 else f"{options.tolerance * 100:g}"),
+        (
+            "--tolerance",
+            None if options.tolerance == DEFAULT_TOLERANCE else f"{options.tolerance * 100:g}",
+        ),
         ("--flash", "before" if options.flash else None),
         ("--control", options.controls),
         ("--bios-setting", options.bios_setting or None),
@@ -301,6 +301,41 @@ def _command(options: RunOptions, protocol_name: str, rounds: int, seed: int) ->
         ("--seed", seed),
     ]
     words = [word for flag, value in flags if value is not None for word in (flag, str(value))]
-    words += ["--aa"] * options.copy_baseline + ["--until-decided"] * options.until_decided
-    words += ["--attribute"] * options.attribute
+    switches = {
+        "--aa": options.copy_baseline,
+        "--until-decided": options.until_decided,
+        "--attribute": options.attribute,
+    }
+    words += [flag for flag, is_on in switches.items() if is_on]
     return shlex.join(["mitigauge", "run", *words])
+
+
+def without_unaffected(site: Site, plan: Plan, checks: Sequence[Check]) -> Plan:
+    """Return the plan without what a configuration cannot affect, so that it never counts as ok.
+
+    This is what can be told beforehand. A job skips what only a node or a first trial can show.
+    """
+    for side in plan.configurations:
+        for check in checks:
+            if (
+                side.beside
+                and side.process
+                and (why := _why_unaffected(site, plan, side.process, check))
+            ):
+                plan = plan.leaving_out([side], check.variants, why)
+    compared = [b for b in plan.benchmarks if sum(plan.has(c, b) for c in plan.labels) > 1]
+    # With nothing at all to compare, the baseline is still measured, and the verdict says why.
+    if plan.left_out and compared:
+        return plan.model_copy(update={"benchmarks": tuple(compared)})
+    return plan
+
+
+def _why_unaffected(site: Site, plan: Plan, process: Process, check: Check) -> str | None:
+    if changes_only_builds(process) and not check.is_built_from_source:
+        return NOT_BUILT
+    # Only here is this process in the boot that will be measured.
+    if not (site.is_local and plan.only_takes_turns):
+        return None
+    status = protection.status_of()
+    reasons = (protection.why_not_switchable(name, status[name]) for name in process["protect"])
+    return next(filter(None, reasons), None)

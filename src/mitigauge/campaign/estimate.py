@@ -1,16 +1,16 @@
-"""What a plan will take. Its times are allowances for planning, never timings."""
+"""Estimates a plan's jobs, reboots and time. Its times are allowances, never timings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mitigauge.campaign.checks import Check
 from mitigauge.node.job.turns import TRIALS
-from mitigauge.plan import layout
-from mitigauge.plan.checks import Check
-from mitigauge.plan.plan import Plan
-from mitigauge.plan.planning import booted
+from mitigauge.settings import layout
 from mitigauge.settings.mitigations import families
 from mitigauge.settings.protocols import protocol, size
 from mitigauge.settings.site import Site
+from mitigauge.store.folder import booted
+from mitigauge.store.plan import Plan
 
 _JOB_SECONDS = 10
 #: A site's limit on a boot is taken to be about three times the usual boot.
@@ -20,7 +20,7 @@ USUAL_MITIGATIONS = 8
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PlanEstimate:
     steps_a_round: int
     jobs: int
     reboots_a_node: int
@@ -35,26 +35,31 @@ class Estimate:
 
 def estimate(
     site: Site, plan: Plan, checks: Sequence[Check], mitigations: int = USUAL_MITIGATIONS
-) -> Estimate:
-    """For a flash, one side. `mitigations` counts only for an attribution's first estimate."""
+) -> PlanEstimate:
+    """Estimate a whole plan, or one side of a flash.
+
+    `mitigations` counts only for an attribution whose switches are not known yet.
+    """
     leading = [each for each in plan.configurations if not each.beside]
     planned = leading[:1] if plan.design == "flash" else leading
     reboots = not site.is_local and bool(booted(site, planned[0]).features)
     waves = -(-len(plan.nodes) // (site.slurm.max_reboots or len(plan.nodes)))
-    boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves * reboots
+    boot = site.limits.boot_minutes * 60 * _BOOT_SHARE * waves if reboots else 0
     groups = layout.groups(plan.nodes, site.slurm.nodes_per_job, plan.controls)
     chosen = [check for check in checks if set(check.variants) & set(plan.benchmarks)]
     work = sum(_JOB_SECONDS + _seconds(site, plan, check, len(plan.nodes)) for check in chosen)
-    each = len(planned) + mitigations * plan.needs_discovery
-    discovery = (1 + mitigations + len(families())) * boot / waves * plan.needs_discovery
+    each, discovery = len(planned), 0.0
+    if plan.needs_discovery:
+        each += mitigations
+        discovery = (1 + mitigations + len(families())) * boot / waves
     steps = each * plan.rounds
     turns = sum(turn_seconds(site, plan, check) for check in chosen)
     if plan.seconds is not None:
         work, turns = 0, plan.seconds
-    return Estimate(
+    return PlanEstimate(
         steps_a_round=each,
         jobs=steps * sum(_jobs(plan, check, len(groups)) for check in chosen),
-        reboots_a_node=(steps + 1) * reboots,
+        reboots_a_node=steps + 1 if reboots else 0,
         boot_seconds=boot,
         round_seconds=each * (boot + work) + turns,
         total_seconds=discovery + steps * (boot + work) + plan.rounds * turns + boot,
@@ -64,7 +69,7 @@ def estimate(
 
 
 def block_seconds(site: Site, plan: Plan, check: Check, benchmark: str) -> float:
-    """Returns the allowance for one trial of each configuration that takes turns, or 0."""
+    """Return the allowance for one trial of each configuration that takes turns, or 0."""
     sides = 1 + sum(plan.has(c.label, benchmark) for c in plan.configurations if c.beside)
     own = size(site, plan.protocol, check.name, benchmark)
     runs = own.runs + own.warmups if check.one_process else 1
@@ -72,14 +77,14 @@ def block_seconds(site: Site, plan: Plan, check: Check, benchmark: str) -> float
 
 
 def turn_seconds(site: Site, plan: Plan, check: Check) -> float:
-    """Returns the allowance for a check's turns in one round."""
+    """Return the allowance for a check's turns in one round."""
     names = check.variants.keys() & plan.benchmarks
     blocks = filter(None, (block_seconds(site, plan, check, name) for name in names))
     return sum(max(TRIALS * each, protocol(plan.protocol).turn_seconds) for each in blocks)
 
 
 def _jobs(plan: Plan, check: Check, groups: int) -> int:
-    """In one boot. For an ordinary check it is the most, since its shape is not known yet."""
+    """Count a check's jobs in one boot. For an ordinary check, count the most it could have."""
     cases = len(check.variants.keys() & plan.benchmarks)
     return cases * len(plan.nodes) if check.is_ordinary else groups
 
