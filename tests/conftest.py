@@ -22,12 +22,34 @@ for name in ("SITE", "PROTOCOL", "OUTPUT", "BENCHMARKS", "CONFIGURATIONS"):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+#: These run benchmarks on this machine, and mitigauge notices when other processes disturb one.
+MEASURING = (
+    *(
+        "checks/",
+        "harness/",
+        "install/",
+        "node/test_",
+        "predict/test_profile",
+        "predict/test_ranks",
+    ),
+    *("campaign/test_one_machine", "campaign/test_output", "campaign/test_private"),
+    *("campaign/test_results_folder", "campaign/test_try"),
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long lab tests")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        name = item.path.relative_to(Path(__file__).parent).as_posix()
+        if name.startswith(MEASURING) and not item.get_closest_marker("lab"):
+            item.add_marker("measures")
+        if item.get_closest_marker("slow"):
+            # Building kernels takes hours on a small machine.
+            item.add_marker(pytest.mark.timeout(6 * 3600))
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
         items[:] = [item for item in items if "slow" not in item.keywords]

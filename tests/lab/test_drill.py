@@ -22,7 +22,7 @@ import pytest
 from mitigauge.lab import control, layout
 from mitigauge.settings.values import expand_nodes
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.timeout(3600)]
 
 #: The even ones have the method remote.
 SEEDS = range(40)
@@ -103,8 +103,10 @@ class Scenario:
         options, slurm_conf = ["--nodes", len(self.nodes)], ""
         if self.is_slow:
             options += ["--boot-seconds", SLOW_BOOT_SECONDS]
-            settings += "[limits]\nboot_minutes = 2.5\n"
             slurm_conf = "SlurmdTimeout=300"
+        if "never_return" not in dict(self.faults):
+            # After a restart, slurmctld can take over a minute to end a job.
+            settings += "[limits]\nboot_minutes = 2.5\n"
         how = {"settings": settings, "slurm_conf": slurm_conf, "remote": self.remote}
         how |= {"power_saving": self.saves_power, "health_check": "sicken" in dict(self.faults)}
         with self._small_disk() as self.work, running_lab(*options, guests=False, **how) as lab:

@@ -157,6 +157,7 @@ def lab(running_lab):
 
 
 @pytest.mark.lab
+@pytest.mark.slow
 class TestTwoNodes:
     """One lab, in order: the last test takes it down."""
 

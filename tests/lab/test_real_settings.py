@@ -46,7 +46,7 @@ def script(path, text):
 
 def reserve(lab, name="window", nodes="ALL", minutes=60):
     window = [f"ReservationName={name}", "StartTime=now", f"Duration={minutes}", "Users=root"]
-    lab.slurm("scontrol", "create", "reservation", *window, f"Nodes={nodes}")
+    lab.slurm("scontrol", "create", "reservation", *window, f"Nodes={nodes}", "Flags=IGNORE_JOBS")
 
 
 def job_in(lab, state):

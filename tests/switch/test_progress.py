@@ -5,7 +5,7 @@ from mitigauge.node.slurm.drains import Drain, ForeignDrains
 from mitigauge.node.slurm.replies import Node, states
 from mitigauge.switch.decision import Known, Step, decide
 from mitigauge.switch.order import NEVER
-from mitigauge.switch.progress import Progress
+from mitigauge.switch.progress import NodeProgress
 
 LIMIT, OLD_BOOT, ORDERED = 900, 500, 1000
 MARK = {"reason": drains.REBOOTING, "reason_time": ORDERED}
@@ -23,7 +23,7 @@ def step(progress, seen, after=0, **known):
 
 
 def rebooting():
-    progress = Progress(LIMIT, is_touched=True, right_after=NEVER, is_drained=True)
+    progress = NodeProgress(LIMIT, is_touched=True, right_after=NEVER, is_drained=True)
     progress.note_order(node("IDLE+DRAIN", **MARK))
     return progress
 
@@ -49,30 +49,30 @@ def test_slurm_forgets_the_boot_time_at_a_resume_and_that_is_no_wrong_boot():
     it.has_arrived = True
     assert step(it, node("IDLE+NOT_RESPONDING", 0), 110) == Step.AWAIT_BOOT
     assert step(it, node("IDLE", 1090), 140) == Step.READ
-    later = Progress(LIMIT, is_touched=True, right_after=ORDERED)
+    later = NodeProgress(LIMIT, is_touched=True, right_after=ORDERED)
     assert step(later, node("IDLE+NOT_RESPONDING", 0), 110) == Step.AWAIT_BOOT
     assert step(later, node("DOWN+NOT_RESPONDING", 0), 400) == Step.DRAIN
 
 
 def test_another_restorers_reboot_is_waited_for_and_ordered_anew_if_it_never_began():
-    it = Progress(LIMIT)
+    it = NodeProgress(LIMIT)
     assert step(it, node("IDLE+DRAIN", **MARK), 5) == Step.AWAIT_BOOT
     assert step(it, node("IDLE+DRAIN", **MARK), LIMIT + 6) == Step.DRAIN
-    it = Progress(LIMIT)
+    it = NodeProgress(LIMIT)
     assert step(it, node("IDLE+DRAIN", **MARK), 5) == Step.AWAIT_BOOT
     assert step(it, node("IDLE+DRAIN", 1090, **MARK), 100) == Step.ARRIVE
 
 
 def test_a_test_boot_that_was_under_way_is_left_once_it_is_up():
-    it, mark = Progress(LIMIT), {"reason": drains.TEST_BOOT, "reason_time": ORDERED}
+    it, mark = NodeProgress(LIMIT), {"reason": drains.TEST_BOOT, "reason_time": ORDERED}
     assert step(it, node("IDLE+DRAIN", **mark), 5) == Step.AWAIT_BOOT
     assert step(it, node("IDLE+DRAIN", 1090, **mark), 100) == Step.DRAIN
 
 
 def test_a_drained_node_of_unknown_boot_is_rebooted_before_it_counts_as_back():
     seen, known = node("IDLE+DRAIN", reason="fan"), {"drain": Drain("DRAIN", "fan")}
-    assert step(Progress(LIMIT, is_touched=True), seen, **known) == Step.DRAIN
-    assert step(Progress(LIMIT), seen, **known) == Step.UNVERIFIABLE
+    assert step(NodeProgress(LIMIT, is_touched=True), seen, **known) == Step.DRAIN
+    assert step(NodeProgress(LIMIT), seen, **known) == Step.UNVERIFIABLE
 
 
 def test_a_drain_that_slurm_drops_during_our_reboot_is_not_forgotten():

@@ -66,7 +66,7 @@ def _check(arguments: argparse.Namespace) -> int:
                 line for part in f"{each.found}\n{each.cure}".splitlines() for line in _wrap(part)
             ]
             print(f"{each.level:<9}" + ("\n" + " " * 9).join(lines))
-        print(f"\nNot ready: {errors} error{'s' * (errors > 1)}." if errors else "\nReady.")
+        print(f"\nNot ready: {errors} error{'s' if errors > 1 else ''}." if errors else "\nReady.")
     return InputError.exit_code if errors else 0
 
 

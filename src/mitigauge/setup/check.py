@@ -134,7 +134,7 @@ def _trial(
     scratch: Path,
     observer: Observer,
 ) -> Iterator[Finding]:
-    """The chosen benchmarks at smoke size on the nodes as they are: the one sure test of them."""
+    """Run the chosen benchmarks once, at smoke size, on the nodes as they are."""
     once = {check.name: {"runs": 1, "warmups": 0} for check in campaign.checks}
     changes: dict[str, object] = {"sizes": once}
     if not site.is_local:

@@ -5,5 +5,5 @@ which gives the site's `Switch`. Each boot method is one `Switch`: `bundle/`, `r
 `manual.py`. No other package asks which method a site has.
 
 Every reboot is driven by `loop.py`, which asks `decision.py` what to do with each node.
-This package may import `jobs`, `plan`, `settings` and `node`, but not `campaign`.
+This package may import `jobs`, `store`, `settings` and `node`, but not `campaign`.
 """

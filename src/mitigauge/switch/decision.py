@@ -169,7 +169,7 @@ def _towards_reboot(known: Known) -> Step:
 
 
 def _reboot_by_a_job(known: Known) -> Step:
-    """With the bundle, Slurm reboots a node for any job that asks for production."""
+    """Return the step for a user who may not change nodes, but whose job can ask for a boot."""
     node = known.node
     if node.is_out_of_service or not node.is_in_test_boot:
         return Step.NO_RIGHT

@@ -27,7 +27,7 @@ from mitigauge.node.slurm.reboot import Command
 from mitigauge.node.slurm.replies import Node
 from mitigauge.switch.decision import ENDS, GOOD_ENDS, Known, Step, decide, unhurried
 from mitigauge.switch.order import Order
-from mitigauge.switch.progress import Progress
+from mitigauge.switch.progress import NodeProgress
 from mitigauge.switch.route import Failures, Route
 
 _RETRY_SECONDS = 5
@@ -60,7 +60,7 @@ class Loop:
         self._seconds = queue.site.limits.boot_minutes * 60
         self._drains = ForeignDrains(order.drains)
         self.progress = {
-            name: Progress(self._seconds, name in order.touched, order.right_after.get(name))
+            name: NodeProgress(self._seconds, name in order.touched, order.right_after.get(name))
             for name in nodes
         }
         self.statuses = dict.fromkeys(nodes, Status(Step.AWAIT_BOOT, "It was not looked at."))
@@ -280,7 +280,7 @@ class Loop:
             commands = self._route.by_hand(known)
         return Status(step, why, commands, may_be_weakened, not node.is_out_of_service)
 
-    def _why(self, known: Known, step: Step, it: Progress) -> str:
+    def _why(self, known: Known, step: Step, it: NodeProgress) -> str:
         node = known.node
         seen, faults = f"Slurm has it as {node.condition}", "\n".join(it.faults or ())
         if step == Step.LATE:

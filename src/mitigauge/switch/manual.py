@@ -12,7 +12,7 @@ from mitigauge.switch.order import Order
 from mitigauge.switch.route import Route
 
 
-class Manual(Switch):
+class ManualSwitch(Switch):
     uses_bundle = True
 
     def check(self, boots: Sequence[Configuration], cluster: Cluster) -> Iterator[Finding]:

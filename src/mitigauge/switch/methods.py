@@ -1,17 +1,17 @@
 """Chooses the Switch for a site's boot.method. A new method is added here."""
 
 from mitigauge.settings.site import Site
-from mitigauge.switch.bundle.method import Bundle
+from mitigauge.switch.bundle.method import BundleSwitch
 from mitigauge.switch.interface import Switch
-from mitigauge.switch.manual import Manual
-from mitigauge.switch.remote.method import Remote
+from mitigauge.switch.manual import ManualSwitch
+from mitigauge.switch.remote.method import RemoteSwitch
 
 _SWITCHES: dict[str, type[Switch]] = {
-    "grub": Bundle,
-    "kexec": Bundle,
-    "command": Bundle,
-    "remote": Remote,
-    "manual": Manual,
+    "grub": BundleSwitch,
+    "kexec": BundleSwitch,
+    "command": BundleSwitch,
+    "remote": RemoteSwitch,
+    "manual": ManualSwitch,
 }
 
 

@@ -12,7 +12,7 @@ from mitigauge.switch.order import NEVER
 
 
 @dataclass
-class Progress:
+class NodeProgress:
     #: The time that each wait may take.
     seconds: float
     is_touched: bool = False

@@ -40,7 +40,7 @@ class Bundle(NamedTuple):
     boots: Dict[str, Boot]
 
     def revisions_of(self, signature: str, running: Optional[int]) -> Dict[str, int]:
-        """The table whose range holds the running revision, else the nearest. May be empty."""
+        """Return the table whose range holds the running revision, else the nearest, if any."""
         first, at = self.revisions.get(signature), running or 0
         if not first:
             return {}

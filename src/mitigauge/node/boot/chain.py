@@ -4,7 +4,7 @@ import os
 
 
 def run_sites_own(folder: str, program: str, arguments: "list[str]") -> int:
-    """As Slurm would: in turn, with its arguments and environment, until one fails."""
+    """Run the site's programs as Slurm would, in turn until one fails, and return its code."""
     path = f"{folder}/{program}.next"
     if not os.path.exists(path):
         return 0

@@ -26,7 +26,7 @@ def request_for(boot: Boot) -> Dict[str, object]:
     return {key: getattr(boot, key) for key in _SENT}
 
 
-class Command(Method):
+class SiteProgram(Method):
     def arm(self, boot: Boot) -> None:
         request = request_for(boot)
         request["node"] = os.uname().nodename.split(".")[0]

@@ -11,7 +11,7 @@ _GENERATIONS = 4
 
 
 def program() -> Optional[str]:
-    """The daemon's path. None if a person ran this program."""
+    """Return the daemon's path, or None if a person ran this program."""
     pid = str(os.getppid())
     for _ in range(_GENERATIONS):
         try:
@@ -27,7 +27,7 @@ def program() -> Optional[str]:
 
 
 def commands_folder(slurm_bin: Optional[str], daemon: Optional[str]) -> Optional[str]:
-    """Slurm gives its scripts no PATH. It installs its commands beside its daemons."""
+    """Find Slurm's commands. Its scripts get no PATH, but the commands are beside the daemons."""
     from mitigauge.node.boot import programs
 
     beside = daemon and os.path.join(os.path.dirname(os.path.dirname(daemon)), "bin")

@@ -101,7 +101,7 @@ class Installation:
         elif new != old:
             os.unlink(self.custom)
 
-    def entry(self, title: str, plan: normal.Plan) -> str:
+    def entry(self, title: str, plan: normal.BootFiles) -> str:
         # Red Hat 7 boots with linux16 or linuxefi, each with an initrd command to match.
         used = re.search(r"(?m)^\s*linux(16|efi)\s", _read(self.config))
         suffix = used.group(1) if used else ""

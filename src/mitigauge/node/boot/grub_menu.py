@@ -9,7 +9,7 @@ import re
 from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 from mitigauge.node.boot import grub_files
-from mitigauge.node.boot.grub_syntax import Choice, Command, Script, Unsure, parse, pieces
+from mitigauge.node.boot.grub_syntax import Choice, Script, Statement, Unsure, parse, pieces
 
 #: Stands for text that only GRUB knows, at the time of the boot.
 UNKNOWN = "\0"
@@ -164,7 +164,7 @@ class _Grub:
         self.is_certain = was_certain
         return None
 
-    def _do(self, command: Command) -> Optional[bool]:
+    def _do(self, command: Statement) -> Optional[bool]:
         name, *words = self.expand(command.words) or [""]
         if re.match(r"\w+=", name):
             name, words = "set", [name]

@@ -13,7 +13,7 @@ class Unsure(Exception):
     """The files do not show for certain what GRUB will do. The text says why."""
 
 
-class Command(NamedTuple):
+class Statement(NamedTuple):
     #: Each word is as it was written, with its quotes and variables.
     words: List[str]
     #: The commands between the braces of a menu entry, a submenu or a function.
@@ -27,7 +27,7 @@ class Choice:
         self.condition, self.then, self.otherwise = condition, then, otherwise
 
 
-Script = List[Union[Command, Choice]]
+Script = List[Union[Statement, Choice]]
 
 
 def parse(text: str) -> Script:
@@ -56,8 +56,8 @@ def _until(stack: List[str], *closers: str) -> Tuple[Script, str]:
             script.append(_choice(stack))
         elif token in ("for", "while", "until"):
             head = _until(stack, "do")[0]
-            if token == "for" and head and isinstance(head[0], Command):
-                head = [Command(["read", head[0].words[0]], [])]
+            if token == "for" and head and isinstance(head[0], Statement):
+                head = [Statement(["read", head[0].words[0]], [])]
             script.append(Choice([], head + _until(stack, "done")[0], []))
         elif token not in _ENDS:
             script.append(_command(token, stack))
@@ -71,16 +71,16 @@ def _choice(stack: List[str]) -> Choice:
     return Choice(condition, then, _until(stack, "fi")[0] if closer == "else" else [])
 
 
-def _command(name: str, stack: List[str]) -> Command:
+def _command(name: str, stack: List[str]) -> Statement:
     words = [name]
     while stack[-1] not in (*_ENDS, "{", "}"):
         words.append(stack.pop())
     while name == "function" and stack[-1] == "\n":
         stack.pop()
     if stack[-1] != "{":
-        return Command(words, [])
+        return Statement(words, [])
     stack.pop()
-    return Command(words, _until(stack, "}")[0])
+    return Statement(words, _until(stack, "}")[0])
 
 
 def pieces(word: str) -> Iterator[Tuple[str, Optional[str], bool]]:

@@ -14,7 +14,7 @@ def command_line() -> str:
 
 
 def running() -> str:
-    """The running boot's label as written, or NORMAL where it has none."""
+    """Return the running boot's label as written, or NORMAL where it has none."""
     labels = [word for word in command_line().split() if word.startswith(PREFIX)]
     if not labels:
         return NORMAL

@@ -52,7 +52,7 @@ class LastResort:
             complain("last-resort", error)
 
     def _has_job(self) -> bool:
-        """Without asking Slurm, so that next to nothing runs beside a benchmark."""
+        """Say whether a job is running. Asking Slurm would disturb a benchmark."""
         if not (self._job and _is_job(self._job)):
             self._job = next(filter(_is_job, glob.glob(f"{machine.PROC}/[0-9]*/cmdline")), "")
         return bool(self._job)
@@ -77,7 +77,7 @@ class LastResort:
             run_all(self._slurm, {name: into_production(foreign_drain(node))})
 
     def _claims(self, node: str) -> Signs:
-        """Only of those who may boot the node, or any user could keep it weakened."""
+        """Return the claims of those who may boot the node. Nobody else may keep it weakened."""
         users = ",".join(["0", *filter(_is_known, self._bundle.users)])
         return frozenset(
             (job.id, job.eligible)
@@ -96,7 +96,7 @@ def _is_known(user: str) -> bool:
 
 
 def main(folder: str, arguments: List[str]) -> int:
-    """The argument is the path of slurmd."""
+    """Watch this boot until it ends. The one argument is the path of slurmd."""
     bundle = boots.load(folder)
     with open(label.LAST_RESORT, "a") as lock:
         try:

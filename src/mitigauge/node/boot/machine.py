@@ -9,7 +9,7 @@ SYS = "/sys"
 _EFI_VARIABLE = "/firmware/efi/efivars/{}-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
-class Cpu(NamedTuple):
+class RunningCpu(NamedTuple):
     signature: str  # family-model-stepping
     revision: Optional[int]
     platform: int  # Intel's processor flag; 0 where there is none to read
@@ -25,7 +25,7 @@ def text_of(path: str) -> str:
         return ""
 
 
-def cpu() -> Cpu:
+def cpu() -> RunningCpu:
     text = text_of(PROC + "/cpuinfo")
 
     def values(name: str) -> List[str]:
@@ -34,7 +34,9 @@ def cpu() -> Cpu:
     parts = [(values(name) or ["?"])[0] for name in ("cpu family", "model", "stepping")]
     revision = max((int(value, 16) for value in values("microcode")), default=None)
     flag = text_of(SYS + "/devices/system/cpu/cpu0/microcode/processor_flags").strip()
-    return Cpu("-".join(parts), revision, int(flag or "0", 16), (values("vendor_id") or [""])[0])
+    return RunningCpu(
+        "-".join(parts), revision, int(flag or "0", 16), (values("vendor_id") or [""])[0]
+    )
 
 
 def is_guest() -> bool:

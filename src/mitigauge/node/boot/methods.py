@@ -8,9 +8,9 @@ from mitigauge.node.boot.method import Method
 def method_of(bundle: Bundle) -> Method:
     # Imported on demand, so that a node loads only its own method.
     if bundle.method == "command":
-        from mitigauge.node.boot.command import Command
+        from mitigauge.node.boot.command import SiteProgram
 
-        return Command(bundle)
+        return SiteProgram(bundle)
     if bundle.method == "grub":
         from mitigauge.node.boot.grub import Grub
 

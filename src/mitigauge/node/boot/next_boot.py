@@ -213,7 +213,7 @@ def _microcode(default: Default) -> Iterator[Finding]:
             return
 
 
-def _revision(file: str, held: List[ucode.Update], cpu: machine.Cpu) -> Iterator[Finding]:
+def _revision(file: str, held: List[ucode.Update], cpu: machine.RunningCpu) -> Iterator[Finding]:
     running = cpu.revision or 0
     coming = ucode.choice(held, running, cpu.platform)
     # If this boot had the same file, then Linux or the CPU refuses the update.

@@ -30,7 +30,7 @@ class Normal(NamedTuple):
     arguments: List[str]
 
 
-class Plan(NamedTuple):
+class BootFiles(NamedTuple):
     image: str
     initrds: List[str]
     arguments: List[str]
@@ -84,7 +84,7 @@ def _first(release: str, *patterns: str) -> Optional[str]:
     return next((path for path in paths if os.path.isfile(path)), None)
 
 
-def plan(normal: Normal, boot: Boot) -> Plan:
+def plan(normal: Normal, boot: Boot) -> BootFiles:
     """Return a boot's files and arguments. Raise BootError if a file is missing or not root's."""
     image = boot.image or _first(normal.release, "vmlinuz-{}", "Image-{}")
     initrd = boot.initrd or _first(normal.release, "initrd.img-{}", "initramfs-{}.img", "initrd-{}")
@@ -105,4 +105,4 @@ def plan(normal: Normal, boot: Boot) -> Plan:
         if not os.path.isfile(path):
             raise BootError("{} is missing. Install it on every node.".format(path))
         trust.require(path)
-    return Plan(image, initrds, cmdline.for_boot(normal.arguments, boot))
+    return BootFiles(image, initrds, cmdline.for_boot(normal.arguments, boot))

@@ -130,7 +130,7 @@ def _microcode(bundle: Bundle) -> Iterator[Finding]:
             yield _microcode_image(path, cpu, new)
 
 
-def _microcode_image(path: str, cpu: machine.Cpu, wanted: int) -> Finding:
+def _microcode_image(path: str, cpu: machine.RunningCpu, wanted: int) -> Finding:
     cure = "Make it with mitigauge microcode from the update for this CPU, or correct new."
     try:
         with open(path, "rb") as file:

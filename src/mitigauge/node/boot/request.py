@@ -19,7 +19,7 @@ FRESH_SECONDS = 120
 
 
 def take() -> bool:
-    """Whether a boot was armed just now. Asking uses the request up."""
+    """Say whether a boot was armed just now. Asking uses the request up."""
     try:
         with open(NOTE) as file:
             text = file.read()
@@ -50,7 +50,7 @@ def arm(bundle: Bundle, feature: str) -> None:
 
 
 def withdraw(method: Method) -> None:
-    """Goes back to the normal boot; a failure is logged, so that it hides no earlier one."""
+    """Make the normal boot the next. A failure is only logged, so that it hides no earlier one."""
     with contextlib.suppress(OSError):
         os.unlink(NOTE)
     try:

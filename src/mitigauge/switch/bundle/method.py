@@ -17,7 +17,7 @@ from mitigauge.switch.order import Order
 from mitigauge.switch.route import Failures, Route, unheard
 
 
-class Bundle(Switch):
+class BundleSwitch(Switch):
     uses_bundle = True
     shows_boot = True
 

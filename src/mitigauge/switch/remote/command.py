@@ -27,7 +27,7 @@ def _for_each(command: Sequence[str], boot: Boot, nodes: Sequence[str]) -> Failu
     return {node: f"{reply.fault}." for node, reply in replies.items() if reply.fault}
 
 
-class Command(Adaptor):
+class SiteCommands(Adaptor):
     def __init__(self, site: Site, production: Mapping[str, State]):
         super().__init__(site, production)
         self.can_reboot = self.must_reboot = bool(site.boot.reboot_command)

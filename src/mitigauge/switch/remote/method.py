@@ -23,12 +23,12 @@ from mitigauge.switch.interface import Cluster, Entered, Entry, Switch
 from mitigauge.switch.loop import Loop, Verifier
 from mitigauge.switch.order import NEVER, Order
 from mitigauge.switch.remote.adaptor import Adaptor
-from mitigauge.switch.remote.command import Command
+from mitigauge.switch.remote.command import SiteCommands
 from mitigauge.switch.remote.ssh import Ssh
 from mitigauge.switch.remote.warewulf.adaptor import Warewulf
 from mitigauge.switch.route import Failures, Route, unheard
 
-_ADAPTORS: dict[str | None, type[Adaptor]] = {"ssh": Ssh, "warewulf": Warewulf, None: Command}
+_ADAPTORS: dict[str | None, type[Adaptor]] = {"ssh": Ssh, "warewulf": Warewulf, None: SiteCommands}
 #: Slurm works a boot's time out from the node's uptime, so it varies by a second or two.
 _BOOT_TIME_SLACK = 3
 
@@ -37,7 +37,7 @@ def adaptor_of(site: Site, production: Mapping[str, State]) -> Adaptor:
     return _ADAPTORS[site.boot.adaptor](site, production)
 
 
-class Remote(Switch):
+class RemoteSwitch(Switch):
     def has_backstop(self, config: dict[str, str]) -> bool:
         # Slurm 22.05 drops the drain of a slow boot. With ReturnToService=2 the node is then in
         # service before it has its timer.
@@ -135,7 +135,7 @@ class _RemoteRoute(Route):
         return _slurm_reboots(self._queue.retry(self._queue.slurm.config), self._adaptor)
 
     def _goes_by_slurm(self, node: Node) -> bool:
-        """Slurm cannot reboot a node whose slurmd is dead, but a login may."""
+        """Say whether Slurm is to reboot a node. If its slurmd is dead, a login may still work."""
         return self._slurm_can_reboot and not (node.is_booting and self._adaptor.can_reboot)
 
     def reboot(self, nodes: Sequence[Node], foreign: ForeignDrains) -> Failures:

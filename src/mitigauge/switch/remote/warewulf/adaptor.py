@@ -16,7 +16,12 @@ from mitigauge.switch.remote.adaptor import Adaptor
 from mitigauge.switch.remote.calls import finding_of, microcode_of
 from mitigauge.switch.remote.ssh import RebootOnly
 from mitigauge.switch.remote.warewulf import ipxe
-from mitigauge.switch.remote.warewulf.server import Kernel, Node, Server, Settings
+from mitigauge.switch.remote.warewulf.server import (
+    BootSettings,
+    KernelSettings,
+    Server,
+    WarewulfNode,
+)
 from mitigauge.switch.route import Failures
 
 #: The node's tag that holds its earlier settings: JSON in hexadecimal, which wwctl leaves whole.
@@ -48,7 +53,7 @@ class Warewulf(Adaptor):
         def arm(node: str) -> None:
             _require_known(node, merged)
             self._check(boot, merged[node])
-            saved = Settings.model_validate(own[node].model_dump(by_alias=True))
+            saved = BootSettings.model_validate(own[node].model_dump(by_alias=True))
             tag = saved.model_dump_json(by_alias=True).encode().hex()
             # First, so that whatever follows is found and undone after a crash.
             self._server.set(node, saved, f"--tagadd={TAG}={tag}")
@@ -102,7 +107,7 @@ class Warewulf(Adaptor):
         }
 
     def _faults(
-        self, boots: Sequence[Boot], node: str, merged: Mapping[str, Node]
+        self, boots: Sequence[Boot], node: str, merged: Mapping[str, WarewulfNode]
     ) -> Iterator[Finding]:
         faults: dict[Finding, None] = {}
         for boot in boots:
@@ -125,7 +130,7 @@ class Warewulf(Adaptor):
             )
         return found[0]
 
-    def _check(self, boot: Boot, node: Node) -> None:
+    def _check(self, boot: Boot, node: WarewulfNode) -> None:
         server = self._server.configuration
         # wwctl prints through a format string, which turns % into %!.
         if any("%!" in item for item in node.kernel.args):
@@ -155,18 +160,18 @@ class Warewulf(Adaptor):
                 )
             self._template(node, "")
 
-    def _template(self, node: Node, image: str) -> str:
+    def _template(self, node: WarewulfNode, image: str) -> str:
         name = node.template or "default"
         text = self._server.run("cat", self._server.folder / f"ipxe/{name}.ipxe")
         return ipxe.with_microcode(text, name, image)
 
     def _files(self, node: str) -> tuple[Path, Path]:
-        """Each node has its own, so that none is removed while another node needs it."""
+        """Return a node's template and image. Each has its own, so none is removed too early."""
         tftp = self._server.configuration.tftp.tftproot / "warewulf"
         return self._server.folder / f"ipxe/mitigauge-{node}.ipxe", tftp / f"mitigauge-{node}.img"
 
-    def _install(self, node: str, merged: Node, image: bytes, copies: list[Path]) -> str:
-        """Returns the template's name. After the first node's image, the others are links."""
+    def _install(self, node: str, merged: WarewulfNode, image: bytes, copies: list[Path]) -> str:
+        """Put a node's template and image in place, and return the template's name."""
         template, copy = self._files(node)
         if copies:
             self._server.run("ln", "-f", copies[0], copy)
@@ -177,20 +182,21 @@ class Warewulf(Adaptor):
         return template.stem
 
 
-def _kernel(boot: Boot, own: Settings, merged: Node) -> Kernel:
-    """A node's arguments are added to its profiles', and ~ removes one wherever it stands.
+def _kernel(boot: Boot, own: BootSettings, merged: WarewulfNode) -> KernelSettings:
+    """Return the node's kernel settings for a boot.
 
-    So all are removed, and the new line is one item, which no removal matches.
+    A node's arguments are added to its profiles', and ~ removes one wherever it stands. So all
+    are removed, and the new line is one item, which no removal matches.
     """
     line = cmdline.join(cmdline.for_boot(cmdline.split(" ".join(merged.kernel.args)), boot))
     removals = [item for item in own.kernel.args if item.startswith("~")]
     removals += [f"~{item}" for item in merged.kernel.args]
-    return Kernel(args=[*removals, line], version=boot.image or own.kernel.version)
+    return KernelSettings(args=[*removals, line], version=boot.image or own.kernel.version)
 
 
-def _saved(node: str, tag: str) -> Settings:
+def _saved(node: str, tag: str) -> BootSettings:
     try:
-        return Settings.model_validate_json(bytes.fromhex(tag))
+        return BootSettings.model_validate_json(bytes.fromhex(tag))
     except ValueError:
         raise BootError(
             f"the tag {TAG} of {node} in Warewulf is damaged. Put back the node's kernel and iPXE "
@@ -198,13 +204,13 @@ def _saved(node: str, tag: str) -> Settings:
         ) from None
 
 
-def _require_known(node: str, known: Mapping[str, Node]) -> None:
+def _require_known(node: str, known: Mapping[str, WarewulfNode]) -> None:
     if node not in known:
         raise BootError(f"Warewulf has no node {node}. It must have the same name as in Slurm.")
 
 
 def _each(nodes: Sequence[str], act: Callable[[str], None]) -> Failures:
-    """One at a time, since wwctl does not lock nodes.conf."""
+    """Act on one node at a time, since wwctl does not lock nodes.conf."""
     failures, deadline = {}, time.monotonic() + _SECONDS
     for node in nodes:
         try:

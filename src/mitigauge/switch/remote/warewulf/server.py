@@ -20,25 +20,25 @@ _UNSET = "UNDEF"
 _Parsed = TypeVar("_Parsed")
 
 
-class Kernel(BaseModel):
+class KernelSettings(BaseModel):
     args: list[str] = []
     version: str = ""
 
 
-class Settings(BaseModel):
+class BootSettings(BaseModel):
     """All that is ever changed on a node."""
 
-    kernel: Kernel = Kernel()
+    kernel: KernelSettings = KernelSettings()
     template: str = Field("", validation_alias="ipxe template", serialization_alias="ipxe template")
 
 
-class Node(Settings):
+class WarewulfNode(BootSettings):
     image: str = Field("", validation_alias="image name")
     tags: dict[str, str] = {}
 
 
 class _Nodes(BaseModel):
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, WarewulfNode] = {}
 
 
 class _Paths(BaseModel):
@@ -55,7 +55,7 @@ class _Daemon(BaseModel):
     grubboot: bool = False
 
 
-class Configuration(BaseModel):
+class ServerSettings(BaseModel):
     paths: _Paths
     tftp: _Tftp
     warewulf: _Daemon
@@ -78,25 +78,25 @@ class Server:
         return self.run(*self._boot.wwctl, *arguments)
 
     @cached_property
-    def configuration(self) -> Configuration:
+    def configuration(self) -> ServerSettings:
         text = self.wwctl("genconfig", "warewulfconf", "print")
-        return _parsed(Configuration, text, "wwctl's configuration")
+        return _parsed(ServerSettings, text, "wwctl's configuration")
 
     @property
     def folder(self) -> Path:
         return self.configuration.paths.sysconfdir / "warewulf"
 
-    def own_settings(self) -> dict[str, Node]:
-        """Without the profiles' share, which wwctl always merges in."""
+    def own_settings(self) -> dict[str, WarewulfNode]:
+        """Return each node's own settings, without its profiles', which wwctl always merges in."""
         path = self.folder / "nodes.conf"
         return _parsed(_Nodes, self.run("cat", path), str(path)).nodes
 
-    def merged_settings(self, nodes: Sequence[str]) -> dict[str, Node]:
+    def merged_settings(self, nodes: Sequence[str]) -> dict[str, WarewulfNode]:
         text = self.wwctl("node", "list", "--yaml", *nodes)
-        return _parsed(dict[str, Node], text, "wwctl's list of nodes")
+        return _parsed(dict[str, WarewulfNode], text, "wwctl's list of nodes")
 
-    def set(self, node: str, settings: Settings, *options: str) -> None:
-        """In one write of nodes.conf, after which wwctl has the daemon read it."""
+    def set(self, node: str, settings: BootSettings, *options: str) -> None:
+        """Change a node in one write of nodes.conf, which wwctl then has the daemon read."""
         # wwctl reads a list as a line of CSV, and would cut spectre_v2=retpoline,generic in two.
         arguments = io.StringIO()
         csv.writer(arguments, lineterminator="").writerow(settings.kernel.args or [_UNSET])

@@ -7,7 +7,7 @@ import pytest
 
 from mitigauge.cli.main import main
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "states"
+SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "states"
 PAPER = ["baseline", "pti", "pti_retpoline"]
 INXI = """CPU:
   Info: model: Intel Xeon E5-2680 v3 bits: 64
