@@ -33,7 +33,7 @@ MEASURING = (
         "predict/test_ranks",
     ),
     *("campaign/test_one_machine", "campaign/test_output", "campaign/test_private"),
-    *("campaign/test_results_folder", "campaign/test_try"),
+    *("store/test_folder", "campaign/test_try"),
 )
 
 

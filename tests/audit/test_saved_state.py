@@ -16,7 +16,7 @@ from mitigauge.errors import InputError
 from mitigauge.node.state.verify import verify
 
 # The made-up nodes are shared with the tests of the live reader.
-MADE_UP = runpy.run_path(str(Path(__file__).parents[1] / "state/conftest.py"))
+MADE_UP = runpy.run_path(str(Path(__file__).parents[1] / "node/state/conftest.py"))
 node, nodes = MADE_UP["node"], MADE_UP["nodes"]
 
 FOLDER = "/sys/devices/system/cpu/vulnerabilities"

@@ -138,7 +138,7 @@ class Hold:
                 )
 
     def _can_intrude(self, other: Reservation, flags: Collection[str]) -> bool:
-        """Say whether others' jobs can pass a reservation with `flags`, by Slurm's job_test_resv."""
+        """Say whether others' jobs get past a hold with `flags`, by Slurm's job_test_resv."""
         passes = "MAINT" in other.flags or ("OVERLAP" in other.flags and "MAINT" not in flags)
         return passes and self._admits_others(other) and not self.site.slurm.dedicated
 
