@@ -31,3 +31,9 @@ def test_the_code_names_only_pages_that_exist():
     sources = [*ROOT.glob("src/**/*.py"), *ROOT.glob("checks/**/*.py")]
     named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
     assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_developers_page_names_only_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.(?:py|md))`", (ROOT / "docs/development.md").read_text())
+    tops = (ROOT, ROOT / "src/mitigauge")
+    assert named and [n for n in named if not any((top / n).exists() for top in tops)] == []

@@ -4,35 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from mitigauge.attribution import switches
-from mitigauge.errors import InputError
 from mitigauge.node.schema import State
-from mitigauge.settings.site import Site
-
-
-def require_boots(site: Site, site_file: str | None) -> None:
-    if not site.reboots:
-        raise InputError(
-            "--attribute has Slurm reboot the nodes with each mitigation off, so it needs a site "
-            'whose boot.method is not "manual": your own (mitigauge site init), or the lab '
-            "(mitigauge lab up --attribute, then --site lab)."
-        )
-    if site.boot.attribute:
-        return
-    if site_file == "lab":
-        raise InputError(
-            "This lab cannot boot with single mitigations off. "
-            "Run: mitigauge lab down; mitigauge lab up --attribute"
-        )
-    bundle = (
-        "\n  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
-        "  Put the new lines of `mitigauge site slurm-config` in helpers.conf, and restart "
-        "slurmctld and slurmd."
-    )
-    raise InputError(
-        f"Site {site.name} cannot boot with single mitigations off yet.\n"
-        "  Add attribute = true under [boot] in the site file."
-        + (bundle if site.has_bundle else "")
-    )
 
 
 def why_not_attributable(production: State) -> str | None:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mitigauge.attribution.nodes import require_boots
 from mitigauge.campaign.architectures import suite_units
 from mitigauge.campaign.checks import Check, choose, choose_with_files
 from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate, estimate
-from mitigauge.campaign.planning import RunOptions, make_plan, without_unaffected
+from mitigauge.campaign.planning import (
+    RunOptions,
+    make_plan,
+    require_attribution_boots,
+    without_unaffected,
+)
 from mitigauge.campaign.step import BootStep, whole_step
 from mitigauge.errors import InputError
 from mitigauge.settings.layout import site_nodes
@@ -121,7 +125,7 @@ def resume(
             "Resume it on the machine, or with the site, that it was begun with."
         )
     if plan.attribute:
-        require_boots(site, site_file)
+        require_attribution_boots(site, site_file)
     folder = Folder(path, site, plan)
     if plan.design == "flash":
         side = side or ["before", *(event["side"] for event in folder.events("side"))][-1]

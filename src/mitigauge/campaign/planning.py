@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from mitigauge import __version__
-from mitigauge.attribution.nodes import require_boots
 from mitigauge.campaign.checks import Check
 from mitigauge.errors import InputError
 from mitigauge.node import protection
@@ -32,6 +31,7 @@ from mitigauge.settings.values import expand_nodes, fold_nodes
 from mitigauge.store.documents import DEFAULT_TOLERANCE
 from mitigauge.store.folder import booted
 from mitigauge.store.plan import FLASH_SIDES, Plan, PlannedConfiguration, shuffled
+from mitigauge.switch.methods import switch_of
 
 DEFAULT_ROUNDS = 5
 
@@ -143,7 +143,7 @@ def _why_not_allowed(site: Site, boots: list[Configuration]) -> tuple[str, str] 
     return (
         f"Site {site.name} may not boot {', '.join(outside)}: boot.allow admits only {allowed}.",
         "Choose among those with --configuration, or add to boot.allow in the site file."
-        + (install if site.has_bundle else ""),
+        + (install if site.reboots and switch_of(site).uses_bundle else ""),
     )
 
 
@@ -204,6 +204,32 @@ def _taking_turns(
     return [leader.model_copy(update=shared), *beside, *_planned(others)]
 
 
+def require_attribution_boots(site: Site, site_file: str | None) -> None:
+    if not site.reboots:
+        raise InputError(
+            "--attribute has Slurm reboot the nodes with each mitigation off, so it needs a site "
+            'whose boot.method is not "manual": your own (mitigauge site init), or the lab '
+            "(mitigauge lab up --attribute, then --site lab)."
+        )
+    if site.boot.attribute:
+        return
+    if site_file == "lab":
+        raise InputError(
+            "This lab cannot boot with single mitigations off. "
+            "Run: mitigauge lab down; mitigauge lab up --attribute"
+        )
+    bundle = (
+        "\n  Write the bundle again (mitigauge site bundle), and install it on every node.\n"
+        "  Put the new lines of `mitigauge site slurm-config` in helpers.conf, and restart "
+        "slurmctld and slurmd."
+    )
+    raise InputError(
+        f"Site {site.name} cannot boot with single mitigations off yet.\n"
+        "  Add attribute = true under [boot] in the site file."
+        + (bundle if switch_of(site).uses_bundle else "")
+    )
+
+
 def _to_attribute(site: Site, options: RunOptions) -> list[PlannedConfiguration]:
     if options.configurations or options.baseline or options.flash:
         raise InputError(
@@ -215,7 +241,7 @@ def _to_attribute(site: Site, options: RunOptions) -> list[PlannedConfiguration]
             "--until-decided waits for verdicts, which may be in long before the shares are known. "
             "With --attribute, limit the time by --boots or --deadline."
         )
-    require_boots(site, options.site)
+    require_attribution_boots(site, options.site)
     return _planned([*resolve(site, ["production"]), switched(ALL_OFF)])
 
 

@@ -102,7 +102,7 @@ def _next_steps(draft: Draft, options: InitOptions) -> Iterator[str]:
         copy = f" Copy it to {site.boot.microcode_image} on the nodes."
         copy = copy if switch_of(site).uses_bundle else ""
         yield f"Wrote {image_beside(draft.path)}.{copy}"
-    if site.has_bundle:
+    if site.reboots and switch_of(site).uses_bundle:
         yield f"As root, install this folder as {site.boot.directory}, and give Slurm these lines:"
         yield f"  {command('site', 'bundle', '--output', 'bundle')}"
         yield f"  {command('site', 'slurm-config')}"

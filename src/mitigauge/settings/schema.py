@@ -285,8 +285,3 @@ class Site(TomlTable):
     def reboots(self) -> bool:
         """Whether mitigauge has the nodes rebooted; if not, a person does it."""
         return not self.is_local and self.boot.method != "manual"
-
-    @property
-    def has_bundle(self) -> bool:
-        """Whether the nodes' boots are those that an installed bundle lists."""
-        return self.reboots and self.boot.method != "remote"

@@ -10,7 +10,7 @@ defines what they return. The runs pass through these modules in order:
     caveats    the warnings
 
 To add a reason to withhold `ok`, name it in `result.Lack`, and require it in `earned.lacks` with
-the evidence that `earned.gather` collects. Word it in report/content/lacks.py and docs/results.md.
+the evidence that `earned.gather` collects. Word it in report/content/certainty.py and in the docs.
 A reason that only a campaign's records or journal can show is a `Gap` in store/gaps.py.
 
 It may import `store`, `node` and the modules at the top.

@@ -1,4 +1,4 @@
-"""A campaign's charge of its nodes, from before the first reboot until they are given back."""
+"""Keeps a campaign's nodes from before the first reboot until they are given back."""
 
 import contextlib
 import os
