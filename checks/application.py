@@ -3,18 +3,16 @@ from dataclasses import replace
 import reframe as rfm
 from reframe.core.builtins import parameter, run_before
 
+from mitigauge.campaign.checks import Check
 from mitigauge.campaign.staging import build_name
 from mitigauge.harness import Benchmark, Measured, context
-from mitigauge.harness.case import Case
-from mitigauge.harness.internals import is_reframe
 from mitigauge.node.private import named
 from mitigauge.node.schema import Values
-from mitigauge.plan.checks import Check
 from mitigauge.settings.applications import Application
 from mitigauge.settings.protocols import Size
 from mitigauge.settings.site import Site
 
-APPLICATIONS = context.folder().site.applications if is_reframe() else {}
+APPLICATIONS = context.folder().site.applications if context.has_campaign() else {}
 
 
 @rfm.simple_test
@@ -39,7 +37,7 @@ class application(Benchmark):
 
         They are not ReFrame variables, because a size may have the name of one of ReFrame's own.
         """
-        sizes = Case.benchmark_sizes(self).items()
+        sizes = self.planned_sizes().items()
         return {name: each.but(runs=self.runs, warmups=self.warmups) for name, each in sizes}
 
     def inputs_of_case(self, label: str) -> Values:

@@ -1,18 +1,17 @@
-"""A campaign on nodes that a person reboots: each session measures the boots that it finds."""
+"""Runs a campaign on nodes that a person reboots. Each session measures the boots it finds."""
 
 from collections import defaultdict
 
+from mitigauge.campaign import admission
 from mitigauge.campaign.launch import measure
 from mitigauge.campaign.session import Session
 from mitigauge.errors import InputError
-from mitigauge.plan import admission
-from mitigauge.plan.folder import Folder
-from mitigauge.plan.outline import cells
 from mitigauge.settings.values import fold_nodes
+from mitigauge.store.folder import Folder, cells
 
 
 class _Boots:
-    """The boots that have a timing so far."""
+    """This indexes the boots that have a timing so far."""
 
     def __init__(self, folder: Folder):
         #: The configuration and round of each node and boot id.
@@ -51,14 +50,14 @@ def run(session: Session) -> None:
         if folder.booted(label).weakened
         for node in nodes
     ]:
-        verify = ", then run: mitigauge restore" * (not folder.site.is_local)
+        verify = "" if folder.site.is_local else ", then run: mitigauge restore"
         session.observer.say(
             f"STILL WITH MITIGATIONS OFF: {fold_nodes(weakened)}. Reboot as usual{verify}"
         )
 
 
 def _batches(session: Session, labels: list[str]) -> dict[tuple[str, int], list[str]]:
-    """The nodes by configuration and round. The first configuration that wants a boot takes it."""
+    """Group the nodes by configuration and round. The first configuration to fit a boot has it."""
     boots, placed = _Boots(session.folder), set[str]()
     batches = defaultdict(list)
     for label in labels:
@@ -75,7 +74,7 @@ def _batches(session: Session, labels: list[str]) -> dict[tuple[str, int], list[
 
 
 def _next_boot(folder: Folder, labels: list[str]) -> str:
-    """Empty when the plan is done."""
+    """Return the advice on what to boot next, or "" when the plan is done."""
     plan, boots = folder.plan, _Boots(folder)
     for number, order in enumerate(plan.order, 1):
         for label in (label for label in order if label in labels):
@@ -91,14 +90,16 @@ def _how(folder: Folder, label: str) -> str:
     boot = folder.booted(label)
     # The guard knows a weakened boot by this argument.
     mark = [f"mitigauge={boot.features[0]}"] if boot.weakened and not folder.site.is_local else []
-    parts = [
-        f"kernel {boot.image}" * bool(boot.image),
-        "the new microcode" * (boot.microcode == "new"),
-        f"these arguments: {' '.join([*boot.arguments, *mark])}" * bool(boot.arguments),
-    ]
-    if listed := ", ".join(filter(None, parts)):
-        without = f"without {' '.join(boot.removes)} and " * bool(boot.removes)
-        return f" into {label}, {without}with {listed}"
+    parts = []
+    if boot.image:
+        parts.append(f"kernel {boot.image}")
+    if boot.microcode == "new":
+        parts.append("the new microcode")
+    if boot.arguments:
+        parts.append(f"these arguments: {' '.join([*boot.arguments, *mark])}")
+    if parts:
+        without = f"without {' '.join(boot.removes)} and " if boot.removes else ""
+        return f" into {label}, {without}with {', '.join(parts)}"
     return " as usual."
 
 

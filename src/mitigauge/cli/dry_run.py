@@ -1,0 +1,75 @@
+"""Prints what a campaign would do."""
+
+import textwrap
+
+from mitigauge.campaign.estimate import USUAL_MITIGATIONS, PlanEstimate
+from mitigauge.report.terminal.progress import duration
+from mitigauge.settings.values import fold_nodes
+from mitigauge.store.plan import Plan
+
+
+def print_plan(plan: Plan, planned: PlanEstimate, side: str) -> None:
+    count, each = len(plan.nodes), planned.reboots_a_node
+    reboots = f"{each} a node, the last into production; {each * count} in all"
+    if planned.is_manual:
+        reboots += ", done by you"
+    controls = [("Controls", fold_nodes(plan.controls))] if plan.controls else []
+    rounds = f"at most {plan.rounds}" if plan.until_decided else str(plan.rounds)
+    order = [
+        (f"  {n}", side or ", ".join(_with_turns(plan, label) for label in labels))
+        for n, labels in enumerate(plan.order, 1)
+    ]
+    rows = [
+        ("Site", plan.site or "this machine"),
+        ("Nodes", f"{fold_nodes(plan.nodes)} ({count})"),
+        *controls,
+        ("Protocol", plan.protocol),
+        ("Benchmarks", ", ".join(plan.benchmarks)),
+        ("Baseline", f"{plan.baseline}, with a tolerance of {plan.tolerance * 100:g}%"),
+        ("Rounds", f"{rounds}, from seed {plan.seed}"),
+        *(_before_discovery(plan, planned) if plan.needs_discovery else order),
+        *_left_out(plan),
+        ("Reboots", reboots if each else "none by mitigauge"),
+        ("Jobs", f"{planned.jobs} that measure"),
+        (
+            "Time",
+            f"about {duration(planned.total_seconds)}, {duration(planned.round_seconds)} a round. "
+            f"This is an estimate, not a timing: it allows {duration(planned.boot_seconds)} for a "
+            "boot (a third of limits.boot_minutes) and usual hardware.",
+        ),
+    ]
+    for name, text in rows:
+        lines = textwrap.wrap(text, 68, break_long_words=False, break_on_hyphens=False)
+        print(f"{name:<12}" + ("\n" + " " * 12).join(lines))
+
+
+def _with_turns(plan: Plan, label: str) -> str:
+    others = ", ".join(each.label for each in plan.beside(label))
+    return f"{label} (in turns with {others})" if others else label
+
+
+def _left_out(plan: Plan) -> list[tuple[str, str]]:
+    benchmarks: dict[tuple[str, str], list[str]] = {}
+    for each in plan.left_out:
+        benchmarks.setdefault((each.configuration, each.reason), []).append(each.benchmark)
+    return [
+        ("Left out", f"{', '.join(names)} under {configuration}. {reason}")
+        for (configuration, reason), names in benchmarks.items()
+    ]
+
+
+def _before_discovery(plan: Plan, planned: PlanEstimate) -> list[tuple[str, str]]:
+    known = ", ".join(side.label for side in plan.configurations)
+    return [
+        (
+            "  each",
+            f"{known}, and one configuration for each mitigation that the nodes have on. A dry run "
+            f"does not look at them, so the figures below allow for {USUAL_MITIGATIONS}; "
+            "`mitigauge site check --attribute` counts them.",
+        ),
+        (
+            "Discovery",
+            "before the rounds, one node boots once with each switch, to see what it does: about "
+            f"{duration(planned.discovery_seconds)}, and reboots that are not counted below.",
+        ),
+    ]
