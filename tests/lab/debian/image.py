@@ -42,7 +42,7 @@ def obtain(progress):
 def _first_boot(folder):
     (kernel,), (initrd,) = folder.glob("vmlinuz-*"), folder.glob("initrd.img-*")
     arguments = (*ARGUMENTS, "root=/dev/vda2", "rw", "init=/finish.sh")
-    boot = qemu.Boot(str(kernel), str(initrd), arguments, OLD_BIOS.microcode)
+    boot = qemu.GuestBoot(str(kernel), str(initrd), arguments, OLD_BIOS.microcode)
     drive = f"file={folder / 'disk'},format=raw,if=virtio,cache=unsafe"
     return [*qemu.machine(boot, kvm=False, cpus=1, memory_mib=1024), "-drive", drive]
 

@@ -12,7 +12,7 @@ import image
 
 from mitigauge.lab import firmware, grub, programs
 from mitigauge.lab.board import Board
-from mitigauge.lab.layout import Lab, Plan
+from mitigauge.lab.layout import Lab, LabPlan
 
 #: join.sh links the first to systemd's `reboot`. Debian lets no job's script run from /run.
 SLURM_SETTINGS = "RebootProgram=/run/lab/reboot\nSlurmdSpoolDir=/var/spool/slurmd\n"
@@ -34,7 +34,7 @@ def make_plan(lab, options, progress):
     folder = image.obtain(progress)
     grub.tools()
     more = options.slurm_conf.read_text() if options.slurm_conf else ""
-    plan = Plan(
+    plan = LabPlan(
         nodes=tuple(f"n{number + 1}" for number in range(options.nodes)),
         cpus=options.cpus or 1,
         memory_mib=3072,
