@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import signal
 import sys
 import time
@@ -221,3 +222,29 @@ def test_a_partition_that_requires_a_reservation(start):
     done = campaign.run(*MINE)
     assert done.returncode == 0, done.stderr
     assert "now holds the nodes" not in done.stderr
+
+
+def test_the_watchdog_releases_nodes_that_were_verified_just_before_mitigauge_died(start):
+    lab, campaign = start(remote="reboot_command", settings=SHARED)
+    # This scontrol kills its caller, once, instead of deleting the reservation.
+    shutil.copytree(lab.folder / "bin", wrappers := lab.folder / "wrappers")
+    (wrappers / "scontrol").write_text(
+        f'#!/bin/sh\n[ "$1" = delete ] && mkdir {lab.work}/killed && exec kill -9 $PPID\n'
+        f'exec {lab.folder}/bin/scontrol "$@"\n'
+    )
+    site = lab.work / "wrapped.toml"
+    site.write_text(lab.site.read_text().replace(f'"{lab.folder}/bin"', f'"{wrappers}"'))
+    assert campaign.run(*MINE, site=site).returncode == -signal.SIGKILL
+    lab.wait_until(lambda: not reservations(lab), 60)
+    assert is_labelled(lab) == [False, True, False]
+
+
+def test_a_node_whose_boot_could_not_be_set_is_not_rebooted_to_restore_it(start):
+    lab, campaign = start(remote="reboot_command", settings=SHARED)
+    picky, site = lab.work / "picky", lab.work / "picky.toml"
+    picky.write_text("#!/bin/sh\n! grep -q '\"normal\": false'\n")
+    picky.chmod(0o755)
+    site.write_text(lab.site.read_text().replace("\ncommand = [", f'\ncommand = ["{picky}",', 1))
+    assert campaign.run(*MINE, site=site).returncode == 1
+    assert (is_labelled(lab), reservations(lab)) == ([False], [])
+    lab.wait_until(lab.is_back, 30)

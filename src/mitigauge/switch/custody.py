@@ -21,7 +21,7 @@ from mitigauge.switch.claim import Claim, cancel_claim
 from mitigauge.switch.hold import Hold
 from mitigauge.switch.interface import Entry
 from mitigauge.switch.methods import switch_of
-from mitigauge.switch.order import FOLDER, NEVER, Order, RestoreFolder
+from mitigauge.switch.order import FOLDER, Order, RestoreFolder
 from mitigauge.switch.restoring import Restoration, finishing_command
 from mitigauge.switch.route import Failures
 from mitigauge.switch.watchdog import Brief, Watchdog
@@ -118,22 +118,19 @@ class Custody:
         """Take nodes into a test boot, and return the reason for each one that failed."""
         self._require_hold(nodes)
         earlier = self._brief.order
-        unknown = {} if self._switch.shows_boot else dict.fromkeys(nodes, NEVER)
-        self._update(Order(touched=frozenset(nodes), right_after=unknown))
+        self._update(lambda order: order.entering(nodes, self._switch.shows_boot))
         groups = [os.getegid(), *os.getgroups()]
         timer = Timer(str(self._folder.sign), self._timer_seconds, os.geteuid(), groups)
         production = {node: self._production[node] for node in nodes}
         entry = Entry(feature, production, self._brief.order, timer, self._space)
         entered = self._switch.enter(self._queue, entry)
-        if entered.right_after or entered.unchanged:
-            # A node that was not rebooted must not be rebooted to restore it.
-            same = earlier.without(earlier.touched - entered.unchanged)
-            order = self._brief.order.without(entered.unchanged)
-            self._update(
-                Order(),
-                touched=order.touched | same.touched,
-                right_after=order.right_after | same.right_after | entered.right_after,
-            )
+        # A node that was not rebooted must not be rebooted to restore it.
+        same = earlier.without(earlier.touched - entered.unchanged)
+        done = Order(touched=frozenset(entered.right_after), right_after=entered.right_after)
+        settled = entered.unchanged | done.touched
+        if settled:
+            news = done.joined(same.model_copy(update={"drains": {}}))
+            self._update(lambda order: order.without(settled).joined(news))
         return entered.failures
 
     def _require_hold(self, nodes: Sequence[str]) -> None:
@@ -147,13 +144,14 @@ class Custody:
 
     def touch(self, nodes: Iterable[str]) -> None:
         """Have nodes verified at the end, although this session may not reboot them."""
-        self._update(Order(touched=frozenset(nodes)))
+        self._update(lambda order: order.joined(Order(touched=frozenset(nodes))))
 
     def note_drains(self, nodes: Iterable[Node]) -> None:
         """Remember other people's drains, which Slurm can forget when a node reboots."""
         self._drains.note(nodes)
         if self._drains.known != self._brief.order.drains:
-            self._update(Order(), drains=dict(self._drains.known))
+            drains = dict(self._drains.known)
+            self._update(lambda order: order.model_copy(update={"drains": drains}))
 
     def is_stopped(self) -> bool:
         """Say whether another process has begun to restore the nodes."""
@@ -189,10 +187,10 @@ class Custody:
         self._watchdog.cancel()
         return is_released and back == set(brief.nodes)
 
-    def _update(self, more: Order, **replaced: object) -> None:
-        """Add to the order. The watchdog hears first, since that needs no disk."""
+    def _update(self, change: Callable[[Order], Order]) -> None:
+        """Change the order. The watchdog hears first, since that needs no disk."""
         with self._turn:
-            order = self._brief.order.joined(more).model_copy(update=replaced)
+            order = change(self._brief.order)
             self._brief = self._brief.model_copy(update={"order": order})
             if self._watchdog:
                 self._watchdog.tell(self._brief)

@@ -37,6 +37,11 @@ class Order(BaseModel, frozen=True):
             drains=self.drains | other.drains,
         )
 
+    def entering(self, nodes: Collection[str], is_shown: bool) -> "Order":
+        """Return the order for nodes that may enter a test boot, which Slurm may not show."""
+        unknown = {} if is_shown else dict.fromkeys(nodes, NEVER)
+        return self.joined(Order(touched=frozenset(nodes), right_after=unknown))
+
     def without(self, nodes: Collection[str]) -> "Order":
         """Return the order as it is once some nodes are back."""
         right_after = {name: time for name, time in self.right_after.items() if name not in nodes}

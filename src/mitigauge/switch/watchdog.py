@@ -120,18 +120,19 @@ class _Dog:
         return RestoreFolder(self._work.path / FOLDER)
 
     def act(self) -> None:
-        """Wait for the campaign to be resumed or restored, and else restore its nodes."""
+        """Restore and release the campaign's nodes, unless it is resumed in time."""
         seconds = 0 if self.brief.is_urgent else self._site.limits.restore_minutes * 60
         due, sign = time.monotonic() + seconds, self._folder.last_sign()
         with contextlib.ExitStack() as held:
             while True:
                 time.sleep(1)
                 now = self._folder.last_sign()
-                if self._folder.is_closed() or (sign and now and now != sign):
-                    self._log.say("The campaign was resumed, or its nodes were restored.")
+                if sign and now and now != sign:
+                    self._log.say("The campaign was resumed, and has a watchdog of its own.")
                     return
                 sign = sign or now
-                if time.monotonic() > due and self._lock(held):
+                # If the nodes are back already, only their release can be left to do.
+                if (self._folder.is_closed() or time.monotonic() > due) and self._lock(held):
                     break
             self._restore(held)
 
@@ -166,7 +167,7 @@ class _Dog:
 
         held.enter_context(contextlib.closing(Watch([give_sign], _SIGN_SECONDS)))
         # `mitigauge restore` may have brought some of the nodes back.
-        saved = self._folder.order() or brief.order
+        saved = Order() if self._folder.is_closed() else self._folder.order() or brief.order
         restoration = Restoration(
             queue,
             brief.order.without(brief.order.touched - saved.touched),
