@@ -247,4 +247,5 @@ def test_a_node_whose_boot_could_not_be_set_is_not_rebooted_to_restore_it(start)
     site.write_text(lab.site.read_text().replace("\ncommand = [", f'\ncommand = ["{picky}",', 1))
     assert campaign.run(*MINE, site=site).returncode == 1
     assert (is_labelled(lab), reservations(lab)) == ([False], [])
+    assert campaign.events("restored")
     lab.wait_until(lab.is_back, 30)

@@ -125,11 +125,9 @@ class Custody:
         entry = Entry(feature, production, self._brief.order, timer, self._space)
         entered = self._switch.enter(self._queue, entry)
         # A node that was not rebooted must not be rebooted to restore it.
-        same = earlier.without(earlier.touched - entered.unchanged)
-        done = Order(touched=frozenset(entered.right_after), right_after=entered.right_after)
-        settled = entered.unchanged | done.touched
-        if settled:
-            news = done.joined(same.model_copy(update={"drains": {}}))
+        same = {n: time for n, time in earlier.right_after.items() if n in entered.unchanged}
+        if settled := entered.unchanged.union(entered.right_after):
+            news = Order(touched=settled, right_after=same | entered.right_after)
             self._update(lambda order: order.without(settled).joined(news))
         return entered.failures
 
