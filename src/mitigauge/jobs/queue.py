@@ -254,8 +254,10 @@ class Queue:
         limits = self.site.limits
         if job.state in ("SUSPENDED", "STOPPED"):
             return f"Job {job.id} was {job.state}, and that time would be in its timings."
-        # A drained node still finishes the job that it has.
-        lost = [n for n in nodes if is_lost(n) and (job.state not in _MOVING or n.has("DOWN"))]
+        # A drained node still finishes the job that it has. One that has crashed does not, and
+        # Slurm 23.02 or later only drains it if it comes back with another feature.
+        is_running = job.state in _MOVING
+        lost = [n for n in nodes if is_lost(n) and (not is_running or n.has("DOWN", "INVALID_REG"))]
         if self._lasted(job.id, "lost", bool(lost)) > _LOST_SECONDS:
             return "; ".join(f"{node.name} is {node.condition}" for node in lost) + "."
         late = [node.name for node in nodes if self._is_late(node.name)]
