@@ -50,6 +50,9 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("slow"):
             # Building kernels takes hours on a small machine.
             item.add_marker(pytest.mark.timeout(6 * 3600))
+    # The files with a cluster take longest, so they start first when tests run side by side.
+    with_lab = {item.path for item in items if item.get_closest_marker("lab")}
+    items.sort(key=lambda item: item.path not in with_lab)
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
         items[:] = [item for item in items if "slow" not in item.keywords]
