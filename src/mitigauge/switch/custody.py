@@ -87,7 +87,9 @@ class Custody:
             self._observer.say(f"{why} So reservation {self._holder} now holds the nodes.")
         elif not self._site.slurm.dedicated:
             self._holder = self._site.slurm.reservation
-            self._keep_doing(self._outlast_reservation)
+            # The bundle's guard takes over at once, but a timer needs its time.
+            if not self._switch.uses_bundle:
+                self._keep_doing(self._outlast_reservation)
 
     def _keep_doing(self, chore: Callable[[], None]) -> None:
         seconds = min(_RENEW_SECONDS, self._site.limits.restore_minutes * 60 / 5)
