@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from mitigauge.jobs.options import access, health, node_names
-from mitigauge.jobs.reservations import for_job, read_reservations
+from mitigauge.jobs.reservations import Reservation, for_job, read_reservations
 from mitigauge.node.slurm.client import QueueFull, Slurm, SlurmError, SlurmRefused, SlurmSilent
 from mitigauge.node.slurm.drains import is_lost
 from mitigauge.node.slurm.replies import Job, Node
@@ -104,11 +104,14 @@ class Queue:
         jobs = list(jobs)
         self.retry(lambda: self.slurm.cancel(jobs))
 
+    def reservations(self) -> dict[str, Reservation]:
+        return self.retry(lambda: read_reservations(self.slurm))
+
     def has_ended(self, reservation: str | None) -> bool:
         """Say whether a reservation can no longer take jobs."""
         if reservation is None:
             return False
-        found = self.retry(lambda: read_reservations(self.slurm)).get(reservation)
+        found = self.reservations().get(reservation)
         return not (found and found.is_active)
 
     def submit(
@@ -130,7 +133,7 @@ class Queue:
         if is_alone:
             shape.append("--exclusive")
         options = [each for each in options if not each.startswith("--reservation=")]
-        known = self.retry(lambda: read_reservations(self.slurm))
+        known = self.reservations()
         if reservation := for_job(known, nodes, self.site.slurm.reservation):
             options.append(f"--reservation={reservation}")
         command = [f"--job-name={self.name}", f"--comment={comment}", *shape, *options]

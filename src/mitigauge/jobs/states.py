@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mitigauge.jobs.queue import POLL_SECONDS, Ending, Queue
-from mitigauge.jobs.reservations import for_job, read_reservations
+from mitigauge.jobs.reservations import for_job
 from mitigauge.jobs.workspace import Workspace, answer_of
 from mitigauge.node.facts import Facts
 from mitigauge.node.finding import Finding
@@ -90,7 +90,7 @@ class StateJobs:
     def submit(self, space: Workspace, nodes: Sequence[str]) -> None:
         """Read nodes in groups. One bad node fails its whole job, so a second try is alone."""
         slurm, untried = self._queue.site.slurm, defaultdict[str | None, list[str]](list)
-        known = self._queue.retry(lambda: read_reservations(self._queue.slurm))
+        known = self._queue.reservations()
         for node in (node for node in nodes if not self.failures[node]):
             # A job can be in one reservation only.
             untried[for_job(known, [node], slurm.reservation)].append(node)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mitigauge.errors import MeasurementError
 from mitigauge.jobs.queue import Queue
-from mitigauge.jobs.reservations import for_job, read_reservations
+from mitigauge.jobs.reservations import for_job
 from mitigauge.jobs.watch import Observer, Watch
 from mitigauge.jobs.workspace import Workspace
 from mitigauge.node.boot.timer import Timer
@@ -135,7 +135,7 @@ class Custody:
 
     def _require_hold(self, nodes: Sequence[str]) -> None:
         if self._holder:
-            known = self._queue.retry(lambda: read_reservations(self._queue.slurm))
+            known = self._queue.reservations()
             if for_job(known, nodes, self._holder) not in (self._holder, self._hold.name):
                 raise MeasurementError(
                     f"Reservation {self._holder} no longer holds all of {fold_nodes(nodes)}, so "

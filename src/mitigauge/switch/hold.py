@@ -13,7 +13,7 @@ from datetime import datetime
 
 from mitigauge.errors import InputError
 from mitigauge.jobs.queue import POLL_SECONDS, Queue
-from mitigauge.jobs.reservations import Reservation, read_reservations
+from mitigauge.jobs.reservations import Reservation
 from mitigauge.node.finding import Finding
 from mitigauge.node.slurm.client import SlurmRefused
 from mitigauge.settings.site import Site
@@ -77,7 +77,7 @@ class Hold:
 
     def take(self, queue: Queue) -> str | None:
         """Hold the nodes. If mitigauge's own reservation does that, return the reason for it."""
-        known = queue.retry(lambda: read_reservations(queue.slurm))
+        known = queue.reservations()
         why = self.why_own(known)
         if why is None:
             return None
@@ -92,7 +92,7 @@ class Hold:
             queue.retry(lambda: queue.slurm.call("scontrol", *words))
         except SlurmRefused as error:
             # A first call that timed out may have made it.
-            made = queue.retry(lambda: read_reservations(queue.slurm)).get(self.name)
+            made = queue.reservations().get(self.name)
             if not (made and made.nodes.issuperset(self.nodes)):
                 lines = ["No node was touched.", *self._no_right(why), str(error)]
                 raise InputError("\n  ".join(lines)) from None
@@ -158,7 +158,7 @@ def release(
 ) -> bool:
     """Take nodes out of campaigns' own reservations, and say whether Slurm allowed that."""
     is_done = True
-    for each in queue.retry(lambda: read_reservations(queue.slurm)).values():
+    for each in queue.reservations().values():
         if not each.is_campaigns or only not in (None, each.name):
             continue
         if only is None and each.nodes.isdisjoint(nodes):
@@ -180,7 +180,7 @@ def _insist(queue: Queue, name: str, words: list[str]) -> str:
         try:
             queue.retry(lambda: queue.slurm.call("scontrol", *words))
         except SlurmRefused as error:
-            if name not in queue.retry(lambda: read_reservations(queue.slurm)):
+            if name not in queue.reservations():
                 return ""
             if "in use" not in str(error) or time.monotonic() > limit:
                 return str(error).splitlines()[0]

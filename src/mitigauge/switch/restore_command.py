@@ -10,7 +10,6 @@ from pathlib import Path
 from mitigauge.errors import InputError
 from mitigauge.jobs.options import health, node_names
 from mitigauge.jobs.queue import Queue
-from mitigauge.jobs.reservations import read_reservations
 from mitigauge.jobs.watch import Observer, Watch, activity
 from mitigauge.jobs.workspace import Workspace, passing_workspace
 from mitigauge.node.slurm import names
@@ -81,7 +80,7 @@ def restore(
 def _join_holds(queue: Queue, nodes: list[str]) -> set[str]:
     """Return the nodes that campaigns hold, and let this user's jobs into their reservations."""
     held, user = set[str](), getpass.getuser()
-    for each in queue.retry(lambda: read_reservations(queue.slurm)).values():
+    for each in queue.reservations().values():
         if each.is_campaigns and not each.nodes.isdisjoint(nodes):
             held |= each.nodes
             with contextlib.suppress(SlurmRefused):

@@ -97,11 +97,7 @@ class RemoteSwitch(Switch):
     def enter(self, queue: Queue, entry: Entry) -> Entered:
         adaptor, names = adaptor_of(self.site, entry.production), list(entry.production)
         route = _WayIn(queue, adaptor, boots_of(self.site)[entry.feature], entry.timer)
-        order = Order(
-            touched=frozenset(names),
-            right_after=dict.fromkeys(names, NEVER),
-            drains=entry.order.drains,
-        )
+        order = Order(drains=entry.order.drains).entering(names, self.shows_boot)
         loop = Loop(queue, route, order, names, Verifier(lambda: entry.space, None))
         loop.run()
         failures = {name: s.why for name, s in loop.statuses.items() if s.step not in GOOD_ENDS}
